@@ -1,0 +1,5 @@
+import sys
+
+from gpuledger.cli.main import main
+
+sys.exit(main())

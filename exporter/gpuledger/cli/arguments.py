@@ -1,0 +1,50 @@
+"""Flags that several commands share."""
+
+import argparse
+import re
+from collections.abc import Callable
+
+from gpuledger.daemon import state_dir
+
+DEFAULT_LISTEN_ADDRESS = "127.0.0.1:19400"
+
+
+def address(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([^\]]+)\]|([\w.-]{0,253})):([0-9]{1,5})", text, re.ASCII)
+    if not match or int(match[3]) > 65535:
+        raise argparse.ArgumentTypeError(f"expected HOST:PORT, [IPV6]:PORT or :PORT, not {text!r}")
+    return match[1] or match[2], int(match[3])
+
+
+def number_between(lowest: float, highest: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not lowest <= float(text) <= highest:
+            raise argparse.ArgumentTypeError(f"must lie between {lowest:g} and {highest:g}, not {text}")
+        return float(text)
+
+    return number
+
+
+def add_listen_address(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--web.listen-address",
+        dest="listen_address",
+        type=address,
+        default=DEFAULT_LISTEN_ADDRESS,
+        metavar="HOST:PORT",
+        help="where to serve (default: %(default)s, since user names are published)",
+    )
+
+
+def add_state_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--state-dir", default=state_dir.default(), metavar="DIR", help="where ledger.db is (default: %(default)s)"
+    )
+
+
+def add_node(parser: argparse.ArgumentParser) -> None:
+    """What the daemon needs to know of its node."""
+    parser.add_argument("--config", metavar="FILE", help="optional settings, in YAML")
+    add_state_dir(parser)
+    for name, default in (("procfs", "/proc"), ("cgroupfs", "/sys/fs/cgroup")):
+        parser.add_argument(f"--path.{name}", dest=name, default=default, metavar="DIR", help="default: %(default)s")

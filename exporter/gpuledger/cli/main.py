@@ -1,0 +1,46 @@
+"""The `gpuledger` command. Each subcommand is a module with `configure` and `run`, imported only when used."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from gpuledger import __version__
+from gpuledger.errors import Problem
+
+COMMANDS = {"serve": "run the exporter on this node", "demo": "serve a simulated node, with no GPU at hand"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = _Parser(prog="gpuledger", description="Books every GPU-second to a job and its user.")
+    parser.add_argument("--version", action="version", version=f"gpuledger {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in arguments[:1]:
+            module = importlib.import_module(f"gpuledger.cli.{name}")
+            module.configure(command)
+            command.set_defaults(run=module.run, parser=command)
+    options = parser.parse_args(arguments)
+    logging.basicConfig(level=logging.INFO, format="gpuledger: %(message)s")
+    try:
+        status: int = options.run(options) or 0
+        sys.stdout.flush()
+    except Problem as problem:
+        print(f"gpuledger: {problem}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return status

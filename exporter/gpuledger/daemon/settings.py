@@ -1,0 +1,13 @@
+"""Everything that `serve` was told."""
+
+from typing import NamedTuple
+
+from gpuledger.config import Config
+
+
+class Settings(NamedTuple):
+    state_dir: str
+    interval: float
+    procfs: str
+    cgroupfs: str
+    config: Config

@@ -1,0 +1,87 @@
+"""What the rest of the daemon knows of the GPUs. None always means "no reading", never zero."""
+
+from typing import Any, NamedTuple
+
+Device = tuple[str, str]
+"""What a job can hold: a card's UUID, and a MIG instance's id or "" for the whole card."""
+
+
+class Instance(NamedTuple):
+    """A MIG GPU instance. Its compute instances share its counters, so they are one device here."""
+
+    id: str
+    slices: int
+    profile: str = ""
+    memory_bytes: int | None = None
+    uuids: tuple[str, ...] = ()
+    compute_ids: tuple[int, ...] = ()
+
+
+class Card(NamedTuple):
+    uuid: str
+    gpu: int
+    """The NVML index."""
+    minor: int | None = None
+    model: str = ""
+    driver: str = ""
+    bus_id: str = ""
+    memory_bytes: int | None = None
+    slices: int = 0
+    """The card's compute slices in MIG mode, else 0."""
+    instances: tuple[Instance, ...] = ()
+
+    def devices(self) -> list[Device]:
+        if self.slices:
+            return [(self.uuid, instance.id) for instance in self.instances]
+        return [(self.uuid, "")]
+
+    def as_plain(self) -> dict[str, Any]:
+        """For JSON."""
+        return self._asdict() | {"instances": [instance._asdict() for instance in self.instances]}
+
+    @classmethod
+    def from_plain(cls, fields: dict[str, Any]) -> "Card":
+        instances = tuple(
+            Instance(**i | {"uuids": tuple(i["uuids"]), "compute_ids": tuple(i["compute_ids"])})
+            for i in fields["instances"]
+        )
+        return cls(**fields)._replace(instances=instances)
+
+
+class Process(NamedTuple):
+    pid: int
+    memory_bytes: int | None = None
+    compute: bool = True
+    use: float | None = None
+    """Its share of the interval with a kernel running. Read only while several jobs share a card."""
+
+
+class Activity(NamedTuple):
+    """What one device did since the last reading."""
+
+    busy: float | None = None
+    processes: tuple[Process, ...] | None = None
+    sm_active: float | None = None
+    memory_active: float | None = None
+
+
+class Reading(NamedTuple):
+    card: Card
+    activity: dict[str, Activity]
+    """By MIG instance id, or "" for the whole card."""
+    gauges: dict[tuple[str, ...], float]
+    """By the metric's name after `gpuledger_`, followed by the values of its own labels."""
+    power_watts: float | None = None
+    energy_millijoules: int | None = None
+    faulty: bool = False
+
+
+class Survey(NamedTuple):
+    """One look at all cards."""
+
+    readings: tuple[Reading, ...] = ()
+    unreadable: tuple[int, ...] = ()
+    """NVML indices that the driver counts but that gave no reading."""
+    error: str = ""
+    dropped: tuple[str, ...] = ()
+    """The name of each impossible value that was thrown away."""

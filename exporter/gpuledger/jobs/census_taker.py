@@ -1,0 +1,113 @@
+"""Takes the census: the schedulers' jobs, and the job of each GPU process."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpuledger.config import Config
+from gpuledger.devices.readings import Card, Device
+from gpuledger.jobs import unscheduled
+from gpuledger.jobs.apps import app_name
+from gpuledger.jobs.census import Census, Job, JobKey, Presence
+from gpuledger.jobs.cgroups import CgroupFinder, JobCgroup
+from gpuledger.jobs.grants.device_files import device_files
+from gpuledger.jobs.procfs import Procfs, Status
+from gpuledger.jobs.scheduled import Inventory, ScheduledJob
+from gpuledger.jobs.schedulers import SCHEDULERS
+from gpuledger.jobs.users import UserNames
+
+_RECHECK_EVERY = 30  # cycles
+_MISSING_AFTER = 3
+"""Cycles. For less, a process that cannot be found has simply ended."""
+
+
+class _Placement(NamedTuple):
+    """Where a GPU process belongs: in a job's cgroup, in a job of its own, or, with neither, nowhere."""
+
+    process: Status
+    cgroup: JobCgroup | None = None
+    own_job: Presence | None = None
+
+
+class CensusTaker:
+    def __init__(self, procfs_root: str, cgroup_root: str, config: Config) -> None:
+        self._procfs = Procfs(procfs_root)
+        self._users = UserNames()
+        self._blind_spots: set[str] = set()
+        self._schedulers = {kind.name: kind(self._procfs, config, self._blind_spots) for kind in SCHEDULERS}
+        self._finder = CgroupFinder(cgroup_root, [layout for kind in SCHEDULERS for layout in kind.layouts])
+        self._inventory = Inventory((), {})
+        self._jobs: dict[JobCgroup, ScheduledJob] = {}
+        self._placements: dict[int, _Placement] = {}
+        self._missing: dict[int, int] = {}
+        self._cycle = 0
+
+    def take(self, cards: Sequence[Card], pids: dict[int, set[Device]]) -> Census:
+        """`pids` has each GPU process's devices: none for one that was last seen on a card now unreadable."""
+        self._cycle += 1
+        if cards != self._inventory.cards:
+            self._inventory = Inventory(cards, device_files(cards, self._procfs.root))
+        scanned = list(self._finder.scan().values())
+        self._place(pids, jobs_changed=self._jobs.keys() != set(scanned))
+
+        on_gpu: dict[JobCgroup, dict[Status, set[Device]]] = {cgroup: {} for cgroup in scanned}
+        for pid, placement in self._placements.items():
+            if placement.cgroup:
+                on_gpu.setdefault(placement.cgroup, {})[placement.process] = pids[pid]
+        self._jobs = {cgroup: self._jobs.get(cgroup) or self._follow(cgroup) for cgroup in on_gpu}
+        for cgroup, job in self._jobs.items():
+            job.look(self._inventory, on_gpu[cgroup])
+        presences = {cgroup: job.presence() for cgroup, job in self._jobs.items()}
+
+        jobs = {_key(presence): presence for presence in presences.values() if presence}
+        owners: dict[int, JobKey | None] = {}
+        for pid, placement in self._placements.items():
+            if presence := presences[placement.cgroup] if placement.cgroup else placement.own_job:
+                owners[pid] = _key(presence)
+                jobs.setdefault(_key(presence), presence)
+            elif not placement.cgroup:
+                owners[pid] = None
+        unnamed = frozenset().union(*(job.granted for cgroup, job in self._jobs.items() if not presences[cgroup]))
+        return Census(jobs, owners, unnamed, self._report_blind_spots())
+
+    def _follow(self, cgroup: JobCgroup) -> ScheduledJob:
+        return ScheduledJob(cgroup, self._schedulers[cgroup.scheduler], self._users)
+
+    def _place(self, pids: dict[int, set[Device]], jobs_changed: bool) -> None:
+        """A pid that the driver keeps listing stays the same process, so it is seldom read again."""
+        known, self._placements = self._placements, {}
+        missing, self._missing = self._missing, {}
+        for pid, devices in pids.items():
+            placement = known.get(pid)
+            if placement is None or jobs_changed or not devices or (self._cycle + pid) % _RECHECK_EVERY == 0:
+                placement = self._locate(pid, placement)
+            if placement:
+                self._placements[pid] = placement
+            elif devices:
+                self._missing[pid] = missing.get(pid, 0) + 1
+
+    def _locate(self, pid: int, before: _Placement | None) -> _Placement | None:
+        procfs = self._procfs
+        process = procfs.status(pid)
+        if process is None or not (before or procfs.is_the_drivers_pid(pid)):
+            return None
+        if unscheduled.is_system_program(procfs, process):
+            return _Placement(process)
+        if cgroup := next(filter(None, map(self._finder.locate, procfs.cgroup_paths(pid))), None):
+            return _Placement(process, cgroup)
+        if before and before.own_job and before.process.uid == process.uid:
+            return before  # even if its launcher has gone
+        leader = unscheduled.launcher(procfs, process)
+        job = Job(unscheduled.job_id(procfs, leader), process.uid, self._users.name(process.uid))
+        return _Placement(process, own_job=Presence(job._replace(app=app_name(procfs, process))))
+
+    def _report_blind_spots(self) -> tuple[str, ...]:
+        spots = set(self._blind_spots)
+        if self._procfs.environment_refused:
+            spots.add("environment")
+        if any(cycles >= _MISSING_AFTER for cycles in self._missing.values()):
+            spots.add("pid-namespace")
+        return tuple(sorted(spots))
+
+
+def _key(presence: Presence) -> JobKey:
+    return presence.job.id, presence.job.uid

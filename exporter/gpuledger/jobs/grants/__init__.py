@@ -1,0 +1,1 @@
+"""The ways to learn which devices a job was granted."""

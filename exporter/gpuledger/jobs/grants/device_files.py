@@ -1,0 +1,56 @@
+"""The files under /dev that a process must be able to open to use a device."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpuledger.devices.readings import Card, Device
+from gpuledger.jobs import files
+
+NVIDIA_MAJOR = 195
+
+
+class DeviceFile(NamedTuple):
+    path: str
+    major: int
+    minor: int
+
+
+DeviceFiles = dict[Device, list[tuple[DeviceFile, ...]]]
+"""For each device, the sets of files of which any one gives access."""
+
+
+def device_files(cards: Sequence[Card], procfs: str) -> DeviceFiles:
+    """A device whose files cannot be told is left out."""
+    caps: dict[str, DeviceFile] = {}
+    if any(card.slices for card in cards):
+        major = re.search(r"^ *(\d+) nvidia-caps$", files.read_or_empty(f"{procfs}/devices"), re.M)
+        try:
+            with open(f"{procfs}/driver/nvidia-caps/mig-minors", encoding="ascii", errors="replace") as table:
+                listed = re.findall(r"^(\S+)/access (\d+)$", table.read(), re.M) if major else []
+        except OSError:
+            listed = []
+        for name, minor in listed:
+            caps[name] = DeviceFile(f"/dev/nvidia-caps/nvidia-cap{minor}", int(major[1] if major else 0), int(minor))
+
+    result: DeviceFiles = {}
+    for card in cards:
+        if card.minor is None:
+            continue
+        parent = DeviceFile(f"/dev/nvidia{card.minor}", NVIDIA_MAJOR, card.minor)
+        if not card.slices:
+            result[card.uuid, ""] = [(parent,)]
+        for instance in card.instances:
+            name = f"gpu{card.minor}/gi{instance.id}"
+            names = [f"{name}/ci{compute_id}" for compute_id in instance.compute_ids]
+            if ways := [(parent, caps[name], caps[own]) for own in names if name in caps and own in caps]:
+                result[card.uuid, instance.id] = [*ways]
+    return result
+
+
+def all_files(table: DeviceFiles) -> list[DeviceFile]:
+    return sorted({file for ways in table.values() for way in ways for file in way})
+
+
+def reachable(table: DeviceFiles, allowed: set[DeviceFile]) -> frozenset[Device]:
+    return frozenset(device for device, ways in table.items() if any(allowed.issuperset(way) for way in ways))

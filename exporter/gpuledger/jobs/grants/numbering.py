@@ -1,0 +1,42 @@
+"""From the names that schedulers give GPUs to the devices."""
+
+from collections.abc import Iterable, Sequence
+
+from gpuledger.devices.readings import Card, Device
+
+Numbering = dict[int, Device]
+Readings = list[frozenset[Device]]
+"""What a list of names may mean, the likeliest first."""
+
+
+def _in_order(cards: Iterable[Card], numbers: Iterable[int | None]) -> Numbering:
+    """A card keeps its number even if one before it is missing; MIG instances push later ones up."""
+    numbering: Numbering = {}
+    shift = 0
+    for number, card in sorted((n, card) for n, card in zip(numbers, cards, strict=True) if n is not None):
+        devices = [(card.uuid, i.id) for i in card.instances for _ in i.uuids] if card.slices else card.devices()
+        numbering |= dict(enumerate(devices, number + shift))
+        shift += len(devices) - 1
+    return numbering
+
+
+def by_index(cards: Sequence[Card]) -> Numbering:
+    return _in_order(cards, [card.gpu for card in cards])
+
+
+def by_minor(cards: Sequence[Card]) -> Numbering:
+    return _in_order(cards, [card.minor for card in cards])
+
+
+def by_uuid(name: str, cards: Sequence[Card]) -> Device | None:
+    """CUDA accepts any unique beginning of a UUID."""
+    uuids = {card.uuid: (card.uuid, "") for card in cards if not card.slices}
+    uuids |= {uuid: (card.uuid, i.id) for card in cards for i in card.instances for uuid in i.uuids}
+    matches = [device for uuid, device in uuids.items() if uuid.startswith(name)] if len(name) > 4 else []
+    return uuids.get(name) or (matches[0] if len(matches) == 1 else None)
+
+
+def readings(names: Iterable[str], numberings: Sequence[Numbering], cards: Sequence[Card]) -> Readings:
+    numbers = [int(name) for name in names if name.isdecimal() and len(name) < 5]
+    named = {device for name in names if (device := by_uuid(name, cards))}
+    return list(dict.fromkeys(frozenset(named | {n[i] for i in numbers if i in n}) for n in numberings))

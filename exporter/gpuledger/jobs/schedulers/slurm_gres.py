@@ -1,0 +1,77 @@
+"""gres.conf, which says what Slurm's GPU numbers mean: a GRES index is a position in it."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpuledger.devices.readings import Card, Device
+from gpuledger.jobs import files
+from gpuledger.jobs.grants import numbering
+from gpuledger.jobs.grants.device_files import DeviceFiles
+from gpuledger.jobs.schedulers.slurm_lists import expand
+
+_USUAL_DIRECTORIES = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf", "/usr/local/etc")
+
+
+class Gres(NamedTuple):
+    """This node's GPUs."""
+
+    listed: tuple[frozenset[str], ...] = ()
+    """The device files of each, in the file's order."""
+    autodetect: bool = False
+
+    def numberings(self, cards: Sequence[Card], table: DeviceFiles) -> list[numbering.Numbering]:
+        if self.autodetect:
+            in_pci_order = numbering.by_index(cards)
+            managed = self.managed(table)
+            return [dict(enumerate(d for d in in_pci_order.values() if d in managed)) if managed else in_pci_order]
+        if listed := {i: device for i, device in enumerate(self._devices(table)) if device}:
+            return [listed]
+        return [numbering.by_minor(cards), numbering.by_index(cards)]
+
+    def managed(self, table: DeviceFiles) -> frozenset[Device]:
+        """Empty where the file names none. A GPU that it omits is open to every job."""
+        return frozenset(filter(None, self._devices(table)))
+
+    def _devices(self, table: DeviceFiles) -> list[Device | None]:
+        by_files = {frozenset(f.path for f in way): device for device, ways in table.items() for way in ways}
+        return [by_files.get(paths) for paths in self.listed]
+
+
+def find(configured: str) -> str | None:
+    if configured:
+        return configured
+    beside_slurm_conf = os.path.dirname(os.environ.get("SLURM_CONF", ""))
+    paths = (f"{directory}/gres.conf" for directory in (beside_slurm_conf, *_USUAL_DIRECTORIES) if directory)
+    return next(filter(os.path.isfile, paths), None)
+
+
+def read(path: str | None, node: str) -> Gres:
+    listed: list[frozenset[str]] = []
+    everywhere = here = None
+    for line in _lines(path) if path else ():
+        fields = {key.lower(): value.strip('"') for key, value in re.findall(r'(\w+)\s*=\s*("[^"]*"|\S+)', line)}
+        if "nodename" in fields and node not in expand(fields["nodename"]):
+            continue
+        if "autodetect" in fields and "nodename" in fields:
+            here = fields["autodetect"]
+        elif "autodetect" in fields:
+            everywhere = fields["autodetect"]
+        if fields.get("name", "").lower() == "gpu":
+            listed += (frozenset([file]) for file in expand(fields.get("file", fields.get("files", ""))))
+            if "multiplefiles" in fields:
+                listed.append(frozenset(expand(fields["multiplefiles"])))
+    return Gres(tuple(listed), (here or everywhere or "").lower() in ("nvml", "nvidia"))
+
+
+def _lines(path: str, depth: int = 0) -> list[str]:
+    lines = []
+    text = re.sub(r"#.*", "", files.read_or_empty(path, 1 << 22))
+    for line in re.sub(r"\\\s*\n", " ", text).splitlines():
+        include = re.fullmatch(r"\s*include\s+(\S+)\s*", line, re.I)
+        if include and depth < 4:
+            lines += _lines(os.path.join(os.path.dirname(path), include[1]), depth + 1)
+        else:
+            lines.append(line)
+    return lines

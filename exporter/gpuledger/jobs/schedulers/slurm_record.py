@@ -1,0 +1,52 @@
+"""Reads `scontrol -d show job`.
+
+Job names, comments and paths are printed unescaped, line breaks and all, so a user can plant
+fields. The true field is always there too: one that has two values is taken as having none.
+"""
+
+import re
+
+from gpuledger.jobs.schedulers.base import Record
+from gpuledger.jobs.schedulers.slurm_lists import expand, numbers
+
+_HOLDS_ITS_GPUS = {"RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING"}
+
+
+def parse(reply: str, job_id: str, node: str) -> Record:
+    # Asked for an array's own id, scontrol prints all of its tasks.
+    own = "\n".join(part for part in re.split(r"(?m)^(?=JobId=)", reply) if part.startswith(f"JobId={job_id} "))
+    if not own:
+        return Record(running=False)
+    uid = _only(r"UserId=\S*\(([0-9]{1,10})\)", reply)
+    account = _only(r"Account=(\S*)", reply)
+    array, task = _only(r"ArrayJobId=(\d+)", own), _only(r"ArrayTaskId=(\d+)", own)
+    return Record(
+        uid=int(uid) if uid else None,
+        account="" if account == "(null)" else account,
+        partition=_only(r"Partition=(\S*)", own),
+        array_id=f"{array}_{task}" if array and task else "",
+        gpus=_gpus(own, node),
+        running=_only(r"JobState=(\S*)", own) in _HOLDS_ITS_GPUS,
+    )
+
+
+def _only(field: str, text: str) -> str | None:
+    values = set(re.findall(rf"(?<!\S){field}", text))
+    return values.pop() if len(values) == 1 else None
+
+
+def _gpus(record: str, node: str) -> tuple[str, ...] | None:
+    lines = set(re.findall(r"(?<!\S)Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES(?:_IDX)?=(\S*)", record))
+    # With one line there is no doubt, even if Slurm knows this node by another name.
+    grants = {gres for nodes, gres in lines if len(lines) == 1 or node in expand(nodes)}
+    if len(grants) != 1:
+        return None
+    indices: list[str] = []
+    for kind, detail in re.findall(r"(?:^|,)(gpu|shard|mps)\b[^(,]*\(([^)]*)\)", grants.pop()):
+        if detail.startswith("IDX:"):
+            indices += numbers(detail)[:1024]
+        elif "/" in detail:  # taken/total, for each GPU
+            indices += (str(i) for i, part in enumerate(detail.split(",")) if not part.startswith("0/"))
+        elif kind == "gpu":  # a bare count
+            return None
+    return tuple(indices)

@@ -1,0 +1,163 @@
+"""The accounts that the books keep.
+
+Time is in whole microseconds and energy in whole millijoules, so that sums are exact.
+Every account is immutable and is replaced when it grows, which makes a snapshot a shallow copy.
+"""
+
+from operator import add
+from typing import NamedTuple
+
+from gpuledger.devices.readings import Card, Device
+from gpuledger.jobs.census import Job, JobKey
+
+SECOND = 1_000_000
+
+
+class Moment(NamedTuple):
+    boot: str
+    monotonic: int
+    wall: float
+
+    def since(self, earlier: "Moment") -> tuple[int, bool]:
+        """The microseconds since an earlier moment, and whether the node has rebooted."""
+        if self.boot == earlier.boot and self.monotonic >= earlier.monotonic:
+            return self.monotonic - earlier.monotonic, False
+        return max(0, round((self.wall - earlier.wall) * SECOND)), True
+
+
+class States(NamedTuple):
+    """The six states. Each microsecond of a card goes to exactly one."""
+
+    busy: int = 0
+    idle: int = 0
+    unmeasured: int = 0
+    stray: int = 0
+    free: int = 0
+    unknown: int = 0
+
+    def plus(self, other: "States") -> "States":
+        return States._make(map(add, self, other))
+
+
+class Usage(NamedTuple):
+    """What a job or a user is charged. The first three add up to the time held."""
+
+    busy: int = 0
+    idle: int = 0
+    unmeasured: int = 0
+    dormant: int = 0
+    energy: int = 0
+    sm_active: int = 0
+    memory_active: int = 0
+
+    def plus(self, other: "Usage") -> "Usage":
+        return Usage._make(map(add, self, other))
+
+
+HELD_STATES = Usage._fields[:3]
+
+
+class Meter(NamedTuple):
+    """A card's energy, carried over driver reloads and restarts."""
+
+    energy: int | None = None
+    """None until the card has given a power or energy reading."""
+    counter: int | None = None
+    """The driver's own counter when it was last read."""
+    age: int = 0
+    """Microseconds since then."""
+
+
+class GpuAccount(NamedTuple):
+    serial: int
+    card: Card
+    boot: str
+    """The boot in which the card was last seen."""
+    first_seen: float
+    until: float
+    states: States = States()
+    meter: Meter = Meter()
+    retired: bool = False
+
+
+class JobAccount(NamedTuple):
+    serial: int
+    job: Job
+    started: float
+    ended: float | None = None
+
+
+class Holding(NamedTuple):
+    """One job's use of one device."""
+
+    serial: int
+    job_serial: int
+    gpu_serial: int
+    mig: str
+    share: float
+    """The part of the card that the device is."""
+    source: str
+    held: bool
+    since: float
+    """When the job last took the device."""
+    until: float
+    usage: Usage = Usage()
+    quiet: int = 0
+    """Microseconds since the job last ran a kernel here."""
+    pid: int | None = None
+    """One of its compute processes, by which it is followed while the card cannot be read."""
+    memory_bytes: int | None = None
+    memory_peak_bytes: int | None = None
+
+
+class UserKey(NamedTuple):
+    user: str
+    account: str
+    partition: str
+    model: str
+
+
+class UserAccount(NamedTuple):
+    serial: int
+    key: UserKey
+    first_seen: float
+    until: float
+    usage: Usage = Usage()
+
+
+Account = GpuAccount | JobAccount | Holding | UserAccount
+HoldingKey = tuple[JobKey, Device]
+
+
+class Accounts(NamedTuple):
+    """Every account that is published."""
+
+    gpus: dict[str, GpuAccount]
+    jobs: dict[JobKey, JobAccount]
+    holdings: dict[HoldingKey, Holding]
+    users: dict[UserKey, UserAccount]
+
+    @classmethod
+    def empty(cls) -> "Accounts":
+        return cls({}, {}, {}, {})
+
+    def copy(self) -> "Accounts":
+        return Accounts(self.gpus.copy(), self.jobs.copy(), self.holdings.copy(), self.users.copy())
+
+
+class Opening(NamedTuple):
+    """What the books start from."""
+
+    accounts: Accounts
+    moment: Moment | None = None
+    last_serial: int = 0
+
+
+class Changes(NamedTuple):
+    """What one interval changed, for the store."""
+
+    moment: Moment
+    accounts: dict[int, Account]
+    """By serial."""
+    observed: bool
+    """False for an interval that the daemon did not watch."""

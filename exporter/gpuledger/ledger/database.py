@@ -1,0 +1,109 @@
+"""The file ledger.db: its format version, how it is opened, and what happens to a damaged one."""
+
+import logging
+import os
+import sqlite3
+import time
+from contextlib import suppress
+
+from gpuledger.errors import Problem
+
+FILE_NAME = "ledger.db"
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"GPUL", "big")
+
+log = logging.getLogger(__name__)
+
+
+class Damaged(Exception):
+    pass
+
+
+def is_damage(error: Exception) -> bool:
+    """Tell a broken file from a full, locked or failing disk, which must not cost the ledger."""
+    if isinstance(error, sqlite3.OperationalError):
+        return str(error).startswith(("no such", "unsupported file format"))
+    return not isinstance(error, OSError)
+
+
+def refuse_if_newer(path: str) -> None:
+    """Judge by the header, since merely opening a database can write to it."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        header = file.read(100)
+        if header.startswith(b"SQLite format 3\0") and int.from_bytes(header[68:72], "big") == APPLICATION_ID:
+            _check_version(path, int.from_bytes(header[60:64], "big"))
+
+
+def _check_version(path: str, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise Problem(
+            f"{path} has format {version} and this gpuledger reads up to {FORMAT_VERSION}: "
+            "upgrade gpuledger, or choose another --state-dir"
+        )
+
+
+def open_to_load(path: str) -> sqlite3.Connection | None:
+    """Check the file and open it in a way that works on a full disk. None if it holds nothing yet."""
+    if not os.path.exists(path):
+        return None
+    db = sqlite3.connect(path, timeout=0)
+    try:
+        try:
+            _has_tables(db)
+        except sqlite3.OperationalError:
+            # Exclusive locking needs no shared-memory file, for which there may be no room.
+            db.close()
+            db = sqlite3.connect(path)
+            db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        if not _has_tables(db):
+            db.close()
+            return None
+        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise Damaged("it is not a gpuledger database")
+        _check_version(path, db.execute("PRAGMA user_version").fetchone()[0])
+        (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise Damaged(" ".join(verdict.split()))
+    except Exception:
+        db.close()
+        raise
+    return db
+
+
+def open_to_write(path: str, simulated: bool) -> sqlite3.Connection:
+    db = sqlite3.connect(path, timeout=0.2)
+    try:
+        db.execute("PRAGMA journal_mode = WAL")
+        # A commit reaches the kernel, which is all that surviving SIGKILL takes, without an fsync a second.
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA wal_autocheckpoint = 256")
+        db.execute("PRAGMA journal_size_limit = 4194304")
+        db.execute("PRAGMA cache_size = -256")
+        if not _has_tables(db):
+            with open(os.path.join(os.path.dirname(__file__), "schema.sql"), encoding="utf-8") as schema:
+                db.executescript(
+                    f"BEGIN; {schema.read()} PRAGMA application_id = {APPLICATION_ID};"
+                    f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT; PRAGMA wal_checkpoint;"
+                )
+        with db:
+            db.execute("INSERT OR REPLACE INTO node VALUES (1, ?, ?)", (os.uname().nodename, simulated))
+    except Exception:
+        db.close()
+        raise
+    return db
+
+
+def _has_tables(db: sqlite3.Connection) -> bool:
+    return db.execute("SELECT 1 FROM sqlite_master").fetchone() is not None
+
+
+def set_aside(path: str, cause: Exception) -> None:
+    aside = stem = f"{path}.damaged-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
+    copies = 1
+    while os.path.exists(aside):
+        copies += 1
+        aside = f"{stem}-{copies}"
+    for suffix in ("-wal", "-shm", ""):
+        with suppress(FileNotFoundError):
+            os.rename(path + suffix, aside + suffix)
+    log.error("%s is damaged (%s); kept as %s, and a new one is started", path, cause, aside)

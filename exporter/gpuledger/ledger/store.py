@@ -1,0 +1,139 @@
+"""Keeps the books on disk.
+
+Each interval overwrites one small record. The tables catch up every five minutes, and at once for
+an account that opens or closes. What a full disk refuses waits in memory.
+"""
+
+import logging
+import os
+import sqlite3
+from contextlib import closing
+
+from gpuledger.config import Config
+from gpuledger.errors import Problem
+from gpuledger.jobs.census import JobKey
+from gpuledger.ledger import database, tables
+from gpuledger.ledger.accounts import Account, Accounts, Changes, Opening
+from gpuledger.ledger.register import Recalled
+
+SPAN_SECONDS = 300
+REQUEUE_WINDOW_SECONDS = 30 * 86400
+"""The same job id of the same user is the same job within this time; later the id has been reused."""
+MAX_WAITING_ACCOUNTS = 20_000
+
+_UNREADABLE = (sqlite3.Error, database.Damaged, OSError, ValueError, TypeError, LookupError)
+
+log = logging.getLogger(__name__)
+
+
+class Store:
+    def __init__(self, state_dir: str, config: Config, simulated: bool = False) -> None:
+        self.path = os.path.join(state_dir, database.FILE_NAME)
+        self._config = config
+        self._simulated = simulated
+        self._db: sqlite3.Connection | None = None
+        self._ahead: dict[int, Account] = {}
+        self._written: dict[int, tables.Row] = {}
+        self._last_serial = 0
+        self._last: Changes | None = None
+        self._span: int | None = None
+
+    def load(self) -> Opening:
+        """Read the books, and leave the file closed."""
+        opening, ahead = Opening(Accounts.empty()), []  # type: tuple[Opening, list[int]]
+        try:
+            database.refuse_if_newer(self.path)
+            if db := database.open_to_load(self.path):
+                with closing(db):
+                    self._refuse_other_kind(db)
+                    opening, ahead = tables.read_opening(db, self._config.keep_finished_jobs)
+        except _UNREADABLE as error:
+            if not database.is_damage(error):
+                raise Problem(f"cannot read {self.path}: {error}") from error
+            database.set_aside(self.path, error)
+        self._last_serial = opening.last_serial
+        loaded = _by_serial(opening.accounts)
+        self._ahead = {serial: loaded[serial] for serial in ahead if serial in loaded}
+        return opening
+
+    def recall(self, key: JobKey, now: float) -> Recalled | None:
+        try:
+            return tables.read_job(self._connection(), key, now - REQUEUE_WINDOW_SECONDS)
+        except _UNREADABLE:
+            return None  # the commit that follows reports it
+
+    def commit(self, changes: Changes, published: Accounts) -> str:
+        """Returns why the books could not be saved, or ""."""
+        # Downtime gets a span of its own, so that history does not smear it over the minutes before.
+        before_gap = [] if changes.observed else list(self._ahead.values())
+        self._ahead |= changes.accounts
+        self._last_serial = max(self._last_serial, max(changes.accounts, default=0))
+        self._last = changes
+        span = int(changes.moment.wall // SPAN_SECONDS)
+        try:
+            self._write(changes, before_gap, settle_all=span != self._span or not changes.observed)
+        except (sqlite3.Error, OSError) as error:
+            self._disconnect()
+            self._recover(error, _by_serial(published))
+            return f"cannot write {self.path}: {error}"
+        self._span = span
+        return ""
+
+    def close(self) -> None:
+        """Bring the tables up to date, for those who read the file while the daemon is stopped."""
+        if self._last:
+            try:
+                self._write(self._last, [], settle_all=True)
+            except (sqlite3.Error, OSError) as error:
+                log.warning("cannot write %s: %s", self.path, error)
+        self._disconnect()
+
+    def _write(self, changes: Changes, first: list[Account], settle_all: bool) -> None:
+        db = self._connection()
+        settled, live = {}, []
+        for serial, account in self._ahead.items():
+            description = tables.description(account)
+            if settle_all or self._written.get(serial) != description:
+                settled[serial] = description
+            elif row := tables.counters(account):
+                live.append(row)
+        with db:
+            for account in (*first, *(self._ahead[serial] for serial in settled)):
+                tables.write(db, account)
+            tables.write_live(db, changes.moment, self._last_serial, live)
+            if settle_all:
+                tables.prune(db, changes.moment.wall, self._config.retention)
+        self._written = settled if settle_all else self._written | settled if settled else self._written
+        for serial in settled:
+            del self._ahead[serial]
+
+    def _recover(self, error: Exception, published: dict[int, Account]) -> None:
+        if database.is_damage(error):
+            try:
+                database.set_aside(self.path, error)
+            except OSError as refusal:
+                log.error("cannot set %s aside: %s", self.path, refusal)
+        if not os.path.exists(self.path):
+            self._ahead, self._written = published, {}
+        elif len(self._ahead) > MAX_WAITING_ACCOUNTS:
+            log.error("%s has been unwritable for too long: its history loses the oldest unsaved jobs", self.path)
+            self._ahead = {s: a for s, a in self._ahead.items() if s in published or s in self._written}
+
+    def _refuse_other_kind(self, db: sqlite3.Connection) -> None:
+        row = db.execute("SELECT simulated FROM node").fetchone()
+        if row and bool(row[0]) != self._simulated:
+            kind = "simulated" if row[0] else "real"
+            raise Problem(f"{self.path} holds {kind} books, which must not be mixed: choose another --state-dir")
+
+    def _connection(self) -> sqlite3.Connection:
+        self._db = self._db or database.open_to_write(self.path, self._simulated)
+        return self._db
+
+    def _disconnect(self) -> None:
+        if self._db:
+            self._db.close()
+            self._db = None
+
+
+def _by_serial(accounts: Accounts) -> dict[int, Account]:
+    return {account.serial: account for kind in accounts for account in kind.values()}

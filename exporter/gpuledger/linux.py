@@ -1,0 +1,55 @@
+"""The few system calls that Python does not offer."""
+
+import ctypes
+import os
+import signal
+import struct
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+_SYS_BPF = {"x86_64": 321, "aarch64": 280, "ppc64le": 361}
+_CGROUP_VERSIONS = {0x27E0EB: 1, 0x63677270: 2}
+_PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS, _PR_CAP_AMBIENT = 1, 15, 24, 38, 47
+_PR_CAP_AMBIENT_CLEAR_ALL = 4
+_CAPABILITY_VERSION_3 = 0x20080522
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _prctl(option: int, argument: int) -> int:
+    return int(_libc.prctl(option, *map(ctypes.c_ulong, (argument, 0, 0, 0))))
+
+
+def bpf(command: int, attributes: bytes) -> tuple[int, bytes]:
+    """The call's result, and its attributes as the kernel left them."""
+    buffer = ctypes.create_string_buffer(attributes, 128)
+    number = _SYS_BPF.get(os.uname().machine, -1)
+    return _checked(_libc.syscall(ctypes.c_long(number), command, buffer, len(buffer))), buffer.raw
+
+
+def cgroup_version(path: str) -> int | None:
+    """None unless the path lies on a real cgroup filesystem."""
+    buffer = ctypes.create_string_buffer(256)
+    if _libc.statfs(os.fsencode(path), buffer) < 0:
+        return None
+    return _CGROUP_VERSIONS.get(struct.unpack_from("l", buffer)[0])
+
+
+def become_child(name: str) -> None:
+    """Show under this name in `top`, die with the parent, and pass no capability to a program."""
+    _libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL)
+
+
+def drop_capabilities() -> None:
+    """For good. Call it before starting a thread: capabilities belong to threads."""
+    for capability in range(64):
+        _prctl(_PR_CAPBSET_DROP, capability)  # refused without CAP_SETPCAP, and moot after the next line
+    _checked(_prctl(_PR_SET_NO_NEW_PRIVS, 1))
+    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
+    _checked(_libc.capset(header, ctypes.create_string_buffer(24)))

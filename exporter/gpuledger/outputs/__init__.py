@@ -1,0 +1,1 @@
+"""What is published. Every output reads a snapshot and nothing else."""

@@ -1,0 +1,73 @@
+"""Every metric that the daemon publishes. docs/metrics.md is generated from this table."""
+
+from typing import NamedTuple
+
+PREFIX = "gpuledger_"
+GPU = ("gpu", "uuid")
+JOB = ("jobid", "user", *GPU, "mig")
+USER = ("user", "account", "partition", "model")
+
+
+class Family(NamedTuple):
+    labels: tuple[str, ...]
+    help: str
+
+
+def _gpu(help: str, *own: str) -> Family:
+    return Family((*GPU, *own), help)
+
+
+FAMILIES = {
+    "gpu_info": _gpu("A card's identity; always 1.", "model", "minor", "driver", "bus_id"),
+    "gpu_up": _gpu("1 if the card could be read. The uuid is empty for one that never could."),
+    "gpu_first_seen_timestamp_seconds": _gpu("When the card's counters last started from zero."),
+    "gpu_seconds_total": _gpu("The card's time, each second in one of six states.", "state"),
+    "gpu_energy_joules_total": _gpu("Energy that the card used."),
+    "gpu_utilization_ratio": _gpu("Share of the last interval in which a kernel ran."),
+    "gpu_memory_bandwidth_utilization_ratio": _gpu("Share of time in which memory was read or written."),
+    "gpu_memory_used_bytes": _gpu("Memory in use, without the driver's reserve (driver 510 and later)."),
+    "gpu_memory_reserved_bytes": _gpu("Memory that the driver keeps for itself."),
+    "gpu_memory_total_bytes": _gpu("The card's memory."),
+    "gpu_memory_unattributed_bytes": _gpu("Memory of processes that cannot be found under /proc."),
+    "gpu_power_watts": _gpu("Power that the card draws."),
+    "gpu_power_limit_watts": _gpu("The enforced power limit."),
+    "gpu_temperature_celsius": _gpu("Temperature of the chip."),
+    "gpu_fan_speed_ratio": _gpu("Fan speed, as a share of its rated maximum."),
+    "gpu_clock_hertz": _gpu("Current speed of the graphics, sm and memory clocks.", "clock"),
+    "mig_info": _gpu("A MIG instance's identity; always 1.", "mig", "profile", "mig_uuid"),
+    "mig_share_ratio": _gpu("The instance's share of the card's compute slices.", "mig"),
+    "mig_memory_used_bytes": _gpu("The instance's memory in use.", "mig"),
+    "mig_memory_total_bytes": _gpu("The instance's memory.", "mig"),
+    "job_info": Family(
+        ("jobid", "user", "scheduler", "account", "partition", "app", "array_id", "account_source"),
+        "A job's identity; always 1. With account_source=environment the user could have chosen the account.",
+    ),
+    "job_start_timestamp_seconds": Family(("jobid", "user"), "When the job was first seen on this node."),
+    "job_end_timestamp_seconds": Family(("jobid", "user"), "When the job ended; absent while it runs."),
+    "job_suspended": Family(("jobid", "user"), "1 while the scheduler has the job suspended; else absent."),
+    "job_gpu_info": Family((*JOB, "source"), "1 while the job holds the device; source says how that is known."),
+    "job_gpu_trespass_info": Family(
+        (*JOB, "owner_jobid", "owner"), "1 while the job works on a device that was granted to another job."
+    ),
+    "job_gpu_seconds_total": Family((*JOB, "state"), "GPU time that the job held: busy, idle or unmeasured."),
+    "job_dormant_seconds_total": Family(JOB, "The part of idle that came after a long time with no kernel."),
+    "job_quiet_seconds": Family(JOB, "Measured time since the job last ran a kernel on a device it holds."),
+    "job_energy_joules_total": Family(JOB, "The job's share of the card's energy."),
+    "job_memory_used_bytes": Family(JOB, "Memory of the job's processes on the device."),
+    "job_memory_peak_bytes": Family(JOB, "The most memory that the job has had on the device."),
+    "user_gpu_seconds_total": Family((*USER, "state"), "GPU time that the user held: busy, idle or unmeasured."),
+    "user_dormant_seconds_total": Family(USER, "The part of idle that came after a long time with no kernel."),
+    "user_energy_joules_total": Family(USER, "The user's share of the cards' energy."),
+    "user_first_seen_timestamp_seconds": Family(USER, "When the user's counters last started from zero."),
+    "collector_success": Family(("collector",), "1 if the devices, jobs or store step worked last time."),
+    "collector_duration_seconds": Family(("collector",), "How long that step took."),
+    "blind_spot_info": Family(("kind",), "1 for each thing that the daemon cannot see; its log says why."),
+    "dropped_readings_total": Family(("reading",), "Impossible values thrown away since the daemon started."),
+    "driver_released": Family((), "1 between `gpuledger release` and `gpuledger resume`."),
+    "simulated": Family((), "1 if all readings are simulated, by `gpuledger demo`; else absent."),
+    "build_info": Family(("version",), "The version of gpuledger; always 1."),
+}
+
+
+def kind(name: str) -> str:
+    return "counter" if name.endswith("_total") else "gauge"

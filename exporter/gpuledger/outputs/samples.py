@@ -1,0 +1,102 @@
+"""A snapshot as samples of the families in `families.py`."""
+
+from collections.abc import Iterator
+
+from gpuledger import __version__
+from gpuledger.ledger.accounts import HELD_STATES, SECOND, States, Usage
+from gpuledger.outputs.snapshot import Snapshot, wronged
+
+Sample = tuple[str, tuple[str, ...], float]
+"""The family's name, the values of its labels, and the value."""
+
+
+def samples(snapshot: Snapshot) -> Iterator[Sample]:
+    for part in (_gpus, _jobs, _holdings, _users, _daemon):
+        yield from part(snapshot)
+
+
+def _gpus(snapshot: Snapshot) -> Iterator[Sample]:
+    for gpu in snapshot.gpus():
+        card, reading = gpu.card, snapshot.readings.get(gpu.card.uuid)
+        labels = (str(card.gpu), card.uuid)
+        minor = "" if card.minor is None else str(card.minor)
+        yield "gpu_info", (*labels, card.model, minor, card.driver, card.bus_id), 1
+        yield "gpu_up", labels, int(reading is not None)
+        yield "gpu_first_seen_timestamp_seconds", labels, gpu.first_seen
+        for state, microseconds in zip(States._fields, gpu.states, strict=True):
+            yield "gpu_seconds_total", (*labels, state), microseconds / SECOND
+        if gpu.meter.energy is not None:
+            yield "gpu_energy_joules_total", labels, gpu.meter.energy / 1000
+        if reading is None:
+            continue
+        for key, value in reading.gauges.items():
+            yield key[0], labels + key[1:], value
+        if card.uuid in snapshot.unattributed:
+            yield "gpu_memory_unattributed_bytes", labels, snapshot.unattributed[card.uuid]
+        for instance in card.instances:
+            yield "mig_info", (*labels, instance.id, instance.profile, ",".join(instance.uuids)), 1
+            yield "mig_share_ratio", (*labels, instance.id), instance.slices / card.slices
+    for index in snapshot.unidentified():
+        yield "gpu_up", (str(index), ""), 0
+
+
+def _jobs(snapshot: Snapshot) -> Iterator[Sample]:
+    for key, (_, job, started, ended) in snapshot.accounts.jobs.items():
+        labels = (job.id, job.user)
+        about = (job.scheduler, job.account, job.partition, job.app, job.array_id, job.account_source)
+        yield "job_info", labels + about, 1
+        yield "job_start_timestamp_seconds", labels, started
+        if ended is not None:
+            yield "job_end_timestamp_seconds", labels, ended
+        if key in snapshot.suspended:
+            yield "job_suspended", labels, 1
+
+
+def _holdings(snapshot: Snapshot) -> Iterator[Sample]:
+    accounts, holders = snapshot.accounts, snapshot.holders()
+    for (key, device), holding in accounts.holdings.items():
+        gpu, job = accounts.gpus.get(device[0]), accounts.jobs[key].job
+        if gpu is None:
+            continue
+        labels = (job.id, job.user, str(gpu.card.gpu), *device)
+        yield from _usage("job", labels, holding.usage, metered=gpu.meter.energy is not None)
+        if holding.memory_peak_bytes is not None:
+            yield "job_memory_peak_bytes", labels, holding.memory_peak_bytes
+        if not holding.held:
+            continue
+        yield "job_gpu_info", (*labels, holding.source), 1
+        if owner := wronged(key, holders[device]):
+            yield "job_gpu_trespass_info", (*labels, owner[0], accounts.jobs[owner].job.user), 1
+        if device[0] in snapshot.readings:
+            yield "job_quiet_seconds", labels, holding.quiet / SECOND
+            if holding.memory_bytes is not None:
+                yield "job_memory_used_bytes", labels, holding.memory_bytes
+
+
+def _users(snapshot: Snapshot) -> Iterator[Sample]:
+    metered = {gpu.card.model for gpu in snapshot.accounts.gpus.values() if gpu.meter.energy is not None}
+    for key, user in snapshot.accounts.users.items():
+        yield from _usage("user", key, user.usage, metered=key.model in metered or user.usage.energy > 0)
+        yield "user_first_seen_timestamp_seconds", key, user.first_seen
+
+
+def _usage(who: str, labels: tuple[str, ...], usage: Usage, metered: bool) -> Iterator[Sample]:
+    for state, microseconds in zip(HELD_STATES, usage, strict=False):
+        yield f"{who}_gpu_seconds_total", (*labels, state), microseconds / SECOND
+    yield f"{who}_dormant_seconds_total", labels, usage.dormant / SECOND
+    if metered:
+        yield f"{who}_energy_joules_total", labels, usage.energy / 1000
+
+
+def _daemon(snapshot: Snapshot) -> Iterator[Sample]:
+    for name, collector in snapshot.collectors.items():
+        yield "collector_success", (name,), int(not collector.error)
+        yield "collector_duration_seconds", (name,), round(collector.seconds, 6)
+    for spot in snapshot.blind_spots:
+        yield "blind_spot_info", (spot,), 1
+    for reading, count in snapshot.dropped.items():
+        yield "dropped_readings_total", (reading,), count
+    yield "driver_released", (), int(snapshot.released)
+    if snapshot.simulated:
+        yield "simulated", (), 1
+    yield "build_info", (__version__,), 1

@@ -1,0 +1,55 @@
+"""What each URL answers. A scrape reads the latest snapshot and never calls the driver."""
+
+import threading
+from typing import NamedTuple
+
+from gpuledger.outputs import exposition, status_page
+from gpuledger.outputs.families import FAMILIES, PREFIX
+from gpuledger.outputs.samples import samples
+from gpuledger.outputs.snapshot import Snapshot
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
+
+
+class Site:
+    def __init__(self) -> None:
+        self._snapshot: Snapshot | None = None
+        self._ready = threading.Event()
+        self._writer = exposition.Writer(PREFIX, FAMILIES)
+        self._rendering = threading.Lock()
+        self._rendered: dict[str, tuple[Snapshot, Reply]] = {}
+
+    def publish(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._rendered = snapshot, {}
+        self._ready.set()
+
+    def publish_opening(self, snapshot: Snapshot) -> None:
+        """Served if the first interval is slow to come, as when the driver hangs from the start."""
+        self._snapshot = snapshot
+
+    def answer(self, path: str) -> Reply:
+        self._ready.wait(0.5)
+        snapshot = self._snapshot
+        if path == "/-/healthy":
+            return Reply(503, b"Stalled.\n") if snapshot and snapshot.is_stale else Reply(200, b"Healthy.\n")
+        if path not in ("/", "/metrics", "/-/ready"):
+            return Reply(404, b"Not found. Try / or /metrics.\n")
+        if snapshot is None or (path == "/-/ready" and not self._ready.is_set()):
+            return Reply(503, b"Starting.\n")
+        if path == "/-/ready":
+            return Reply(200, b"Ready.\n")
+        with self._rendering:  # so that any number of clients cost one rendering an interval
+            snapshot = snapshot.current()
+            rendered = self._rendered.get(path)
+            if rendered is None or rendered[0] is not snapshot:
+                rendered = self._rendered[path] = snapshot, self._render(path, snapshot)
+            return rendered[1]
+
+    def _render(self, path: str, snapshot: Snapshot) -> Reply:
+        if path == "/":
+            return Reply(200, status_page.render(snapshot).encode(), "text/html; charset=utf-8")
+        return Reply(200, self._writer.write(samples(snapshot)).encode(), exposition.CONTENT_TYPE)

@@ -1,0 +1,69 @@
+"""The node at the end of an interval. Every output reads one of these, and nothing else."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gpuledger.devices.readings import Device, Reading
+from gpuledger.jobs.census import JobKey
+from gpuledger.ledger.accounts import Accounts, GpuAccount, Holding, States
+
+
+class Collector(NamedTuple):
+    error: str = ""
+    seconds: float = 0.0
+
+
+class Snapshot(NamedTuple):
+    node: str
+    wall: float
+    accounts: Accounts
+    readings: Mapping[str, Reading]
+    """By UUID. A card that cannot be read has none."""
+    unreadable: tuple[int, ...]
+    collectors: Mapping[str, Collector]
+    unattributed: Mapping[str, int]
+    """By UUID: the memory of processes that could not be found."""
+    suspended: frozenset[JobKey]
+    blind_spots: tuple[str, ...]
+    dropped: Mapping[str, int]
+    recent: Mapping[str, tuple[States, ...]]
+    """By UUID: the card's totals, a few seconds apart, the oldest first."""
+    expires: float
+    """On the monotonic clock."""
+    released: bool = False
+    simulated: bool = False
+
+    @property
+    def is_stale(self) -> bool:
+        return time.monotonic() > self.expires
+
+    def current(self) -> "Snapshot":
+        """Itself or, if no newer one has come in time, its counters alone."""
+        if not self.is_stale:
+            return self
+        stalled = dict.fromkeys(self.collectors, Collector("the daemon has stalled"))
+        return self._replace(readings={}, unattributed={}, collectors=stalled)
+
+    def gpus(self) -> list[GpuAccount]:
+        return sorted(self.accounts.gpus.values(), key=lambda gpu: gpu.card.gpu)
+
+    def holders(self) -> dict[Device, dict[JobKey, Holding]]:
+        held: dict[Device, dict[JobKey, Holding]] = {}
+        for (key, device), holding in self.accounts.holdings.items():
+            if holding.held:
+                held.setdefault(device, {})[key] = holding
+        return held
+
+    def unidentified(self) -> list[int]:
+        """Indices that have been unreadable from the start, and so have no UUID."""
+        down = [gpu.card.gpu for uuid, gpu in self.accounts.gpus.items() if uuid not in self.readings]
+        strangers = [index for index in self.unreadable if index not in down]
+        return strangers[: max(0, len(self.unreadable) - len(down))]
+
+
+def wronged(key: JobKey, holders: Mapping[JobKey, Holding]) -> JobKey | None:
+    """The job that was granted a device on which `key` works without a grant."""
+    if holders[key].source != "process":
+        return None
+    return next((other for other, held in holders.items() if held.source not in ("process", "environment")), None)

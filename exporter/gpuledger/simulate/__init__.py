@@ -1,0 +1,1 @@
+"""A simulated node, fed through the real ledger and outputs."""

@@ -1,0 +1,83 @@
+"""A simulated node's surveys and censuses, as a function of the seconds since the demo's start."""
+
+import random
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpuledger.devices.readings import Activity, Card, Process, Reading, Survey
+from gpuledger.jobs.census import Census, Job, JobKey, Presence
+from gpuledger.simulate.cluster import Habit, Lane, Node
+from gpuledger.simulate.workloads import Load
+
+_GPUS = 4
+
+
+class _Run(NamedTuple):
+    id: int
+    habit: Habit
+    start: float
+    length: float
+
+
+@lru_cache(maxsize=64)
+def _run(lane: Lane, period: int) -> _Run | None:
+    chance = random.Random(f"{lane.number}/{period}")
+    habit = lane.habits[0] if period == 0 else chance.choice(lane.habits)
+    start = (period - 0.5 + chance.uniform(0, 0.1)) * lane.period
+    length = chance.uniform(0.75, 0.9) * lane.period
+    return habit and _Run(500_000 + 10 * period + lane.number, habit, start, length)
+
+
+class SimulatedNode:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        model = node.model
+        self._cards = [
+            Card(f"GPU-{node.name}-{i}", i, i, model.name, "simulated", "", model.memory_bytes) for i in range(_GPUS)
+        ]
+
+    def look(self, at: float) -> tuple[Survey, Census]:
+        loads = dict.fromkeys(range(_GPUS), Load(0))
+        jobs: dict[JobKey, Presence] = {}
+        owners: dict[int, JobKey | None] = {}
+        for lane in self._node.lanes:
+            run = _run(lane, round(at / lane.period))
+            if run is None or not 0 <= at - run.start < run.length:
+                continue
+            presence = self._presence(run, lane)
+            key = presence.job.id, presence.job.uid
+            jobs[key] = presence
+            for rank, gpu in enumerate(lane.gpus):
+                loads[gpu] = run.habit.workload(at - run.start, run.length, rank)
+                owners[_pid(gpu)] = key
+        return Survey(tuple(self._reading(gpu, load, at) for gpu, load in loads.items())), Census(jobs, owners)
+
+    def _presence(self, run: _Run, lane: Lane) -> Presence:
+        habit = run.habit
+        uid = 60_000 + sum(habit.user.encode())
+        if habit.scheduler == "none":
+            return Presence(Job(f"pid-{run.id}", uid, habit.user, app=habit.app))
+        job = Job(str(run.id), uid, habit.user, "slurm", habit.account, self._node.partition, "scheduler", habit.app)
+        return Presence(job, frozenset((self._cards[gpu].uuid, "") for gpu in lane.gpus), "device-filter")
+
+    def _reading(self, gpu: int, load: Load, at: float) -> Reading:
+        model = self._node.model
+        work = load.busy * load.intensity
+        watts = round(model.idle_watts + (model.limit_watts - model.idle_watts) * (work + 0.05 * load.busy), 1)
+        used = int(load.memory * model.memory_bytes)
+        gauges: dict[tuple[str, ...], float] = {
+            ("gpu_utilization_ratio",): round(load.busy, 2),
+            ("gpu_memory_bandwidth_utilization_ratio",): round(0.5 * work, 2),
+            ("gpu_memory_used_bytes",): used,
+            ("gpu_memory_total_bytes",): model.memory_bytes,
+            ("gpu_power_watts",): watts,
+            ("gpu_power_limit_watts",): model.limit_watts,
+            ("gpu_temperature_celsius",): round(31 + 45 * work + gpu),
+            ("gpu_clock_hertz", "sm"): 1_410_000_000 if load.busy else 210_000_000,
+        }
+        processes = (Process(_pid(gpu), used),) if used else ()
+        return Reading(self._cards[gpu], {"": Activity(load.busy, processes, None, 0.5 * work)}, gauges, watts)
+
+
+def _pid(gpu: int) -> int:
+    return 1000 + gpu
