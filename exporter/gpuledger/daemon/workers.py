@@ -62,9 +62,8 @@ class Worker:
     def ask(self, request: object) -> Any:
         """Waits for a slow worker once. After that it is only polled, until it answers or is replaced."""
         now = time.monotonic()
-        if (self._channel is None and now >= self._not_before) or (
-            self._unanswered_since and now - self._unanswered_since > _REPLACE_SILENT_AFTER_SECONDS
-        ):
+        silence = now - (self._unanswered_since or now)
+        if now >= self._not_before and (self._channel is None or silence > _REPLACE_SILENT_AFTER_SECONDS):
             self.replace()
         if self._channel is None:
             raise Silent(f"no {self._role} process is running")

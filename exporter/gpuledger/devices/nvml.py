@@ -1,6 +1,9 @@
 """The gateway to NVML: the only module that imports pynvml."""
 
+import ctypes
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import pynvml
@@ -24,6 +27,14 @@ _CARD_IS_GONE = {
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH,
 }
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+
+
+def start() -> None:
+    # The loader remembers which directories were missing when the daemon started, as a driver container's is.
+    for directory in filter(os.path.isabs, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+        with suppress(OSError):
+            pynvml.nvmlLib = pynvml.nvmlLib or ctypes.CDLL(f"{directory}/libnvidia-ml.so.1")
+    pynvml.nvmlInit()
 
 
 def if_supported(call: Callable[..., Any], *args: object) -> Any:

@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 
 from gpuledger.devices.card import CardReader
 from gpuledger.devices.mig import ImpossibleLayout
-from gpuledger.devices.nvml import DriverError, api, describe
+from gpuledger.devices.nvml import DriverError, api, describe, start
 from gpuledger.devices.plausible import Sieve
 from gpuledger.devices.readings import Reading, Survey
 
@@ -71,7 +71,7 @@ class Surveyor:
         """
         if not self._threads:
             try:
-                api.nvmlInit()
+                start()
                 count = api.nvmlDeviceGetCount()
             except DriverError as error:
                 return Survey(error=describe(error))

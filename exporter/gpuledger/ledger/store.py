@@ -89,6 +89,8 @@ class Store:
         self._disconnect()
 
     def _write(self, changes: Changes, first: list[Account], settle_all: bool) -> None:
+        if self._db and not os.path.exists(self.path):
+            raise OSError("it was deleted")
         db = self._connection()
         settled, live = {}, []
         for serial, account in self._ahead.items():

@@ -122,7 +122,7 @@ def _plot(totals: tuple[States, ...]) -> str:
         for state, height in zip(States._fields, heights, strict=True):
             top -= height
             if height:
-                paths[state] += f"M{left:.1f} {top}h{width:.1f}v{height}H{left:.1f}z"
+                paths[state] += f"M{left:.1f} {top}H{left + width:.1f}v{height}H{left:.1f}z"
         left += width
     shapes = "".join(f'<path class="{state}" d="{path}"/>' for state, path in paths.items() if path)
     ago = units.duration(whole / SECOND)

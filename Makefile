@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-slurm test-gpu lint generate
+
+run: .venv/ready
+	@$(BIN)/python -m scripts.run
+
+test: .venv/ready-for-tests
+	$(BIN)/python -m scripts.tools
+	$(BIN)/pytest -q -n 4
+
+test-slurm: .venv/ready-for-tests
+	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm
+
+# GPU nodes often reach no package index, so this needs only Python, nvidia-smi and pynvml.
+test-gpu: build/gpu/pynvml.py
+	PYTHONPATH=exporter:build/gpu $(PYTHON) -m tests.gpu
+
+lint: .venv/ready-for-tests
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+generate: .venv/ready-for-tests
+	$(BIN)/python -m scripts.generate
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/ready-for-tests: .venv/ready
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+build/gpu/pynvml.py:
+	$(PYTHON) -m pip install -q --target build/gpu nvidia-ml-py prometheus-client

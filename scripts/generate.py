@@ -1,0 +1,36 @@
+"""`make generate`: writes the committed files that are derived from code. A test fails if one is stale."""
+
+from pathlib import Path
+
+from gpuledger.outputs import families
+
+from scripts.servers import REPOSITORY
+
+_SHORTHANDS = {"JOB": families.JOB, "USER": families.USER, "GPU": families.GPU}
+
+
+def _metric_reference() -> str:
+    lines = [
+        "# Metrics\n",
+        "Generated from `exporter/gpuledger/outputs/families.py` by `make generate`.\n",
+        f"Every name begins with `{families.PREFIX}`. Names that end in `_total` are counters, the rest gauges.",
+        "A reading that the card does not support is an absent series, never a zero.\n",
+        *(f"- {name} stands for the labels `{'`, `'.join(labels)}`." for name, labels in _SHORTHANDS.items()),
+        "\n| Metric | Labels | Meaning |\n|---|---|---|",
+    ]
+    for name, family in families.FAMILIES.items():
+        labels = ", ".join(f"`{label}`" for label in family.labels)
+        for shorthand, group in _SHORTHANDS.items():
+            labels = labels.replace(", ".join(f"`{label}`" for label in group), shorthand)
+        lines.append(f"| `{name}` | {labels} | {family.help} |")
+    return "\n".join(lines) + "\n"
+
+
+def generated() -> dict[Path, str]:
+    return {REPOSITORY / "docs/metrics.md": _metric_reference()}
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)

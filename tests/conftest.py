@@ -1,0 +1,89 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
+
+from scripts import tools
+from tests.fake_nvml.driver import Driver, build
+from tests.support.daemon import Daemon
+from tests.support.node import Node
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    path = Path(__file__).parents[2] / "shared/data"
+    if not path.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the recordings in ../shared/data")
+    return path
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def driver(library, tmp_path):
+    """Two idle cards."""
+    driver = Driver(library, tmp_path)
+    with driver.changing():
+        driver.add_card()
+        driver.add_card()
+    return driver
+
+
+@pytest.fixture
+def node(tmp_path):
+    return Node(tmp_path)
+
+
+@pytest.fixture
+def launcher(tmp_path):
+    """Makes daemons, and ends them after the test."""
+    daemons = []
+
+    def make(*arguments, environment=None):
+        daemons.append(Daemon(tmp_path, arguments, environment or {}))
+        return daemons[-1]
+
+    yield make
+    for daemon in daemons:
+        if daemon.process:
+            daemon.stop()
+            assert "Traceback" not in daemon.log, daemon.log
+
+
+@pytest.fixture
+def prepare(launcher, driver, node, tmp_path):
+    """`gpuledger serve` on the fake driver and the made-up node, not yet started."""
+
+    def make(*arguments, config=""):
+        driver.save()
+        settings = node.write(node.etc / "gpuledger.yml", config)
+        return launcher(
+            *("serve", "--interval", 0.2, "--state-dir", tmp_path / "state", "--config", settings),
+            *("--path.procfs", node.proc, "--path.cgroupfs", node.cgroups, *arguments),
+            environment=driver.environment | {"PATH": str(node.bin), "SLURM_CONF": str(node.etc / "slurm.conf")},
+        )
+
+    return make
+
+
+@pytest.fixture
+def serve(prepare):
+    return lambda *arguments, **options: prepare(*arguments, **options).start()
+
+
+@pytest.fixture
+def page():
+    """A page of real Chromium, which can resolve no name."""
+    with sync_playwright() as playwright:
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+        browser = playwright.chromium.launch(executable_path=tools.find("chromium"), args=offline)
+        yield browser.new_page()
+        browser.close()

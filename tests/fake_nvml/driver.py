@@ -1,0 +1,156 @@
+"""Builds the fake library, and writes the scenario that it plays."""
+
+import importlib.metadata
+import itertools
+import os
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+GIB = 1 << 30
+HANG, CRASH = -1, -2
+NOT_SUPPORTED, NOT_FOUND, DRIVER_NOT_LOADED, LOST, MISMATCH, UNKNOWN = 3, 6, 9, 15, 18, 999
+
+
+def build(directory, *flags):
+    header = next(file for file in importlib.metadata.files("nvidia-nvml-dev") if file.name == "nvml.h")
+    directory.mkdir(parents=True, exist_ok=True)
+    options = ["-shared", "-fPIC", "-O2", "-Wall", "-Werror", "-Wno-deprecated-declarations", "-pthread", *flags]
+    source, library = Path(__file__).with_name("nvml.c"), directory / "libnvidia-ml.so.1"
+    subprocess.run(["cc", *options, "-I", header.locate().parent, source, "-o", library], check=True)
+    return directory
+
+
+def _now():
+    return time.time_ns() // 1000
+
+
+class Device:
+    """`values` holds the scenario's keys: a tuple is one line of several words, a list is several lines."""
+
+    def __init__(self, handle, values):
+        self.handle, self.values, self.instances = handle, values, []
+
+    @property
+    def uuid(self):
+        return self.values["uuid"]
+
+    def load(self, percent, period=0, on=0):
+        self.values["load"] = [*self.values["load"][-20:], (_now(), percent, int(period * 1e6), int(on * 1e6))]
+
+    def draw(self, watts):
+        if "energy" in self.values:
+            millijoules, since = self.values["energy"]
+            self.values["energy"] = (millijoules + self.values["milliwatts"] * (_now() - since) // 10**6, _now())
+        self.values["milliwatts"] = round(watts * 1000)
+
+    def start(self, pid, memory=GIB, kind="compute", use=None):
+        self.values.setdefault(kind, []).append((pid, memory))
+        if use is not None:
+            self.values.setdefault("use", []).append((pid, use))
+
+    def end(self, pid):
+        for kind in ("compute", "graphics", "mps", "use"):
+            self.values[kind] = [row for row in self.values.get(kind, []) if row[0] != pid]
+
+    def fail(self, code, function="*"):
+        self.values.setdefault("fault", []).append((code, function))
+
+    def mend(self):
+        self.values.pop("fault", None)
+
+    def xid(self, code):
+        self.values.setdefault("xid", []).append((_now(), code))
+
+    def lack(self, *keys):
+        for key in keys:
+            del self.values[key]
+
+    def lines(self):
+        for key, value in self.values.items():
+            for row in value if isinstance(value, list) else [value]:
+                if row is not None:
+                    yield f"{self.handle} {key} {' '.join(map(str, row)) if isinstance(row, tuple) else row}\n"
+
+
+class Driver(Device):
+    def __init__(self, library, directory):
+        self.library, self.path = library, directory / "scenario"
+        self.marker, self._calls = directory / "nvidiactl", directory / "calls"
+        super().__init__(0, {"driver": "590.48.01", "marker": self.marker})
+        self.cards = []
+        self._handles = itertools.count(1)
+        self.marker.touch()
+        self._calls.write_bytes(bytes(8))
+        self._calls.chmod(0o666)
+        self.save()
+
+    @property
+    def environment(self):
+        return {
+            "LD_LIBRARY_PATH": str(self.library),
+            "FAKE_NVML_SCENARIO": str(self.path),
+            "FAKE_NVML_CALLS": str(self._calls),
+        }
+
+    @property
+    def calls(self):
+        return int.from_bytes(self._calls.read_bytes(), "little")
+
+    def add_bare_card(self, values):
+        self.cards.append(Device(next(self._handles), values))
+        return self.cards[-1]
+
+    def add_card(self, minor=None):
+        index = len(self.cards)
+        return self.add_bare_card(
+            {
+                "uuid": f"GPU-{index + 10:x}{'0' * 7}-1111-2222-3333-{index:012}",
+                "name": "Fake A100",
+                "minor": index if minor is None else minor,
+                "bus_id": f"00000000:{index + 1:02X}:00.0",
+                "memory": (80 * GIB, 0, GIB // 2),
+                "load": [(0, 0)],
+                "milliwatts": 60_000,
+                "limit_milliwatts": 400_000,
+                "energy": (10**9, _now()),
+                "celsius.0": 35,
+                "fan": 30,
+                "megahertz.0": 1410,
+                "megahertz.1": 1410,
+                "megahertz.2": 1593,
+            }
+        )
+
+    def partition(self, card, slices_by_id):
+        card.values |= {"mig_mode": (1, 1), "max_slices": 7, "load": []}
+        card.instances = []
+        for instance_id, slices in slices_by_id.items():
+            handle = next(self._handles)
+            values = {
+                "uuid": f"MIG-{handle:08x}-1111-2222-3333-444444444444",
+                "name": f"{card.values['name']} MIG {slices}g.{10 * slices}gb",
+                "instance_id": instance_id,
+                "compute_id": 0,
+                "slices": slices,
+                "memory": (10 * slices * GIB, 0, 0),
+            }
+            card.instances.append(Device(handle, values))
+        return card.instances
+
+    @contextmanager
+    def changing(self):
+        yield
+        self.save()
+
+    def save(self):
+        lines = [*self.lines(), f"0 count {len(self.cards)}\n"]
+        for index, card in enumerate(self.cards):
+            lines += [f"0 card.{index} {card.handle}\n", f"{card.handle} index {index}\n", *card.lines()]
+            for position, instance in enumerate(card.instances):
+                lines += [f"{card.handle} instance.{position} {instance.handle}\n", *instance.lines()]
+        draft = self.path.with_suffix(".new")
+        draft.write_text("".join(lines), errors="surrogateescape")
+        os.utime(draft, ns=(time.time_ns(),) * 2)  # file times are coarser than two saves in a row
+        draft.replace(self.path)

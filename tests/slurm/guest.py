@@ -1,0 +1,59 @@
+"""Drives the guest's Slurm and systemd."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from tests.support.waiting import until
+
+V2 = os.path.exists("/sys/fs/cgroup/cgroup.controllers")
+KERNEL_SOURCE = "device-filter" if V2 else "device-probe"
+MINORS = [2, 3, 0, 1]
+"""Of the cards at NVML's indices 0 to 3."""
+DEPLOY = Path("/opt/payload/deploy")
+DROP_INS = Path("/etc/systemd/system/gpuledger.service.d")
+
+
+def sh(command, user=None):
+    done = subprocess.run(["bash", "-c", command], **_as(user), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def spawn(command, user):
+    return subprocess.Popen(["bash", "-c", command], **_as(user), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def _as(user):
+    return {"user": user, "group": user, "extra_groups": [] if user else None, "cwd": "/tmp"}
+
+
+def sbatch(user, options, script="exec sleep 999"):
+    return sh(f"sbatch --parsable -o /dev/null {options} --wrap '{script}'", user)
+
+
+def start(user, command):
+    """For srun and salloc, which stay in the foreground. Returns the job's id."""
+    known = set(sh("squeue -ho %A").split())
+    spawn(command, user)
+    return until(lambda: set(sh("squeue -ho %A -t running").split()) - known).pop()
+
+
+def granted(job):
+    """The NVML indices of a job's GPUs, by Slurm's own word. gres.conf lists the minors in order."""
+    ranges = until(lambda: sh(f"scontrol -d show job {job} | grep -m1 -oP 'IDX:\\K[0-9,-]+' || true"))
+    bounds = [[int(number) for number in part.split("-")] for part in ranges.split(",")]
+    return sorted(MINORS.index(minor) for pair in bounds for minor in range(pair[0], pair[-1] + 1))
+
+
+def held(job, user, source=KERNEL_SOURCE):
+    return {(job, user, str(gpu), source) for gpu in granted(job)}
+
+
+def pid_of(user, command):
+    return int(until(lambda: sh(f"pgrep -n -u {user} -xf '{command}' || true")))
+
+
+def cancel_all():
+    sh("squeue -ho %A | xargs -r scancel")
+    until(lambda: not sh("squeue -h"))

@@ -1,0 +1,29 @@
+"""What a process and its children cost."""
+
+import re
+import time
+from pathlib import Path
+
+
+def family(pid):
+    children = (task.read_text().split() for task in Path(f"/proc/{pid}/task").glob("*/children"))
+    return [pid, *(member for listed in children for child in listed for member in family(int(child)))]
+
+
+def _field(pid, file, name):
+    return sum(
+        int(re.search(rf"^{name}:\s*(\d+)", Path(f"/proc/{p}/{file}").read_text(), re.M)[1]) for p in family(pid)
+    )
+
+
+def cpu_seconds(pid):
+    """To the nanosecond, from each process's CPU clock."""
+    return sum(time.clock_gettime((~member << 3) | 2) for member in family(pid))
+
+
+def pss_mebibytes(pid):
+    return _field(pid, "smaps_rollup", "Pss") / 1024
+
+
+def written_bytes(pid):
+    return _field(pid, "io", "write_bytes")

@@ -1,0 +1,16 @@
+import socket
+import time
+
+
+def until(condition, seconds=60):
+    """The condition's first true result. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false: {condition.__code__}"
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
