@@ -7,7 +7,7 @@ from playwright.sync_api import sync_playwright
 
 from scripts import tools
 from tests.fake_nvml.driver import Driver, build
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, gpuledger
 from tests.support.node import Node
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -72,6 +72,16 @@ def prepare(launcher, driver, node, tmp_path):
         )
 
     return make
+
+
+@pytest.fixture
+def doctor(driver, node, tmp_path):
+    def run(*arguments):
+        driver.save()
+        roots = ("--state-dir", tmp_path / "state", "--path.procfs", node.proc, "--path.cgroupfs", node.cgroups)
+        return gpuledger("doctor", *roots, *arguments, env=os.environ | driver.environment | {"PATH": str(node.bin)})
+
+    return run
 
 
 @pytest.fixture

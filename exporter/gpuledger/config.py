@@ -19,6 +19,7 @@ class Config(NamedTuple):
     slurm_node_name: str = ""
     slurm_gres_conf: str = ""
     mapping_dirs: tuple[str, ...] = ("/run/gpustat",)
+    host_root: str = "/"
 
 
 def seconds(value: object) -> float:
@@ -68,6 +69,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "slurm_node_name": _text,
     "slurm_gres_conf": _path,
     "mapping_dirs": _paths,
+    "host_root": _path,
 }
 
 

@@ -1,13 +1,20 @@
+import ctypes
+import os
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from gpuledger.daemon.supervisor import MAX_STUCK
 from pytest import approx
 
 from tests.fake_nvml.driver import CRASH, DRIVER_NOT_LOADED, HANG, LOST, MISMATCH, UNKNOWN
 from tests.support.daemon import children, get
 from tests.support.node import ALICE, BOB
 from tests.support.waiting import until
+
+PTRACE_SEIZE = 0x4206
 
 
 @pytest.fixture(autouse=True)
@@ -110,3 +117,32 @@ def test_a_scrape_never_calls_the_driver(driver, serve):
     with ThreadPoolExecutor(20) as scrapers:
         assert {status for status, _ in scrapers.map(get, [f"{daemon.url}/metrics"] * 200)} == {200}
     assert driver.calls == calls > 0
+
+
+def test_children_that_cannot_be_ended_do_not_pile_up(driver, serve):
+    """A traced process stays its parent's child after SIGKILL, as one stuck in the kernel does."""
+    daemon, traced = serve(), set()
+    listing = Path(f"/proc/{daemon.process.pid}/task/{daemon.process.pid}/children")
+
+    def trace_readers():
+        for pid in {int(word) for word in listing.read_text().split()} - traced:
+            if Path(f"/proc/{pid}/comm").read_text() == "gpul-devices\n":
+                if ctypes.CDLL(None).ptrace(PTRACE_SEIZE, pid, None, None):
+                    pytest.skip("ptrace is not allowed here")
+                traced.add(pid)
+        return len(traced)
+
+    try:
+        trace_readers()
+        with driver.changing():
+            driver.fail(MISMATCH)
+        until(lambda: trace_readers() > MAX_STUCK)
+        daemon.watch(12)
+        assert trace_readers() == MAX_STUCK + 1
+    finally:
+        for pid in traced:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+    with driver.changing():
+        driver.mend()
+    daemon.when(lambda scrape: up(scrape) == [1, 1])

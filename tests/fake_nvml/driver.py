@@ -60,8 +60,19 @@ class Device:
     def mend(self):
         self.values.pop("fault", None)
 
-    def xid(self, code):
-        self.values.setdefault("xid", []).append((_now(), code))
+    def xid(self, code, instance_id=0):
+        earlier = self.values.setdefault("xid", [])
+        earlier.append((max(_now(), earlier[-1][0] + 1 if earlier else 0), code, instance_id))
+
+    def monitor(self, any=0, sm=0, tensor=0, dram=0):
+        """Percentages, as the GPM of a Hopper card gives them."""
+        self.values |= {"has_gpm": 1, "gpm.1": any, "gpm.2": sm, "gpm.5": tensor, "gpm.10": dram}
+
+    def report_health(self):
+        """Every health reading of a sound card, and its traffic counters."""
+        self.values |= {"throttle": 0, "ecc.0": (0, 0), "ecc.1": (0, 0), "remapped": (0, 0, 0, 0), "field.82": 40}
+        self.values |= {"link_width": 16, "max_link_width": 16}
+        self.values |= {f"field.{id_}": 0 for id_ in (29, 30, 31, 74, 94, 138, 139, 197, 198, 230, 269, 270, 271)}
 
     def lack(self, *keys):
         for key in keys:

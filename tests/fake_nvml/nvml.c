@@ -1,7 +1,10 @@
 /* A stand-in for libnvidia-ml.so.1. A reading that the scenario lacks is NOT_SUPPORTED. */
 #define _GNU_SOURCE
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include <libgen.h>
 #include <nvml.h>
+#include <poll.h>
+#include <sys/inotify.h>
 
 #include "scenario.h"
 
@@ -213,6 +216,138 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUti
     }
     *count = found;
     return !found ? NVML_ERROR_NOT_FOUND : found > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+/* Health */
+
+NUMBER(nvmlDeviceGetCurrPcieLinkWidth, unsigned, "link_width")
+NUMBER(nvmlDeviceGetMaxPcieLinkWidth, unsigned, "max_link_width")
+PAIR(nvmlDeviceGetEccMode, nvmlEnableState_t, "ecc_mode")
+#ifdef OLD_DRIVER
+NUMBER(nvmlDeviceGetCurrentClocksThrottleReasons, unsigned long long, "throttle")
+#else
+NUMBER(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long, "throttle")
+#endif
+
+/* `ecc.KIND SINCE_RESET LIFETIME` */
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t kind, nvmlEccCounterType_t scope,
+                                         unsigned long long *count) {
+    ENTER(device); NEED(value, numbered(id, "ecc", kind));
+    *count = word(value, scope);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *corrected, unsigned *uncorrected,
+                                       unsigned *pending, unsigned *failed) {
+    ENTER(device); NEED(value, text(id, "remapped"));
+    *corrected = word(value, 0), *uncorrected = word(value, 1), *pending = word(value, 2), *failed = word(value, 3);
+    return NVML_SUCCESS;
+}
+
+/* `field.ID VALUE [GROWTH_A_SECOND]` */
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields) {
+    ENTER(device);
+    for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
+        const char *value = numbered(id, "field", field->fieldId);
+        field->nvmlReturn = value ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+        field->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+        if (value)
+            field->value.ullVal = word(value, 0) + (unsigned long long)(word(value, 1) * 1e-6 * microseconds(CLOCK_MONOTONIC));
+    }
+    return NVML_SUCCESS;
+}
+
+/* Xids: `xid AT CODE [INSTANCE]`. Those from before a card was registered are lost. */
+
+static long long delivered[MAX_DEVICES];
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set) {
+    ENTER(SYSTEM);
+    *set = (nvmlEventSet_t)delivered;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types, nvmlEventSet_t set) {
+    ENTER(device);
+    if (types & nvmlEventTypeXidCriticalError && !delivered[id]) delivered[id] = microseconds(CLOCK_REALTIME);
+    return NVML_SUCCESS;
+}
+
+static int next_xid(nvmlEventData_t *event) {
+    for (long id = 0; id < MAX_DEVICES; id++) {
+        if (!delivered[id]) continue;
+        EACH(line, id, "xid") {
+            if (word(line->value, 0) <= delivered[id]) continue;
+            delivered[id] = word(line->value, 0);
+            *event = (nvmlEventData_t){(nvmlDevice_t)id, nvmlEventTypeXidCriticalError, word(line->value, 1),
+                                       word(line->value, 2) ?: ~0u, ~0u};
+            return 1;
+        }
+    }
+    return 0;
+}
+
+/* Sleeps until the scenario is saved again, as the real one sleeps in poll(2). */
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, unsigned milliseconds) {
+    static struct pollfd saved = {-1, POLLIN};
+    char buffer[4096];
+    if (saved.fd < 0) {
+        saved.fd = inotify_init1(IN_CLOEXEC);
+        inotify_add_watch(saved.fd, dirname(strcpy(buffer, getenv("FAKE_NVML_SCENARIO"))), IN_MOVED_TO);
+    }
+    do {
+        usleep(RELOAD_MICROSECONDS);
+        ENTER(SYSTEM);
+        if (next_xid(event)) return NVML_SUCCESS;
+    } while (poll(&saved, 1, milliseconds) > 0 && read(saved.fd, buffer, sizeof buffer) > 0);
+    return NVML_ERROR_TIMEOUT;
+}
+
+/* GPM: `gpm.METRIC VALUE`, on a card or an instance. */
+
+struct nvmlGpmSample_st { int device; long long taken; };
+
+nvmlReturn_t nvmlGpmQueryDeviceSupport(nvmlDevice_t device, nvmlGpmSupport_t *support) {
+    ENTER(device);
+    support->isSupportedDevice = text(id, "has_gpm") != NULL;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlGpmSampleAlloc(nvmlGpmSample_t *sample) {
+    *sample = calloc(1, sizeof **sample);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlGpmSampleFree(nvmlGpmSample_t sample) {
+    free(sample);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t device, nvmlGpmSample_t sample) {
+    ENTER(device);
+    *sample = (struct nvmlGpmSample_st){id, microseconds(CLOCK_MONOTONIC)};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlGpmMigSampleGet(nvmlDevice_t device, unsigned instance_id, nvmlGpmSample_t sample) {
+    ENTER(device);
+    const char *instance;
+    for (int index = 0; (instance = numbered(id, "instance", index)); index++) {
+        *sample = (struct nvmlGpmSample_st){word(instance, 0), microseconds(CLOCK_MONOTONIC)};
+        if (word(text(sample->device, "instance_id"), 0) == instance_id) return NVML_SUCCESS;
+    }
+    return NVML_ERROR_INVALID_ARGUMENT;
+}
+
+nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *request) {
+    ENTER(request->sample2->device);
+    if (request->sample2->taken <= request->sample1->taken) return NVML_ERROR_INVALID_ARGUMENT;
+    for (nvmlGpmMetric_t *metric = request->metrics; metric < request->metrics + request->numMetrics; metric++) {
+        const char *value = numbered(id, "gpm", metric->metricId);
+        metric->nvmlReturn = value ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+        metric->value = value ? atof(value) : 0;
+    }
+    return NVML_SUCCESS;
 }
 
 /* MIG */

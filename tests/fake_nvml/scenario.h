@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SYSTEM = 0, MAX_DEVICES = 1024, HANG = -1, CRASH = -2 };
+enum { SYSTEM = 0, MAX_DEVICES = 1024, HANG = -1, CRASH = -2, RELOAD_MICROSECONDS = 5000 };
 
 typedef struct Line { char *key, *value; struct Line *next; } Line;
 
@@ -43,7 +43,7 @@ static void reload(void) {
     static long long checked;
     static struct stat loaded;
     long long now = microseconds(CLOCK_MONOTONIC);
-    if (now - checked < 5000) return;
+    if (now - checked < RELOAD_MICROSECONDS) return;
     checked = now;
     struct stat current;
     int file = open(getenv("FAKE_NVML_SCENARIO"), O_RDONLY | O_CLOEXEC);

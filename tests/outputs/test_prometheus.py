@@ -13,7 +13,7 @@ from tests.support.node import ALICE, BOB, SCOPE
 from tests.support.waiting import until
 
 GOLDEN = Path(__file__).with_name("golden.prom")
-VOLATILE = re.compile(r"^(gpuledger_\w*(?:seconds|joules|dropped|transferred)\w*(?:\{.*\})?) \S+$", re.M)
+VOLATILE = re.compile(r"^(gpuledger_\w*(?:seconds|joules|dropped)\w*(?:\{.*\})?) \S+$", re.M)
 
 
 @pytest.fixture
@@ -21,6 +21,9 @@ def everything(driver, node, serve):
     """A node that shows every family."""
     first, second = driver.cards
     first.values["load"] = [(0, 80)]
+    first.report_health()
+    first.monitor(sm=50)
+    second.monitor()
     second.values["celsius.0"] = 9000
     node.slurm_record(11, ALICE, "0")
     node.slurm_task(11, 100, ALICE)
@@ -31,11 +34,13 @@ def everything(driver, node, serve):
         first.start(pid)
     (instance,) = driver.partition(second, {1: 3})
     instance.start(201)
+    instance.monitor(any=90)
     daemon = serve()
     daemon.when(lambda scrape: len(scrape.holdings()) == 3 and scrape.select("blind_spot_info"))
     with driver.changing():
         instance.end(201)
-    daemon.when(lambda scrape: scrape.select("job_end_timestamp_seconds"))
+        first.xid(31)
+    daemon.when(lambda scrape: scrape.select("job_end_timestamp_seconds") and scrape.select("job_xid_errors_total"))
     return daemon
 
 

@@ -37,6 +37,9 @@ class Node:
         self.write(directory / "environ", "".join(f"{key}={value}\0" for key, value in (env or {}).items()))
         self.write(directory / "stat", f"{pid} ({name}) S {parent} {'0 ' * 17}{started} 0\n")
         self.write(directory / "status", f"Name:\t{name}\nPPid:\t{parent}\nUid:\t{uid}\t{uid}\t{uid}\t{uid}\n")
+        siblings = self.proc / f"{parent}/task/{parent}/children"
+        if parent > 1:
+            self.write(siblings, (siblings.read_text() if siblings.exists() else "") + f"{pid} ")
         members = self.cgroups / hierarchy / cgroup / "cgroup.procs"
         self.write(members, (members.read_text() if members.exists() else "") + f"{pid}\n")
 

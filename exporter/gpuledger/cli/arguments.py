@@ -1,10 +1,14 @@
 """Flags that several commands share."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable
 
+from gpuledger import config
 from gpuledger.daemon import state_dir
+from gpuledger.daemon.settings import Settings
+from gpuledger.errors import Problem
 
 DEFAULT_LISTEN_ADDRESS = "127.0.0.1:19400"
 
@@ -48,3 +52,15 @@ def add_node(parser: argparse.ArgumentParser) -> None:
     add_state_dir(parser)
     for name, default in (("procfs", "/proc"), ("cgroupfs", "/sys/fs/cgroup")):
         parser.add_argument(f"--path.{name}", dest=name, default=default, metavar="DIR", help="default: %(default)s")
+
+
+def node_settings(options: argparse.Namespace) -> Settings:
+    for name in ("procfs", "cgroupfs"):
+        if not os.path.isdir(getattr(options, name)):
+            raise Problem(f"--path.{name}: {getattr(options, name)} is not a directory")
+    return Settings(
+        os.path.abspath(options.state_dir),
+        os.path.realpath(options.procfs),
+        os.path.realpath(options.cgroupfs),
+        config.load(options.config),
+    )

@@ -11,7 +11,13 @@ from typing import NoReturn
 from gpuledger import __version__
 from gpuledger.errors import Problem
 
-COMMANDS = {"serve": "run the exporter on this node", "demo": "serve a simulated node, with no GPU at hand"}
+COMMANDS = {
+    "serve": "run the exporter on this node",
+    "doctor": "check whether it will work on this node",
+    "release": "let go of the driver, for a reset or an upgrade",
+    "resume": "read the GPUs again after a release",
+    "demo": "serve a simulated node, with no GPU at hand",
+}
 
 
 class _Parser(argparse.ArgumentParser):

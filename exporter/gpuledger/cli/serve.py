@@ -1,14 +1,10 @@
 """`gpuledger serve`."""
 
 import argparse
-import os
 
-from gpuledger import config
 from gpuledger.cli import arguments
 from gpuledger.daemon import state_dir
-from gpuledger.daemon.settings import Settings
 from gpuledger.daemon.supervisor import Supervisor
-from gpuledger.errors import Problem
 from gpuledger.outputs import web
 
 
@@ -25,15 +21,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    for name in ("procfs", "cgroupfs"):
-        if not os.path.isdir(getattr(options, name)):
-            raise Problem(f"--path.{name}: {getattr(options, name)} is not a directory")
-    settings = Settings(
-        os.path.abspath(options.state_dir),
-        options.interval,
-        os.path.realpath(options.procfs),
-        os.path.realpath(options.cgroupfs),
-        config.load(options.config),
-    )
+    settings = arguments.node_settings(options)._replace(interval=options.interval)
     lock = state_dir.claim(settings.state_dir)
     return Supervisor(settings, web.listen(*options.listen_address), lock).run()

@@ -7,7 +7,7 @@ from gpuledger.config import Config
 
 class Settings(NamedTuple):
     state_dir: str
-    interval: float
     procfs: str
     cgroupfs: str
     config: Config
+    interval: float = 1.0

@@ -49,16 +49,23 @@ def is_released(path: str) -> bool:
 
 
 def set_released(path: str, released: bool) -> None:
-    if released:
-        os.close(os.open(f"{path}/{_RELEASED}", os.O_CREAT | os.O_NOFOLLOW, 0o644))
-    elif is_released(path):
-        os.unlink(f"{path}/{_RELEASED}")
+    try:
+        # Only a daemon makes the lock, so a mistyped directory cannot pass for a released one.
+        os.stat(f"{path}/{_DRIVER_LOCK}")
+        if released:
+            os.close(os.open(f"{path}/{_RELEASED}", os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644))
+        elif is_released(path):
+            os.unlink(f"{path}/{_RELEASED}")
+    except FileNotFoundError as error:
+        raise Problem(f"no daemon has used {path}: give the --state-dir of `gpuledger serve`") from error
+    except OSError as error:
+        raise Problem(f"cannot write in {path}: {error.strerror}") from error
 
 
 def take_driver(path: str) -> int | None:
     """A descriptor to keep open for as long as a process may have the driver open; None while released."""
     try:
-        descriptor = os.open(f"{path}/{_DRIVER_LOCK}", os.O_CREAT, 0o644)
+        descriptor = os.open(f"{path}/{_DRIVER_LOCK}", os.O_CREAT, 0o600)
     except OSError:  # a full disk must not stop the metrics
         descriptor = os.open(os.devnull, os.O_RDONLY)
     if _lock(descriptor, fcntl.LOCK_SH, patience=0) and not is_released(path):

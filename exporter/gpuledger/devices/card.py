@@ -1,23 +1,31 @@
-"""Reads one card."""
+"""Reads one card: what the books need in every cycle, and the rest less often."""
 
-from typing import Any
+import time
 
-from gpuledger.devices import mig, sensors
+from gpuledger.devices import gpm, mig, sensors
+from gpuledger.devices.extras import read_extras
+from gpuledger.devices.health import Checkup, Health
 from gpuledger.devices.nvml import api, optional
 from gpuledger.devices.plausible import MAX_COUNTER, Sieve
 from gpuledger.devices.processes import list_processes
-from gpuledger.devices.readings import Activity, Card, Process, Reading
+from gpuledger.devices.readings import Activity, Card, Gauges, Process, Reading
+from gpuledger.devices.traffic import Traffic
 from gpuledger.devices.utilization import Utilization
+from gpuledger.devices.xids import XidListener
 from gpuledger.text import label
 
-AMBIENT_EVERY = 5  # cycles
+AMBIENT_EVERY, HEALTH_EVERY = 5, 15  # cycles
+_LONGEST_PAUSE_SECONDS = 15
+"""With a long interval, everything is read in every cycle."""
+_UNITS = ("sm", "tensor", "dram")
 
 
 class CardReader:
     """Bound to one handle. After any error it is thrown away, since the index may name another card."""
 
-    def __init__(self, index: int, sieve: Sieve) -> None:
+    def __init__(self, index: int, sieve: Sieve, xids: XidListener, with_extras: bool) -> None:
         self._sieve = sieve
+        self._with_extras = with_extras
         self._handle = handle = api.nvmlDeviceGetHandleByIndex(index)
         pci = optional(api.nvmlDeviceGetPciInfo, handle)
         self._card = Card(
@@ -29,55 +37,97 @@ class CardReader:
             bus_id=label(optional(getattr, pci, "busId", "") or ""),
             memory_bytes=sensors.memory(handle, sieve)[1],
         )
+        xids.watch(handle, self._card.uuid)
         self._utilization = Utilization(sieve)
+        self._health = Health(handle, sieve)
+        self._traffic = Traffic(handle, sieve)
         self._layout = mig.WHOLE_CARD
-        self._ambient: sensors.Gauges = {}
+        self._has_gpm = gpm.is_supported(handle)
+        self._monitors = {"": gpm.Monitor(handle, sieve)} if self._has_gpm else {}
+        self._checkup = Checkup({}, {}, False)
+        self._slow: Gauges = {}
+        self._counters: Gauges = {}
+        self._extras: dict[str, float | str] = {}
         self._cycle = 0
+        self._checked = 0.0
 
     def read(self, shared: frozenset[str]) -> Reading:
         handle, sieve = self._handle, self._sieve
-        if self._cycle % AMBIENT_EVERY == 0:
-            self._ambient = sensors.ambient(handle, sieve)
+        self._follow_layout()
+        monitored = {device: monitor.read() for device, monitor in self._monitors.items()}
+        overdue = time.monotonic() - self._checked > _LONGEST_PAUSE_SECONDS
+        if overdue or self._cycle % AMBIENT_EVERY == 0 or self._cycle == 1:  # rates need a second reading
+            self._read_slowly(overdue or self._cycle % HEALTH_EVERY == 0, monitored)
         self._cycle += 1
-        layout = mig.read_layout(handle, self._layout, sieve)
-        if layout is not self._layout:
-            self._layout = layout
-            self._card = self._card._replace(slices=layout.slices, instances=layout.instances)
 
         used, total, reserved = sensors.memory(handle, sieve)
-        gauges = self._ambient | {
+        power = sensors.watts(api.nvmlDeviceGetPowerUsage, handle, sieve)
+        gauges: sensors.Gauges = {
             ("gpu_memory_used_bytes",): used,
             ("gpu_memory_total_bytes",): total,
             ("gpu_memory_reserved_bytes",): reserved,
+            ("gpu_power_watts",): power,
         }
-        if layout.slices:
-            activity = {id_: self._instance(id_, handles, gauges) for id_, handles in layout.handles.items()}
+        if self._layout.slices:
+            activity = {id_: self._instance(id_, monitored.get(id_, {}), gauges) for id_ in self._layout.handles}
         else:
-            activity = {"": self._whole_card(self._card.uuid in shared)}
+            activity = {"": self._whole_card(self._card.uuid in shared, monitored.get("", {}))}
             gauges["gpu_utilization_ratio",] = activity[""].busy
-        power = gauges["gpu_power_watts",] = sensors.watts(api.nvmlDeviceGetPowerUsage, handle, sieve)
         energy = sieve.within("energy", optional(api.nvmlDeviceGetTotalEnergyConsumption, handle), MAX_COUNTER)
-        present = {key: value for key, value in gauges.items() if value is not None}
-        return Reading(self._card, activity, present, power, energy)
+        gathered = self._slow | _present(gauges)
+        return Reading(
+            self._card, activity, gathered, power, energy, self._checkup.faulty, self._counters, self._extras
+        )
 
-    def _whole_card(self, is_shared: bool) -> Activity:
+    def _follow_layout(self) -> None:
+        layout = mig.read_layout(self._handle, self._layout, self._sieve)
+        if (layout.slices, layout.instances) != (self._card.slices, self._card.instances):
+            self._card = self._card._replace(slices=layout.slices, instances=layout.instances)
+            self._cycle = 0
+            if self._has_gpm:
+                instances = {id_: gpm.Monitor(self._handle, self._sieve, int(id_)) for id_ in layout.handles}
+                self._monitors = {"": self._monitors[""], **instances}
+        self._layout = layout
+
+    def _read_slowly(self, with_health: bool, monitored: dict[str, dict[str, float]]) -> None:
+        gauges = sensors.ambient(self._handle, self._sieve) | self._health.throttling()
+        if with_health:
+            self._checked, self._checkup = time.monotonic(), self._health.check()
+            self._counters = _present(self._checkup.counters)
+        if self._with_extras:
+            self._extras = read_extras(self._handle, self._sieve)
+        of_card = monitored.get("", {})
+        for name, rate in (of_card if "pcie_transmit" in of_card else self._traffic.read()).items():
+            link, _, direction = name.partition("_")
+            if direction:
+                gauges[f"gpu_{link}_bytes_per_second", direction] = rate
+        for device, ratios in monitored.items():
+            for unit in _UNITS:
+                key = (f"mig_{unit}_active_ratio", device) if device else (f"gpu_{unit}_active_ratio",)
+                gauges[key] = ratios.get(unit)
+        self._slow = _present(gauges | self._checkup.gauges)
+
+    def _whole_card(self, is_shared: bool, ratios: dict[str, float]) -> Activity:
         busy = self._utilization.of_card(self._handle)
-        memory_active = self._ambient["gpu_memory_bandwidth_utilization_ratio",]
+        efficiency = ratios.get("sm"), ratios.get("dram", self._slow.get(("gpu_memory_bandwidth_utilization_ratio",)))
         found = list_processes(self._handle, self._sieve)
         if found is None:
-            return Activity(busy, None, None, memory_active)
+            return Activity(busy, None, *efficiency)
         if is_shared and (uses := self._utilization.by_process(self._handle)):
             found = {pid: process._replace(use=uses.get(pid, 0.0)) for pid, process in found.items()}
-        return Activity(busy, tuple(found.values()), None, memory_active)
+        return Activity(busy, tuple(found.values()), *efficiency)
 
-    def _instance(self, instance_id: str, handles: list[Any], gauges: sensors.Gauges) -> Activity:
+    def _instance(self, instance_id: str, ratios: dict[str, float], gauges: sensors.Gauges) -> Activity:
+        handles = self._layout.handles[instance_id]
         used, total, _ = sensors.memory(handles[0], self._sieve)
         gauges["mig_memory_used_bytes", instance_id] = used
         gauges["mig_memory_total_bytes", instance_id] = total
-        found: dict[int, Process] = {}
-        for handle in handles:
-            listed = list_processes(handle, self._sieve)
-            if listed is None:
-                return Activity()
-            found |= listed
-        return Activity(None, tuple(found.values()))
+        gauges["mig_utilization_ratio", instance_id] = ratios.get("any")
+        lists = [list_processes(handle, self._sieve) for handle in handles]
+        found: dict[int, Process] = {pid: process for listed in lists for pid, process in (listed or {}).items()}
+        processes = None if None in lists else tuple(found.values())
+        return Activity(ratios.get("any"), processes, ratios.get("sm"), ratios.get("dram"))
+
+
+def _present(gauges: sensors.Gauges) -> Gauges:
+    return {key: value for key, value in gauges.items() if value is not None}

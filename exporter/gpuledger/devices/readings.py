@@ -6,6 +6,10 @@ Device = tuple[str, str]
 """What a job can hold: a card's UUID, and a MIG instance's id or "" for the whole card."""
 
 
+Gauges = dict[tuple[str, ...], float]
+"""By the metric's name after `gpuledger_`, followed by the values of its own labels."""
+
+
 class Instance(NamedTuple):
     """A MIG GPU instance. Its compute instances share its counters, so they are one device here."""
 
@@ -69,11 +73,19 @@ class Reading(NamedTuple):
     card: Card
     activity: dict[str, Activity]
     """By MIG instance id, or "" for the whole card."""
-    gauges: dict[tuple[str, ...], float]
-    """By the metric's name after `gpuledger_`, followed by the values of its own labels."""
+    gauges: Gauges
     power_watts: float | None = None
     energy_millijoules: int | None = None
     faulty: bool = False
+    counters: Gauges = {}  # noqa: RUF012
+    """The driver's own, which may restart with it."""
+    extras: dict[str, float | str] = {}  # noqa: RUF012
+
+
+class Xid(NamedTuple):
+    uuid: str
+    code: int
+    mig: str = ""
 
 
 class Survey(NamedTuple):
@@ -85,3 +97,4 @@ class Survey(NamedTuple):
     error: str = ""
     dropped: tuple[str, ...] = ()
     """The name of each impossible value that was thrown away."""
+    xids: tuple[Xid, ...] = ()

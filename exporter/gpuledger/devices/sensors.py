@@ -7,7 +7,7 @@ from gpuledger.devices.plausible import MAX_BYTES, MAX_WATTS, Sieve
 
 Gauges = dict[tuple[str, ...], float | None]
 
-_CLOCKS = {"graphics": api.NVML_CLOCK_GRAPHICS, "sm": api.NVML_CLOCK_SM, "memory": api.NVML_CLOCK_MEM}
+CLOCKS = {"graphics": api.NVML_CLOCK_GRAPHICS, "sm": api.NVML_CLOCK_SM, "memory": api.NVML_CLOCK_MEM}
 
 
 def scaled(value: float | None, factor: float) -> float | None:
@@ -45,7 +45,7 @@ def ambient(handle: Any, sieve: Sieve) -> Gauges:
         ("gpu_power_limit_watts",): watts(api.nvmlDeviceGetEnforcedPowerLimit, handle, sieve),
         ("gpu_fan_speed_ratio",): None if fan is None else fan / 100,
     }
-    for name, clock in _CLOCKS.items():
+    for name, clock in CLOCKS.items():
         megahertz = sieve.within("clock", optional(api.nvmlDeviceGetClockInfo, handle, clock), 100_000)
         gauges["gpu_clock_hertz", name] = scaled(megahertz, 1_000_000)
     return gauges

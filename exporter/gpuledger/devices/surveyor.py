@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from mmap import mmap
 from queue import Empty, SimpleQueue
 
@@ -11,16 +12,17 @@ from gpuledger.devices.mig import ImpossibleLayout
 from gpuledger.devices.nvml import DriverError, api, describe, start
 from gpuledger.devices.plausible import Sieve
 from gpuledger.devices.readings import Reading, Survey
+from gpuledger.devices.xids import XidListener
 
 CARD_DEADLINE_SECONDS = 2.0
 MAX_CARDS = 64
 
 
 class _CardThread:
-    def __init__(self, index: int, sieve: Sieve, in_driver: mmap) -> None:
+    def __init__(self, index: int, open_card: Callable[[int], CardReader], in_driver: mmap) -> None:
         self.index = index
         self._in_driver = in_driver
-        self._sieve = sieve
+        self._open_card = open_card
         self._requests: SimpleQueue[frozenset[str]] = SimpleQueue()
         self._answers: SimpleQueue[Reading | str] = SimpleQueue()
         self._overdue = False
@@ -48,7 +50,7 @@ class _CardThread:
             shared = self._requests.get()
             self._in_driver[self.index] = 1
             try:
-                reader = reader or CardReader(self.index, self._sieve)
+                reader = reader or self._open_card(self.index)
                 answer: Reading | str = reader.read(shared)
             except (DriverError, ImpossibleLayout, UnicodeDecodeError) as error:
                 reader = None
@@ -58,10 +60,12 @@ class _CardThread:
 
 
 class Surveyor:
-    def __init__(self, in_driver: mmap) -> None:
+    def __init__(self, in_driver: mmap, with_extras: bool = False) -> None:
         """`in_driver` has a byte for each index, set while it is being read. It outlives a crash."""
         self._in_driver = in_driver
+        self._with_extras = with_extras
         self._sieve = Sieve()
+        self._xids: XidListener | None = None
         self._threads: list[_CardThread] = []
 
     def survey(self, shared: Sequence[str] = (), skip: Sequence[int] = (), in_turn: bool = False) -> Survey:
@@ -73,11 +77,13 @@ class Surveyor:
             try:
                 start()
                 count = api.nvmlDeviceGetCount()
+                self._xids = self._xids or XidListener(self._sieve)
             except DriverError as error:
                 return Survey(error=describe(error))
             if not 0 < count <= MAX_CARDS:
                 return Survey(error=f"the driver counts {count} GPUs")
-            self._threads = [_CardThread(index, self._sieve, self._in_driver) for index in range(count)]
+            open_card = partial(CardReader, sieve=self._sieve, xids=self._xids, with_extras=self._with_extras)
+            self._threads = [_CardThread(index, open_card, self._in_driver) for index in range(count)]
 
         answers: dict[int, Reading | str] = dict.fromkeys(skip, "reading it crashes the driver")
         threads = [thread for thread in self._threads if thread.index not in answers]
@@ -99,4 +105,6 @@ class Surveyor:
                 readings[answer.card.uuid] = answer
         dropped, self._sieve.dropped = self._sieve.dropped, []
         causes = "; ".join(f"GPU {index}: {cause}" for index, cause in errors.items())
-        return Survey(tuple(readings.values()), tuple(errors), causes, tuple(dropped))
+        return Survey(
+            tuple(readings.values()), tuple(errors), causes, tuple(dropped), self._xids.drain() if self._xids else ()
+        )

@@ -9,7 +9,9 @@ from gpuledger.jobs import unscheduled
 from gpuledger.jobs.apps import app_name
 from gpuledger.jobs.census import Census, Job, JobKey, Presence
 from gpuledger.jobs.cgroups import CgroupFinder, JobCgroup
+from gpuledger.jobs.containers import container_of
 from gpuledger.jobs.grants.device_files import device_files
+from gpuledger.jobs.process_trees import TreeFinder
 from gpuledger.jobs.procfs import Procfs, Status
 from gpuledger.jobs.scheduled import Inventory, ScheduledJob
 from gpuledger.jobs.schedulers import SCHEDULERS
@@ -35,11 +37,17 @@ class CensusTaker:
         self._blind_spots: set[str] = set()
         self._schedulers = {kind.name: kind(self._procfs, config, self._blind_spots) for kind in SCHEDULERS}
         self._finder = CgroupFinder(cgroup_root, [layout for kind in SCHEDULERS for layout in kind.layouts])
+        self._trees = TreeFinder(self._procfs, cgroup_root, list(self._schedulers.values()))
         self._inventory = Inventory((), {})
         self._jobs: dict[JobCgroup, ScheduledJob] = {}
         self._placements: dict[int, _Placement] = {}
         self._missing: dict[int, int] = {}
         self._cycle = 0
+
+    @property
+    def cgroups(self) -> list[JobCgroup]:
+        """Of all jobs in the last census, with or without GPUs."""
+        return list(self._jobs)
 
     def take(self, cards: Sequence[Card], pids: dict[int, set[Device]]) -> Census:
         """`pids` has each GPU process's devices: none for one that was last seen on a card now unreadable."""
@@ -47,13 +55,15 @@ class CensusTaker:
         if cards != self._inventory.cards:
             self._inventory = Inventory(cards, device_files(cards, self._procfs.root))
         scanned = list(self._finder.scan().values())
+        in_cgroups = {cgroup.scheduler for cgroup in scanned}
+        scanned += (tree for tree in self._trees.scan() if tree.scheduler not in in_cgroups)
         self._place(pids, jobs_changed=self._jobs.keys() != set(scanned))
 
         on_gpu: dict[JobCgroup, dict[Status, set[Device]]] = {cgroup: {} for cgroup in scanned}
         for pid, placement in self._placements.items():
             if placement.cgroup:
                 on_gpu.setdefault(placement.cgroup, {})[placement.process] = pids[pid]
-        self._jobs = {cgroup: self._jobs.get(cgroup) or self._follow(cgroup) for cgroup in on_gpu}
+        self._jobs = {cgroup: self._follow(cgroup, processes) for cgroup, processes in on_gpu.items()}
         for cgroup, job in self._jobs.items():
             job.look(self._inventory, on_gpu[cgroup])
         presences = {cgroup: job.presence() for cgroup, job in self._jobs.items()}
@@ -69,7 +79,9 @@ class CensusTaker:
         unnamed = frozenset().union(*(job.granted for cgroup, job in self._jobs.items() if not presences[cgroup]))
         return Census(jobs, owners, unnamed, self._report_blind_spots())
 
-    def _follow(self, cgroup: JobCgroup) -> ScheduledJob:
+    def _follow(self, cgroup: JobCgroup, on_gpu: dict[Status, set[Device]]) -> ScheduledJob:
+        if (job := self._jobs.get(cgroup)) and not job.is_succeeded(on_gpu):
+            return job
         return ScheduledJob(cgroup, self._schedulers[cgroup.scheduler], self._users)
 
     def _place(self, pids: dict[int, set[Device]], jobs_changed: bool) -> None:
@@ -92,13 +104,17 @@ class CensusTaker:
             return None
         if unscheduled.is_system_program(procfs, process):
             return _Placement(process)
-        if cgroup := next(filter(None, map(self._finder.locate, procfs.cgroup_paths(pid))), None):
+        paths = procfs.cgroup_paths(pid)
+        if cgroup := next(filter(None, map(self._finder.locate, paths)), None) or self._trees.locate(process):
             return _Placement(process, cgroup)
         if before and before.own_job and before.process.uid == process.uid:
             return before  # even if its launcher has gone
-        leader = unscheduled.launcher(procfs, process)
-        job = Job(unscheduled.job_id(procfs, leader), process.uid, self._users.name(process.uid))
-        return _Placement(process, own_job=Presence(job._replace(app=app_name(procfs, process))))
+        job_id, uid = container_of(paths, process.uid) or (
+            unscheduled.job_id(procfs, unscheduled.launcher(procfs, process)),
+            process.uid,
+        )
+        job = Job(job_id, uid, self._users.name(uid), app=app_name(procfs, process))
+        return _Placement(process, own_job=Presence(job))
 
     def _report_blind_spots(self) -> tuple[str, ...]:
         spots = set(self._blind_spots)

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuledger.jobs import files
+from gpuledger.jobs.procfs import FIRST_PERSONAL_UID
 
+_PERSONAL = re.compile(r"user-\d{4,}\.slice")
 _V1_HIERARCHIES = ("freezer", "devices", "cpuacct", "cpuset", "memory", "systemd", "unified")
 _SHALLOW_SEARCH_EVERY, _DEEP_SEARCH_EVERY = 5, 120  # scans
 _DEEP_SEARCH_LEVELS = 6
@@ -61,7 +63,7 @@ class JobCgroup:
 
 
 class CgroupFinder:
-    """Trusts only what root made: a user can name anything below a delegated cgroup."""
+    """Trusts only what system accounts made: a user can name anything below a delegated cgroup."""
 
     def __init__(self, root: str, layouts: Sequence[Layout]) -> None:
         self._root = root
@@ -98,7 +100,7 @@ class CgroupFinder:
         for layout in self._layouts:
             for start in range(len(names)):
                 own = names[start : start + len(layout.levels)]
-                if names[start] == "user.slice" or len(own) < len(layout.levels):
+                if _PERSONAL.fullmatch(names[start]) or len(own) < len(layout.levels):
                     break
                 if all(map(re.Pattern.fullmatch, layout.levels, own)):
                     if job := self._jobs.get("/".join(own)) or self._adopt(layout, names[:start], own):
@@ -129,10 +131,12 @@ class CgroupFinder:
     def _search(self, directory: str, levels: int, deep: bool) -> None:
         """The deep search is for a scheduler that runs in a container."""
         for entry in files.subdirectories(directory):
-            if entry.name == "user.slice" or self._add_home(entry.path):
+            if _PERSONAL.fullmatch(entry.name) or self._add_home(entry.path):
                 continue
             is_hierarchy = directory == self._root and "." not in entry.name
-            wanted = (deep and not is_hierarchy) or (entry.name.endswith(".slice") and levels == _DEEP_SEARCH_LEVELS)
+            wanted = (deep and not is_hierarchy) or (
+                entry.name.endswith(".slice") and (levels == _DEEP_SEARCH_LEVELS or entry.name.startswith("user-"))
+            )
             if wanted and levels > 1 and self._is_trusted(entry.path):
                 self._search(entry.path, levels - 1, deep)
 
@@ -144,7 +148,8 @@ class CgroupFinder:
         return bool(layouts)
 
     def _is_trusted(self, path: str) -> bool:
-        return files.owner(path) in (0, None, files.owner(self._root))
+        owner = files.owner(path) or 0
+        return owner < FIRST_PERSONAL_UID or owner == files.owner(self._root)
 
 
 def _descend(directory: str, levels: Sequence[re.Pattern[str]]) -> Iterator[os.DirEntry[str]]:

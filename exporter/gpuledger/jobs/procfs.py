@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gpuledger.jobs import files
 from gpuledger.jobs.task import Task
 
+FIRST_PERSONAL_UID = 1000
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
 _MAX_ENVIRONMENT_BYTES = 1 << 20
 _MAX_STUCK, _MAX_STUCK_PER_USER = 32, 2
@@ -54,6 +55,10 @@ class Procfs:
     def cgroup_paths(self, pid: int) -> list[str]:
         lines = files.read_or_empty(f"{self.root}/{pid}/cgroup", 1 << 16).split("\n")
         return list(dict.fromkeys(line.split(":", 2)[2] for line in lines if line.count(":") >= 2))
+
+    def children(self, pid: int) -> list[int]:
+        words = files.read_or_empty(f"{self.root}/{pid}/task/{pid}/children").split()
+        return [int(word) for word in words if word.isdecimal()]
 
     def executable(self, pid: int) -> str:
         return self._link(f"{pid}/exe")

@@ -76,6 +76,8 @@ class ScheduledJob:
         self._id = self._id or self._scheduler.job_id(self.cgroup, last_chance)
         if populated and self._confinement is None:
             self._confinement = self._scheduler.confinement(self.cgroup, inventory.files, self._tried)
+        if self._id and populated and self._record is None:
+            self._record = self._scheduler.local_record(self._id, self.cgroup)
         if self._id is None or self._has_no_gpus():
             self._due = False
             return
@@ -83,6 +85,14 @@ class ScheduledJob:
         if self._presence is None or not self._presence.job.app or self._presence.source in _WEAK_SOURCES:
             self._read_members()
         self._ask(self._id)
+
+    def is_succeeded(self, on_gpu: dict[Status, set[Device]]) -> bool:
+        """Whether another job has taken over its cgroup."""
+        if not (self._scheduler.reuses_cgroups and self._id):
+            return False
+        if on_gpu.keys() <= self._on_gpu.keys() and self._cycle % _EAGER_CYCLES and self._populated:
+            return False
+        return self._scheduler.job_id(self.cgroup, last_chance=False) not in (None, self._id)
 
     def presence(self) -> Presence | None:
         """None for a job that is over, has nothing to do with the GPUs, or whose user is not known yet."""
@@ -95,22 +105,21 @@ class ScheduledJob:
         return presence if suspended == presence.suspended else presence._replace(suspended=suspended)
 
     def _has_no_gpus(self) -> bool:
-        return self._confinement is not None and not (
-            any(self._confinement.readings) or self._on_gpu or self._was_on_gpu
-        )
+        if self._on_gpu or self._was_on_gpu:
+            return False
+        if self._confinement:
+            return not any(self._confinement.readings)
+        return self._record is not None and self._record.gpus == () and self._presence is None
 
     def _read_members(self) -> None:
         procfs = self._scheduler.procfs
         pids = {pid: directory for directory, listed in self.cgroup.members() for pid in listed[:2]}
         statuses = ((directory, procfs.status(pid)) for pid, directory in list(pids.items())[: 4 * _MAX_PROCESSES])
         self._members = [(directory, process) for directory, process in statuses if process]
-        processes = [process for directory, process in self._members if self._is_users(directory, process)]
+        processes = [process for directory, process in self._members if self._scheduler.is_users(directory, process)]
         for process in list(dict.fromkeys([*processes, *self._on_gpu]))[:_MAX_PROCESSES]:
             if variables := procfs.details(process, with_environment=True).environment:
                 self._environment = _merged(self._environment, self._scheduler.from_environment(variables))
-
-    def _is_users(self, directory: str, process: Status) -> bool:
-        return process.uid != 0 or self._scheduler.is_payload(directory, process)
 
     def _ask(self, job_id: str) -> None:
         if self._request is not None:
@@ -173,7 +182,7 @@ class ScheduledJob:
 
     def _identify(self, job_id: str, mapped: mapping_files.Mapped | None) -> Job | None:
         record = self._record or Record()
-        processes = [*self._on_gpu, *(p for directory, p in self._members if self._is_users(directory, p))]
+        processes = [*self._on_gpu, *(p for directory, p in self._members if self._scheduler.is_users(directory, p))]
         candidates = (
             self._scheduler.owner(self.cgroup),
             record.uid,

@@ -5,9 +5,8 @@ import re
 import time
 
 from gpuledger.jobs.apps import is_shell, split_command
-from gpuledger.jobs.procfs import Procfs, Status
+from gpuledger.jobs.procfs import FIRST_PERSONAL_UID, Procfs, Status
 
-_FIRST_PERSONAL_UID = 1000
 _MAX_ANCESTORS = 16
 
 # As in /proc/PID/status, which cuts names to 15 characters.
@@ -25,7 +24,7 @@ def is_system_program(procfs: Procfs, process: Status) -> bool:
     """A display server or driver daemon. A user's program cannot pass for one by its name alone."""
     if not _SYSTEM_PROGRAMS.fullmatch(process.name[:15]):
         return False
-    if process.uid < _FIRST_PERSONAL_UID:
+    if process.uid < FIRST_PERSONAL_UID:
         return True
     program = procfs.executable(process.pid)
     return program.startswith(("/usr/bin/", "/usr/lib", "/bin/")) and bool(

@@ -80,11 +80,33 @@ class GpuAccount(NamedTuple):
     retired: bool = False
 
 
+class Tally(NamedTuple):
+    key: tuple[str, ...]
+    total: float
+    last: float
+    """The driver's own counter when it was last read."""
+
+
+class XidCount(NamedTuple):
+    uuid: str
+    code: int
+    times: int
+    last: float
+
+
+class HealthAccount(NamedTuple):
+    serial: int
+    uuid: str
+    tallies: tuple[Tally, ...] = ()
+    xids: tuple[XidCount, ...] = ()
+
+
 class JobAccount(NamedTuple):
     serial: int
     job: Job
     started: float
     ended: float | None = None
+    xids: tuple[XidCount, ...] = ()
 
 
 class Holding(NamedTuple):
@@ -125,7 +147,7 @@ class UserAccount(NamedTuple):
     usage: Usage = Usage()
 
 
-Account = GpuAccount | JobAccount | Holding | UserAccount
+Account = GpuAccount | HealthAccount | JobAccount | Holding | UserAccount
 HoldingKey = tuple[JobKey, Device]
 
 
@@ -136,13 +158,14 @@ class Accounts(NamedTuple):
     jobs: dict[JobKey, JobAccount]
     holdings: dict[HoldingKey, Holding]
     users: dict[UserKey, UserAccount]
+    health: dict[str, HealthAccount]
 
     @classmethod
     def empty(cls) -> "Accounts":
-        return cls({}, {}, {}, {})
+        return cls({}, {}, {}, {}, {})
 
     def copy(self) -> "Accounts":
-        return Accounts(self.gpus.copy(), self.jobs.copy(), self.holdings.copy(), self.users.copy())
+        return Accounts(self.gpus.copy(), self.jobs.copy(), self.holdings.copy(), self.users.copy(), self.health.copy())
 
 
 class Opening(NamedTuple):

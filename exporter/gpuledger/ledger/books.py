@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuledger.config import Config
-from gpuledger.devices.readings import Activity, Device, Reading, Survey
+from gpuledger.devices.readings import Activity, Device, Gauges, Reading, Survey
+from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
 from gpuledger.jobs.census import Census, JobKey
 from gpuledger.ledger import energy
 from gpuledger.ledger.accounts import SECOND, Changes, GpuAccount, Holding, Moment, Opening, States, Usage
@@ -50,6 +51,7 @@ class Books:
         self._last = opening.moment
         self._watching = False
         self._without_census = 0
+        self._counters: dict[str, Gauges] = {}
         self._held: dict[Device, dict[JobKey, Holding]] = {}
         for (key, device), holding in self.accounts.holdings.items():
             if holding.held:
@@ -81,6 +83,7 @@ class Books:
         for uuid, gpu in list(self.accounts.gpus.items()):
             span = interval._replace(elapsed=0, observed=False, began=now.wall) if uuid in new_cards else interval
             self._book_card(gpu, readings.get(uuid), span, before)
+        self._book_health(survey, before, now.wall)
         for device, holdings in before.items():
             for key in holdings.keys() - self.held(device).keys():
                 register.release(key, device)
@@ -88,6 +91,20 @@ class Books:
         present = holding_jobs | census.jobs.keys() if census else holding_jobs
         register.end_jobs_except(present, now.wall if observed else last.wall)
         return Changes(now, register.finish(), observed)
+
+    def _book_health(self, survey: Survey, before: dict[Device, dict[JobKey, Holding]], at: float) -> None:
+        codes: dict[str, list[int]] = {}
+        for xid in survey.xids:
+            if gpu := self.accounts.gpus.get(xid.uuid):
+                codes.setdefault(xid.uuid, []).append(xid.code)
+                devices = [device for device in gpu.card.devices() if not xid.mig or device[1] in ("", xid.mig)]
+                # An Xid often ends the process that it is about.
+                for key in {key for device in devices for key in (*self.held(device), *before.get(device, ()))}:
+                    self._register.note_xid(key, xid, at)
+        counters = {r.card.uuid: r.counters for r in survey.readings if r.counters != self._counters.get(r.card.uuid)}
+        self._counters |= counters
+        for uuid in sorted(counters.keys() | codes.keys()):
+            self._register.note_health(uuid, counters.get(uuid, {}), codes.get(uuid, []), at)
 
     def _book_card(
         self, gpu: GpuAccount, reading: Reading | None, interval: _Interval, before: dict[Device, dict[JobKey, Holding]]
@@ -114,7 +131,7 @@ class Books:
             for (key, claim), part in zip(claims.items(), parts, strict=True):
                 presence = interval.census.jobs.get(key) if interval.census else None
                 holding = self._register.take(key, presence, gpu, device, share, interval.began)
-                excused = bool(presence and presence.suspended) or bool(reading and reading.faulty)
+                excused = bool(presence and presence.suspended) or self._met_a_fault(key, reading)
                 quiet, dormant = self._dormancy(holding.quiet, part, entry, interval, excused)
                 usage = Usage(
                     *part,
@@ -161,6 +178,12 @@ class Books:
         if interval.census is None or (device in interval.census.unnamed and not claims):
             return split(span, None, holders)
         return split(span, activity, holders)
+
+    def _met_a_fault(self, key: JobKey, reading: Reading | None) -> bool:
+        if reading is None:
+            return False
+        xids = self.accounts.jobs[key].xids
+        return reading.faulty or any(xid.uuid == reading.card.uuid and xid.code in HARDWARE_XIDS for xid in xids)
 
     def _dormancy(self, quiet: int, part: Share, entry: States, interval: _Interval, excused: bool) -> tuple[int, int]:
         """The job's new quiet time on the device, and how much of its idle share is dormant."""

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import time
 from contextlib import suppress
+from urllib.parse import quote
 
 from gpuledger.errors import Problem
 
@@ -67,6 +68,20 @@ def open_to_load(path: str) -> sqlite3.Connection | None:
     except Exception:
         db.close()
         raise
+    return db
+
+
+def open_to_read(path: str) -> sqlite3.Connection:
+    """For other processes. It needs no write access, and never makes the daemon wait."""
+    try:
+        refuse_if_newer(path)
+        # With no log beside it the daemon is stopped, and SQLite would want to create one.
+        mode = "mode=ro" if os.path.exists(f"{path}-wal") else "mode=ro&immutable=1"
+        db = sqlite3.connect(f"file:{quote(os.path.abspath(path))}?{mode}", uri=True)
+        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise Damaged("it is not a gpuledger database")
+    except (OSError, sqlite3.Error, Damaged) as error:
+        raise Problem(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
     return db
 
 

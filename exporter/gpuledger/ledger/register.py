@@ -3,12 +3,13 @@
 from collections.abc import Callable, Set
 from typing import NamedTuple
 
-from gpuledger.devices.readings import Card, Device
+from gpuledger.devices.readings import Card, Device, Gauges, Xid
 from gpuledger.jobs.census import Job, JobKey, Presence
 from gpuledger.ledger.accounts import (
     SECOND,
     Account,
     GpuAccount,
+    HealthAccount,
     Holding,
     JobAccount,
     Moment,
@@ -17,6 +18,7 @@ from gpuledger.ledger.accounts import (
     UserAccount,
     UserKey,
 )
+from gpuledger.ledger.health import carried, counted
 from gpuledger.ledger.holders import Claim
 
 KEEP_USERS_SECONDS = 25 * 3600
@@ -89,10 +91,24 @@ class Register:
             if position < len(new) or self._age - self._missing[gpu.card.uuid] > KEEP_MISSING_CARDS_SECONDS:
                 self._changed[gpu.serial] = gpu._replace(retired=True)
                 del gpus[gpu.card.uuid]
+                self.accounts.health.pop(gpu.card.uuid, None)
         return new
 
     def put_gpu(self, gpu: GpuAccount) -> None:
         self.accounts.gpus[gpu.card.uuid] = self._changed[gpu.serial] = gpu
+
+    def note_health(self, uuid: str, counters: Gauges, xids: list[int], at: float) -> None:
+        before = self.accounts.health.get(uuid)
+        account = before or HealthAccount(self._next_serial(), uuid)
+        account = account._replace(
+            tallies=carried(account.tallies, counters), xids=counted(account.xids, uuid, xids, at)
+        )
+        if account != before:
+            self.accounts.health[uuid] = self._changed[account.serial] = account
+
+    def note_xid(self, key: JobKey, xid: Xid, at: float) -> None:
+        account = self.accounts.jobs[key]
+        self._put_job(key, account._replace(xids=counted(account.xids, xid.uuid, [xid.code], at)))
 
     def take(
         self, key: JobKey, presence: Presence | None, gpu: GpuAccount, device: Device, share: float, at: float

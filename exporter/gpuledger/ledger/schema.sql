@@ -14,10 +14,13 @@ CREATE TABLE gpus (
     energy INTEGER, counter INTEGER, counter_age INTEGER NOT NULL DEFAULT 0
 );
 
+-- Both are JSON: the driver's error counters as carried over its reloads, and the Xids by code.
+CREATE TABLE health (id INTEGER PRIMARY KEY, uuid TEXT NOT NULL UNIQUE, tallies TEXT NOT NULL, xids TEXT NOT NULL);
+
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY, jobid TEXT NOT NULL, uid INTEGER NOT NULL, user TEXT NOT NULL,
     scheduler TEXT NOT NULL, account TEXT NOT NULL, partition TEXT NOT NULL, account_source TEXT NOT NULL,
-    app TEXT NOT NULL, array_id TEXT NOT NULL, started REAL NOT NULL, ended REAL
+    app TEXT NOT NULL, array_id TEXT NOT NULL, started REAL NOT NULL, ended REAL, xids TEXT NOT NULL
 );
 CREATE INDEX jobs_by_jobid ON jobs (jobid);
 CREATE INDEX jobs_by_end ON jobs (ended);

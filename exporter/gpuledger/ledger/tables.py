@@ -11,15 +11,18 @@ from gpuledger.ledger.accounts import (
     Account,
     Accounts,
     GpuAccount,
+    HealthAccount,
     Holding,
     JobAccount,
     Meter,
     Moment,
     Opening,
     States,
+    Tally,
     Usage,
     UserAccount,
     UserKey,
+    XidCount,
 )
 from gpuledger.ledger.register import KEEP_USERS_SECONDS, MAX_FINISHED_JOBS, Recalled
 
@@ -80,8 +83,10 @@ def write(db: sqlite3.Connection, account: Account) -> None:
             VALUES (?, ?, ?, ?, ?, ?, ?)""",
             (account.serial, *account.key, account.first_seen, account.until),
         )
+    elif isinstance(account, HealthAccount):
+        db.execute("INSERT OR REPLACE INTO health VALUES (?, ?, ?, ?)", (*account[:2], *map(json.dumps, account[2:])))
     else:
-        row = (account.serial, *account.job, account.started, account.ended)
+        row = (account.serial, *account.job, account.started, account.ended, json.dumps(account.xids))
         db.execute(f"INSERT OR REPLACE INTO jobs VALUES ({', '.join('?' * len(row))})", row)
     if grown := counters(account):
         db.execute(_GROW[grown[0]], grown[1:])
@@ -111,6 +116,10 @@ def read_opening(db: sqlite3.Connection, keep_finished_jobs: float) -> tuple[Ope
         accounts.gpus[row[1]] = GpuAccount(
             row[0], Card.from_plain(json.loads(row[3])), row[4], row[5], row[7], States(*row[8:14]), Meter(*row[14:])
         )
+    for serial, uuid, tallies, xids in db.execute("SELECT * FROM health"):
+        if uuid in accounts.gpus:
+            carried = tuple(Tally(tuple(key), total, last) for key, total, last in json.loads(tallies))
+            accounts.health[uuid] = HealthAccount(serial, uuid, carried, xid_counts(xids))
     running = db.execute("SELECT * FROM jobs WHERE ended IS NULL").fetchall()
     finished = db.execute(
         "SELECT * FROM jobs WHERE ended > ? ORDER BY ended DESC LIMIT ?",
@@ -148,8 +157,12 @@ def prune(db: sqlite3.Connection, now: float, retention: float) -> None:
     db.execute("DELETE FROM jobs WHERE ended < ?", cutoff)
 
 
+def xid_counts(stored: str) -> tuple[XidCount, ...]:
+    return tuple(map(XidCount._make, json.loads(stored)))
+
+
 def _job(row: Row) -> JobAccount:
-    return JobAccount(row[0], Job(*row[1:-2]), *row[-2:])
+    return JobAccount(row[0], Job(*row[1:-3]), row[-3], row[-2], xid_counts(row[-1]))
 
 
 def _holding_rows(db: sqlite3.Connection, job: JobAccount) -> list[Row]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpuledger import __version__
+from gpuledger.devices.readings import Activity
 from gpuledger.ledger.accounts import HELD_STATES, SECOND, States, Usage
 from gpuledger.outputs.snapshot import Snapshot, wronged
 
@@ -27,6 +28,12 @@ def _gpus(snapshot: Snapshot) -> Iterator[Sample]:
             yield "gpu_seconds_total", (*labels, state), microseconds / SECOND
         if gpu.meter.energy is not None:
             yield "gpu_energy_joules_total", labels, gpu.meter.energy / 1000
+        if health := snapshot.accounts.health.get(card.uuid):
+            for key, total, _ in health.tallies:
+                yield key[0], labels + key[1:], total
+            for xid in health.xids:
+                yield "gpu_xid_errors_total", (*labels, str(xid.code)), xid.times
+                yield "gpu_xid_last_timestamp_seconds", (*labels, str(xid.code)), xid.last
         if reading is None:
             continue
         for key, value in reading.gauges.items():
@@ -41,7 +48,7 @@ def _gpus(snapshot: Snapshot) -> Iterator[Sample]:
 
 
 def _jobs(snapshot: Snapshot) -> Iterator[Sample]:
-    for key, (_, job, started, ended) in snapshot.accounts.jobs.items():
+    for key, (_, job, started, ended, xids) in snapshot.accounts.jobs.items():
         labels = (job.id, job.user)
         about = (job.scheduler, job.account, job.partition, job.app, job.array_id, job.account_source)
         yield "job_info", labels + about, 1
@@ -50,6 +57,9 @@ def _jobs(snapshot: Snapshot) -> Iterator[Sample]:
             yield "job_end_timestamp_seconds", labels, ended
         if key in snapshot.suspended:
             yield "job_suspended", labels, 1
+        for xid in xids:
+            if gpu := snapshot.accounts.gpus.get(xid.uuid):
+                yield "job_xid_errors_total", (*labels, str(gpu.card.gpu), xid.uuid, str(xid.code)), xid.times
 
 
 def _holdings(snapshot: Snapshot) -> Iterator[Sample]:
@@ -60,6 +70,12 @@ def _holdings(snapshot: Snapshot) -> Iterator[Sample]:
             continue
         labels = (job.id, job.user, str(gpu.card.gpu), *device)
         yield from _usage("job", labels, holding.usage, metered=gpu.meter.energy is not None)
+        reading = snapshot.readings.get(device[0])
+        activity = (reading and reading.activity.get(device[1])) or Activity()
+        if holding.usage.sm_active or activity.sm_active is not None:
+            yield "job_sm_active_seconds_total", labels, holding.usage.sm_active / SECOND
+        if holding.usage.memory_active or activity.memory_active is not None:
+            yield "job_memory_active_seconds_total", labels, holding.usage.memory_active / SECOND
         if holding.memory_peak_bytes is not None:
             yield "job_memory_peak_bytes", labels, holding.memory_peak_bytes
         if not holding.held:
@@ -67,7 +83,7 @@ def _holdings(snapshot: Snapshot) -> Iterator[Sample]:
         yield "job_gpu_info", (*labels, holding.source), 1
         if owner := wronged(key, holders[device]):
             yield "job_gpu_trespass_info", (*labels, owner[0], accounts.jobs[owner].job.user), 1
-        if device[0] in snapshot.readings:
+        if reading:
             yield "job_quiet_seconds", labels, holding.quiet / SECOND
             if holding.memory_bytes is not None:
                 yield "job_memory_used_bytes", labels, holding.memory_bytes
@@ -75,8 +91,13 @@ def _holdings(snapshot: Snapshot) -> Iterator[Sample]:
 
 def _users(snapshot: Snapshot) -> Iterator[Sample]:
     metered = {gpu.card.model for gpu in snapshot.accounts.gpus.values() if gpu.meter.energy is not None}
+    monitored = {
+        r.card.model for r in snapshot.readings.values() for a in r.activity.values() if a.sm_active is not None
+    }
     for key, user in snapshot.accounts.users.items():
         yield from _usage("user", key, user.usage, metered=key.model in metered or user.usage.energy > 0)
+        if user.usage.sm_active or key.model in monitored:
+            yield "user_sm_active_seconds_total", key, user.usage.sm_active / SECOND
         yield "user_first_seen_timestamp_seconds", key, user.first_seen
 
 

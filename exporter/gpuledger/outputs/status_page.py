@@ -7,6 +7,7 @@ from html import escape
 from itertools import groupby, pairwise
 
 from gpuledger import __version__, units
+from gpuledger.devices.xid_catalogue import HARDWARE_XIDS, RECOVERY_ACTIONS
 from gpuledger.jobs.census import BLIND_SPOTS, JobKey
 from gpuledger.ledger.accounts import SECOND, GpuAccount, Holding, States
 from gpuledger.outputs.snapshot import Snapshot, wronged
@@ -66,10 +67,11 @@ def _card(snapshot: Snapshot, gpu: GpuAccount, holders: dict[str, dict[JobKey, H
         state = "unknown" if reading is None or lately.unknown > lately.free else "stray" if lately.stray else "free"
     rows = "".join(_holder(snapshot, key, held, mig) for mig, held in sorted(holders.items()) for key in sorted(held))
     facts = " · ".join(_facts(reading.gauges)) if reading else "This card cannot be read."
+    faults = "".join(f" <mark>{fault}</mark>" for fault in _faults(snapshot, card.uuid))
     return (
         f"<section><h2>GPU {card.gpu} <small>{escape(card.model)}</small>"
         f'<span class="badge {state}">{state}</span></h2>'
-        f'<p class="facts">{facts}</p>{_plot(totals)}<ul>{rows or "<li>Held by nobody</li>"}</ul></section>'
+        f'<p class="facts">{facts}{faults}</p>{_plot(totals)}<ul>{rows or "<li>Held by nobody</li>"}</ul></section>'
     )
 
 
@@ -82,6 +84,16 @@ def _facts(gauges: dict[tuple[str, ...], float]) -> Iterator[str]:
     for name, unit in (("gpu_power_watts", "W"), ("gpu_temperature_celsius", "°C")):
         if (name,) in gauges:
             yield f"{gauges[name,]:.0f} {unit}"
+
+
+def _faults(snapshot: Snapshot, uuid: str) -> Iterator[str]:
+    reading, health = snapshot.readings.get(uuid), snapshot.accounts.health.get(uuid)
+    if reading and reading.faulty:
+        action = int(reading.gauges.get(("gpu_recovery_action",), 0))
+        yield f"faulty: {RECOVERY_ACTIONS.get(action, 'needs recovery') if action else 'memory errors'}"
+    for xid in health.xids if health else ():
+        if xid.code in HARDWARE_XIDS and snapshot.wall - xid.last < 86400:
+            yield f"Xid {xid.code}: {HARDWARE_XIDS[xid.code]}"
 
 
 def _holder(snapshot: Snapshot, key: JobKey, holders: dict[JobKey, Holding], mig: str) -> str:

@@ -3,12 +3,13 @@
 import ctypes
 import operator
 import os
+import re
 import struct
 from collections.abc import Callable, Sequence
 
 from gpuledger import linux
 from gpuledger.devices.readings import Device
-from gpuledger.jobs.grants.device_files import DeviceFile, DeviceFiles, all_files, reachable
+from gpuledger.jobs.grants.device_files import NVIDIA_MAJOR, DeviceFile, DeviceFiles, all_files, reachable
 
 Program = Sequence[tuple[int, int, int, int]]
 """Instructions, as opcode, registers, offset and immediate."""
@@ -38,6 +39,14 @@ def granted(directory: str, table: DeviceFiles) -> frozenset[Device] | None:
         raise
     except OSError:  # the job has ended, or a new step has just replaced its program
         return None
+
+
+def listed(devices_list: str, table: DeviceFiles) -> frozenset[Device] | None:
+    """From cgroup v1's devices.list, which says something only if it is a list of what is allowed."""
+    rules = set(re.findall(r"^([ac]) (\S+) r", devices_list, re.M))
+    if not rules or rules & {("a", "*:*"), ("c", "*:*"), ("c", f"{NVIDIA_MAJOR}:*")}:
+        return None
+    return reachable(table, {f for f in all_files(table) if rules & {("c", f"{f.major}:{m}") for m in (f.minor, "*")}})
 
 
 def evaluate(programs: Sequence[Program], table: DeviceFiles) -> frozenset[Device] | None:

@@ -1,5 +1,6 @@
 """From the names that schedulers give GPUs to the devices."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from gpuledger.devices.readings import Card, Device
@@ -36,7 +37,13 @@ def by_uuid(name: str, cards: Sequence[Card]) -> Device | None:
     return uuids.get(name) or (matches[0] if len(matches) == 1 else None)
 
 
+def by_device_file(name: str, cards: Sequence[Card]) -> Device | None:
+    """GKE calls a card `nvidia1`, a share of it `nvidia1/vgpu0`, and an instance `nvidia1/gi3`."""
+    match = re.fullmatch(r"nvidia([0-9]{1,3})(?:/gi([0-9]+))?(?:/vgpu[0-9]+)?", name)
+    return next(((card.uuid, match[2] or "") for card in cards if match and card.minor == int(match[1])), None)
+
+
 def readings(names: Iterable[str], numberings: Sequence[Numbering], cards: Sequence[Card]) -> Readings:
     numbers = [int(name) for name in names if name.isdecimal() and len(name) < 5]
-    named = {device for name in names if (device := by_uuid(name, cards))}
+    named = {device for name in names if (device := by_uuid(name, cards) or by_device_file(name, cards))}
     return list(dict.fromkeys(frozenset(named | {n[i] for i in numbers if i in n}) for n in numberings))

@@ -1,5 +1,7 @@
 """What the census asks of a scheduler. Each method's default is "no answer"."""
 
+import os
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,6 +34,11 @@ class Grant(NamedTuple):
 class Scheduler:
     name: str
     layouts: tuple[Layout, ...] = ()
+    daemons = ""
+    """A pattern for the name of the process that starts a job, by which it is found where it has no cgroup."""
+    counts_by_minor = True
+    """Whether its GPU numbers are more likely minors than NVML indices."""
+    reuses_cgroups = False
 
     def __init__(self, procfs: Procfs, config: Config, blind_spots: set[str]) -> None:
         self.procfs = procfs
@@ -42,16 +49,24 @@ class Scheduler:
         """None while it is too early to tell, unless this is the last chance."""
         return cgroup.fields["id"]
 
+    def id_below(self, daemon: Status, top: Status) -> str | None:
+        """The id of the job that begins at `top`, a child of one of `daemons`."""
+        return None
+
     def owner(self, cgroup: JobCgroup) -> int | None:
         """The user, as far as the cgroup alone proves it."""
         return None
 
-    def is_payload(self, directory: str, process: Status) -> bool:
-        """Whether a process of root's is the job's own work, and not the scheduler's."""
+    def is_users(self, directory: str, process: Status) -> bool:
+        """Whether a process is the job's own work, and not the scheduler's."""
         return True
 
     def confinement(self, cgroup: JobCgroup, table: DeviceFiles, tried: set[str]) -> Grant | None:
         """What the kernel lets the job open. `tried` remembers, for this job, what is done only once."""
+        return None
+
+    def local_record(self, job_id: str, cgroup: JobCgroup) -> Record | None:
+        """The scheduler's own record, where it keeps one on the node."""
         return None
 
     def ask(self, job_id: str, cgroup: JobCgroup) -> Task[Record | None] | None:
@@ -63,9 +78,28 @@ class Scheduler:
 
     def numberings(self, cgroup: JobCgroup, cards: Sequence[Card], table: DeviceFiles) -> list[dict[int, Device]]:
         """What the scheduler's GPU numbers may mean, the likeliest first."""
-        return [numbering.by_minor(cards), numbering.by_index(cards)]
+        both = [numbering.by_minor(cards), numbering.by_index(cards)]
+        return both if self.counts_by_minor else both[::-1]
 
     def freezers(self, cgroup: JobCgroup) -> list[str]:
         """Files that read `1` or `FROZEN` while the job is suspended."""
         freezer = cgroup.directory_in("freezer")
         return [f"{freezer}/freezer.state"] if freezer else [f"{d}/cgroup.freeze" for d in cgroup.directories][:1]
+
+    def host(self, path: str) -> str:
+        return os.path.join(self.config.host_root, path.lstrip("/"))
+
+    def variable(self, process: Status, name: str, pattern: str, longest: int = 96) -> str | None:
+        value = (self.procfs.details(process, with_environment=True).environment or {}).get(name, "")
+        return value if 0 < len(value) <= longest and re.fullmatch(pattern, value, re.ASCII) else None
+
+
+def uuids_in(variables: dict[str, str]) -> tuple[str, ...] | None:
+    """The numbers in CUDA_VISIBLE_DEVICES may restart at 0 in every job, but its UUIDs mean the same everywhere."""
+    return tuple(re.findall(r"(?:GPU|MIG)-[^,]+", variables.get("CUDA_VISIBLE_DEVICES", ""))) or None
+
+
+def names_in(listing: str) -> tuple[str, ...] | None:
+    """UUIDs and numbers, from a list such as `gpu0 gpu2` or `CUDA1, CUDA2`."""
+    words = re.findall(r"[^\s,]+", listing[:65536])
+    return tuple(w if w.startswith(("GPU-", "MIG-")) else re.sub(r"^[A-Za-z_/]+", "", w) for w in words) or None

@@ -12,7 +12,7 @@ from gpuledger.jobs.grants import device_filter, device_probe
 from gpuledger.jobs.grants.device_files import DeviceFiles
 from gpuledger.jobs.procfs import Procfs, Status
 from gpuledger.jobs.schedulers import slurm_gres
-from gpuledger.jobs.schedulers.base import Grant, Record, Scheduler
+from gpuledger.jobs.schedulers.base import Grant, Record, Scheduler, uuids_in
 from gpuledger.jobs.schedulers.slurm_controller import Controller
 from gpuledger.jobs.task import Task
 
@@ -51,7 +51,9 @@ class Slurm(Scheduler):
         parents = {0, *map(files.owner, cgroup.directories)}
         return next((uid for task in tasks if (uid := files.owner(task.path)) and uid not in parents), None)
 
-    def is_payload(self, directory: str, process: Status) -> bool:
+    def is_users(self, directory: str, process: Status) -> bool:
+        if process.uid != 0:
+            return True
         # A task is still slurmstepd for a moment between the fork and the setuid.
         return "/user/" in directory and "/step_extern/" not in directory and process.name != "slurmstepd"
 
@@ -95,14 +97,12 @@ class Slurm(Scheduler):
 
     def from_environment(self, variables: dict[str, str]) -> Record:
         gpus = variables.get("SLURM_JOB_GPUS") or variables.get("SLURM_STEP_GPUS")
-        # Its numbers restart at 0 in every job, but its UUIDs mean the same everywhere.
-        uuids = re.findall(r"(?:GPU|MIG)-[^,]+", variables.get("CUDA_VISIBLE_DEVICES", ""))
         array, task = variables.get("SLURM_ARRAY_JOB_ID", ""), variables.get("SLURM_ARRAY_TASK_ID", "")
         return Record(
             account=variables.get("SLURM_JOB_ACCOUNT"),
             partition=variables.get("SLURM_JOB_PARTITION"),
             array_id=f"{array}_{task}" if array.isdecimal() and task.isdecimal() else "",
-            gpus=tuple(gpus.split(",") if gpus else uuids) or None,
+            gpus=tuple(gpus.split(",")) if gpus else uuids_in(variables),
         )
 
     def numberings(self, cgroup: JobCgroup, cards: Sequence[Card], table: DeviceFiles) -> list[dict[int, Device]]:

@@ -1,0 +1,79 @@
+"""Results as a table, CSV or JSON. Users' text stays text in each."""
+
+import argparse
+import csv
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from gpuledger.errors import Problem
+
+Row = Mapping[str, Any]
+_WIDTH_IN_A_PIPE = 240
+
+
+class Column(NamedTuple):
+    key: str
+    heading: str
+    number: Callable[[Any], str] | None = None
+    """How a number is written; None for text."""
+
+
+def add_format(parser: argparse.ArgumentParser, *more: str) -> None:
+    parser.add_argument("--format", choices=["table", "csv", "json", *more], type=str.lower, default="table")
+
+
+def plain(text: object) -> Text:
+    """Neither markup nor control characters reach the terminal."""
+    return Text("".join(c if c.isprintable() or c == "\n" else "?" for c in str(text)))
+
+
+def table(columns: Sequence[Column], rows: Sequence[Row]) -> Table:
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column in columns:
+        result.add_column(column.heading, justify="right" if column.number else "left", overflow="fold")
+    for row in rows:
+        result.add_row(*(plain("-" if row[c.key] is None else (c.number or str)(row[c.key])) for c in columns))
+    return result
+
+
+def show(*parts: RenderableType) -> None:
+    console = Console(width=None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE, highlight=False)
+    with console.capture() as capture:
+        for part in parts:
+            console.print(plain(part) if isinstance(part, str) else part)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def print_result(kind: str, document: Mapping[str, Any], for_people: Callable[[], Sequence[RenderableType]]) -> None:
+    """JSON has the whole document, and CSV its `rows`."""
+    if kind == "json":
+        print(json.dumps(document, indent=2))
+    elif kind == "csv":
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerows(list(row) for row in document["rows"][:1])
+        writer.writerows(map(_cell, row.values()) for row in document["rows"])
+    else:
+        show(*for_people())
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list | tuple):
+        value = " ".join(map(str, value))
+    # A spreadsheet would run it as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def write_file(path: str | Path, text: str) -> None:
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise Problem(f"cannot write {path}: {error.strerror}") from error

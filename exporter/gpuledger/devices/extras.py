@@ -1,0 +1,38 @@
+"""Readings that only Ganglia and other exporters' names need. They are not taken unless one of those is on."""
+
+from typing import Any
+
+from gpuledger.devices.nvml import api, optional
+from gpuledger.devices.plausible import MAX_BYTES, Sieve
+from gpuledger.devices.sensors import CLOCKS, watts
+from gpuledger.text import label
+
+_THRESHOLDS = {
+    "shutdown_celsius": api.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN,
+    "slowdown_celsius": api.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN,
+}
+
+
+def read_extras(handle: Any, sieve: Sieve) -> dict[str, float | str]:
+    bar1, pci = optional(api.nvmlDeviceGetBAR1MemoryInfo, handle), optional(api.nvmlDeviceGetPciInfo, handle)
+    ecc_mode = optional(api.nvmlDeviceGetEccMode, handle)
+    found: dict[str, float | str | None] = {
+        "serial": label(optional(api.nvmlDeviceGetSerial, handle) or "") or None,
+        "pci_id": pci and str(pci.pciDeviceId),
+        "ecc_mode": ecc_mode and ("ON" if ecc_mode[1] else "OFF"),
+        "bar1_used_bytes": sieve.within("memory", bar1 and bar1.bar1Used, MAX_BYTES),
+        "bar1_total_bytes": sieve.within("memory", bar1 and bar1.bar1Total, MAX_BYTES),
+        "managed_limit_watts": watts(api.nvmlDeviceGetPowerManagementLimit, handle, sieve),
+    }
+    for name, call in (
+        ("encoder", api.nvmlDeviceGetEncoderUtilization),
+        ("decoder", api.nvmlDeviceGetDecoderUtilization),
+    ):
+        answer = optional(call, handle)
+        found[f"{name}_percent"] = sieve.within("utilization", answer and answer[0], 100)
+    for name, code in _THRESHOLDS.items():
+        found[name] = sieve.within("temperature", optional(api.nvmlDeviceGetTemperatureThreshold, handle, code), 200)
+    for name, code in CLOCKS.items():
+        megahertz = optional(api.nvmlDeviceGetMaxClockInfo, handle, code)
+        found[f"max_{name}_megahertz"] = sieve.within("clock", megahertz, 100_000)
+    return {name: value for name, value in found.items() if value is not None}
