@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+from gpuledger.assets import bundle
 from gpuledger.outputs import families
+from gpuledger.site_settings import SiteSettings
 
+from dashboards.generator import dashboards
 from scripts.servers import REPOSITORY
 
 _SHORTHANDS = {"JOB": families.JOB, "USER": families.USER, "GPU": families.GPU}
@@ -27,7 +30,8 @@ def _metric_reference() -> str:
 
 
 def generated() -> dict[Path, str]:
-    return {REPOSITORY / "docs/metrics.md": _metric_reference()}
+    files = {"docs/metrics.md": _metric_reference(), **bundle.generated(SiteSettings()), **dashboards()}
+    return {REPOSITORY / name: text for name, text in files.items()}
 
 
 if __name__ == "__main__":

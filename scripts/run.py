@@ -1,14 +1,22 @@
-"""`make run`: the exporter and a Prometheus on loopback, until Ctrl-C."""
+"""`make run`: the exporter, a Prometheus with the rules and, if installed, a Grafana on loopback, until Ctrl-C."""
 
+import os
+import shutil
 import signal
 import sys
+import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
 
 from gpuledger.devices import nvml
+from gpuledger.simulate import cluster
 
-from scripts import servers
+from scripts import backfill, servers
 
 RUN = servers.REPOSITORY / ".run"
+DEMO_DAYS = 14
+RULES = {"rule_files": [str(servers.REPOSITORY / "alerts/*.rules.yml")]}
 
 
 def driver_problem() -> str:
@@ -20,19 +28,71 @@ def driver_problem() -> str:
     return ""
 
 
+def _exporter(stack: ExitStack, address: str, directory: Path, *arguments: str | Path) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-m", "gpuledger", *arguments, "--web.listen-address", address]
+    stack.enter_context(servers.running(command, directory / "gpuledger.log", f"http://{address}/-/ready"))
+
+
+def demo(stack: ExitStack, address: str, directory: Path, days: float) -> dict[str, Any]:
+    """Starts the simulated cluster and loads its past. Returns the config for a Prometheus in the directory."""
+    past = directory / "past.txt"
+    _exporter(stack, address, directory, "demo", f"--days={days}", "--openmetrics", past, "--state-dir", directory)
+    backfill.load(directory, past)
+    past.unlink()
+    backfill.record(directory, time.time() - days * 86400 - 600, time.time())
+    labels = [
+        {"cluster": cluster.NAME, "instance": n.name, "__metrics_path__": f"/{n.name}/metrics"} for n in cluster.NODES
+    ]
+    return servers.scraping(address, "15s", static_configs=[{"targets": [address], "labels": own} for own in labels])
+
+
+def _grafana(stack: ExitStack, program: str, prometheus_url: str) -> str:
+    address = servers.free_address(3000)
+    settings = {
+        "GF_SERVER_HTTP_ADDR": "127.0.0.1",
+        "GF_SERVER_HTTP_PORT": address.rpartition(":")[2],
+        "GF_PATHS_DATA": str(RUN / "grafana"),
+        "GF_PATHS_LOGS": str(RUN / "grafana"),
+        "GF_PATHS_PROVISIONING": str(servers.REPOSITORY / "deploy/grafana"),
+        "GF_AUTH_ANONYMOUS_ENABLED": "true",
+        "GF_ANALYTICS_REPORTING_ENABLED": "false",
+        "GPULEDGER_PROMETHEUS_URL": prometheus_url,
+        "GPULEDGER_DASHBOARDS": str(servers.REPOSITORY / "dashboards"),
+    }
+    prefix = Path(program).resolve().parents[1]
+    home = prefix if (prefix / "conf").is_dir() else prefix / "share/grafana"
+    command = [program, "server", f"--homepath={home}"]
+    ready = f"http://{address}/api/health"
+    stack.enter_context(servers.running(command, RUN / "grafana.log", ready, os.environ | settings))
+    return f"http://{address}/d/gpuledger-cluster"
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    RUN.mkdir(exist_ok=True)
     address = servers.free_address(19400)
-    if problem := driver_problem():
-        print(f"{problem}.\nRunning `gpuledger demo` instead: all readings are SIMULATED.", flush=True)
-    arguments = ["demo"] if problem else ["serve", "--state-dir", str(RUN / "state")]
-    command = [sys.executable, "-m", "gpuledger", *arguments, "--web.listen-address", address]
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        exporter = stack.enter_context(servers.running(command, RUN / "gpuledger.log", f"http://{address}/-/ready"))
-        prometheus = stack.enter_context(servers.prometheus(RUN / arguments[0], servers.scraping(address, "5s"), 9090))
-        print(f"Status page  http://{address}/\nPrometheus   {prometheus.url}/\nCtrl-C stops them.", flush=True)
-        sys.exit(exporter.wait())
+        if problem := driver_problem():
+            print(f"{problem}.\nRunning `gpuledger demo` instead: all readings are SIMULATED.", flush=True)
+            print(f"Loading {DEMO_DAYS} days of history...", flush=True)
+            directory = RUN / "demo"
+            shutil.rmtree(directory, ignore_errors=True)
+            config = demo(stack, address, directory, DEMO_DAYS)
+        else:
+            directory, config = RUN / "serve", servers.scraping(address, "15s")
+            _exporter(stack, address, directory, "serve", "--state-dir", directory)
+        url = stack.enter_context(servers.prometheus(directory, config | RULES, 9090)).url
+        grafana = shutil.which("grafana")
+        print(
+            f"Status page  http://{address}/",
+            f"Prometheus   {url}/  (alerts: {url}/alerts)",
+            f"Grafana      {_grafana(stack, grafana, url) if grafana else 'not on PATH, so not started'}",
+            f"Try          .venv/bin/gpuledger report --prometheus {url}",
+            "Ctrl-C stops them.",
+            sep="\n",
+            flush=True,
+        )
+        signal.pause()
 
 
 if __name__ == "__main__":

@@ -16,6 +16,14 @@ ROOT = TOOLS / "root"
 _PROGRAMS = {
     "prometheus": ("prometheus", "usr/bin/prometheus"),
     "promtool": ("prometheus", "usr/bin/promtool"),
+    "prometheus-alertmanager": ("prometheus-alertmanager", "usr/bin/prometheus-alertmanager"),
+    "amtool": ("prometheus-alertmanager", "usr/bin/amtool"),
+    "victoria-metrics": ("victoria-metrics", "usr/bin/victoria-metrics"),
+    "vmagent": ("victoria-metrics", "usr/bin/vmagent"),
+    "vmalert": ("victoria-metrics", "usr/bin/vmalert"),
+    "gmond": ("ganglia-monitor", "usr/sbin/gmond"),
+    "gmetad": ("gmetad", "usr/sbin/gmetad"),
+    "rrdtool": ("rrdtool", "usr/bin/rrdtool"),
     "chromium": ("chromium", "usr/lib/chromium/chromium"),
 }
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 
 def family(pid):
-    children = (task.read_text().split() for task in Path(f"/proc/{pid}/task").glob("*/children"))
-    return [pid, *(member for listed in children for child in listed for member in family(int(child)))]
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [pid, *(member for child in children for member in family(int(child)))]
 
 
 def _field(pid, file, name):

@@ -64,3 +64,9 @@ def node_settings(options: argparse.Namespace) -> Settings:
         os.path.realpath(options.cgroupfs),
         config.load(options.config),
     )
+
+
+def add_site(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--site", metavar="FILE", help="thresholds, addresses and prices (default: /etc/gpuledger/site.yml, if there)"
+    )

@@ -16,7 +16,8 @@ COMMANDS = {
     "doctor": "check whether it will work on this node",
     "release": "let go of the driver, for a reset or an upgrade",
     "resume": "read the GPUs again after a release",
-    "demo": "serve a simulated node, with no GPU at hand",
+    "demo": "serve a simulated cluster, with no GPU at hand",
+    "assets": "write out the rules, dashboards and deploy files",
 }
 
 

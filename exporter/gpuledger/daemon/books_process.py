@@ -33,7 +33,7 @@ def run(settings: Settings, listener: socket.socket, control: socket.socket, in_
         cycle = Cycle(settings, store, control, in_driver)
         site = Site()
         site.publish_opening(cycle.opening())
-        web.Server(listener, site).start()
+        web.Server(listener, site.answer).start()
         log.info("serving on %s port %d, with the books in %s", *listener.getsockname()[:2], store.path)
         journal = Journal()
         due = time.monotonic()

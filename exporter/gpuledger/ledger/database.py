@@ -85,7 +85,7 @@ def open_to_read(path: str) -> sqlite3.Connection:
     return db
 
 
-def open_to_write(path: str, simulated: bool) -> sqlite3.Connection:
+def open_to_write(path: str, simulated_node: str) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=0.2)
     try:
         db.execute("PRAGMA journal_mode = WAL")
@@ -101,7 +101,10 @@ def open_to_write(path: str, simulated: bool) -> sqlite3.Connection:
                     f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT; PRAGMA wal_checkpoint;"
                 )
         with db:
-            db.execute("INSERT OR REPLACE INTO node VALUES (1, ?, ?)", (os.uname().nodename, simulated))
+            db.execute(
+                "INSERT OR REPLACE INTO node VALUES (1, ?, ?)",
+                (simulated_node or os.uname().nodename, bool(simulated_node)),
+            )
     except Exception:
         db.close()
         raise

@@ -27,10 +27,10 @@ log = logging.getLogger(__name__)
 
 
 class Store:
-    def __init__(self, state_dir: str, config: Config, simulated: bool = False) -> None:
+    def __init__(self, state_dir: str, config: Config, simulated_node: str = "") -> None:
         self.path = os.path.join(state_dir, database.FILE_NAME)
         self._config = config
-        self._simulated = simulated
+        self._simulated_node = simulated_node
         self._db: sqlite3.Connection | None = None
         self._ahead: dict[int, Account] = {}
         self._written: dict[int, tables.Row] = {}
@@ -123,12 +123,12 @@ class Store:
 
     def _refuse_other_kind(self, db: sqlite3.Connection) -> None:
         row = db.execute("SELECT simulated FROM node").fetchone()
-        if row and bool(row[0]) != self._simulated:
+        if row and bool(row[0]) != bool(self._simulated_node):
             kind = "simulated" if row[0] else "real"
             raise Problem(f"{self.path} holds {kind} books, which must not be mixed: choose another --state-dir")
 
     def _connection(self) -> sqlite3.Connection:
-        self._db = self._db or database.open_to_write(self.path, self._simulated)
+        self._db = self._db or database.open_to_write(self.path, self._simulated_node)
         return self._db
 
     def _disconnect(self) -> None:

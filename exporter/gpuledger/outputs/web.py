@@ -5,11 +5,12 @@ import io
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 
 from gpuledger.errors import Problem
-from gpuledger.outputs.site import Reply, Site
+from gpuledger.outputs.site import Reply
 
 MAX_CONNECTIONS = 64
 MAX_REQUEST_BYTES = 16 * 1024
@@ -66,7 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
         super().handle_one_request()
 
     def do_GET(self) -> None:
-        self._send(self.server.site.answer(self.path.partition("?")[0]))
+        self._send(self.server.answer(self.path.partition("?")[0]))
 
     do_HEAD = do_GET
 
@@ -86,8 +87,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Server:
-    def __init__(self, listener: socket.socket, site: Site) -> None:
-        self.site = site
+    def __init__(self, listener: socket.socket, answer: Callable[[str], Reply]) -> None:
+        self.answer = answer
         self._listener = listener
         self._lock = threading.Lock()
         self._open: dict[socket.socket, str] = {}

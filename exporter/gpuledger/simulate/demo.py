@@ -1,4 +1,6 @@
-"""Feeds a simulated node through the real ledger."""
+"""Feeds the simulated nodes through the real ledger."""
+
+from collections.abc import Iterator
 
 from gpuledger.config import Config
 from gpuledger.daemon.bookkeeper import Bookkeeper
@@ -22,3 +24,10 @@ class DemoNode:
     def advance(self, wall: float) -> Snapshot:
         survey, census = self._simulation.look(wall - self._start)
         return self._keeper.enter(Moment("simulated", round(wall * SECOND), wall), survey, census, _WORKING)
+
+    def past(self, days: float) -> Iterator[Snapshot]:
+        """Up to the start, in ever finer steps."""
+        seconds = round(days * 86400 / LONGEST_STEP_SECONDS) * LONGEST_STEP_SECONDS
+        fine = min(seconds, 86400)
+        for ago in (*range(seconds, fine, -LONGEST_STEP_SECONDS), *range(fine, 900, -60), *range(900, 0, -15)):
+            yield self.advance(self._start - ago)

@@ -1,0 +1,255 @@
+# Written by `gpuledger assets`. Change site.yml and run it again, rather than this file.
+groups:
+- name: gpuledger-waste
+  interval: 1m
+  rules:
+  - alert: GpuledgerJobIdle
+    expr: |
+      gpuledger_job_gpu_info * ignoring (source) group_left ()
+        floor((time() - (gpuledger_job_quiet_seconds >= 3600 and delta(gpuledger_job_quiet_seconds[5m]) > 0)) / 60) * 60
+      unless on (cluster, jobid, user)
+        (gpuledger_job_gpu_info unless ignoring (source) (gpuledger_job_quiet_seconds >= 3600 and delta(gpuledger_job_quiet_seconds[5m]) > 0))
+    for: 0s
+    labels:
+      severity: warning
+      category: waste
+    annotations:
+      summary: A job holds GPUs and uses none of them.
+      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: no kernel since {{ $value | humanizeTimestamp }}.'
+      advice: 'If the work is done, end the job (in Slurm, with scancel) so that others can have the GPUs. If it should be computing, check its output: it may be waiting, or running on the CPU.'
+      command: gpuledger job {{ $labels.jobid }}
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobidle
+  - alert: GpuledgerJobPartlyIdle
+    expr: |
+      gpuledger_job_gpu_info * ignoring (source) group_left ()
+        floor((time() - (gpuledger_job_quiet_seconds >= 7200 and delta(gpuledger_job_quiet_seconds[5m]) > 0)) / 60) * 60
+      and on (cluster, jobid, user) increase(gpuledger_job_gpu_seconds_total{state="busy"}[15m]) > 0
+    for: 0s
+    labels:
+      severity: warning
+      category: waste
+    annotations:
+      summary: A job uses only some of its GPUs.
+      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: no kernel since {{ $value | humanizeTimestamp }}.'
+      advice: 'Ask for fewer GPUs next time, or start one process for each: most programs use only the first.'
+      command: gpuledger job {{ $labels.jobid }}
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobpartlyidle
+  - alert: GpuledgerJobStuck
+    expr: |
+      gpuledger_job_gpu_info * on (cluster, instance, uuid) group_left () (
+        gpuledger_gpu_power_watts / (gpuledger_gpu_power_limit_watts > 0) < 0.35
+      )
+      and ignoring (source, state) rate(gpuledger_job_gpu_seconds_total{state="busy"}[5m]) > 0.95
+      and ignoring (source) rate(gpuledger_job_memory_active_seconds_total[5m]) < 0.02
+    for: 1800s
+    labels:
+      severity: warning
+      category: waste
+    annotations:
+      summary: A job looks busy, but draws little power and moves no memory.
+      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: always in a kernel, at {{ $value | humanizePercentage }} of the power limit.'
+      advice: A collective that waits for a dead rank looks like this. If the job's output has stopped, end it.
+      command: gpuledger job {{ $labels.jobid }}
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobstuck
+  - alert: GpuledgerUserLowEfficiency
+    expr: |
+      (max_over_time(user:gpuledger_environment_grants:count[7d]) > bool 0) * on (cluster, user) group_left () (
+        sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy"}[7d]))
+        / (sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy|idle"}[7d])) > 50 * 3600)
+        < 0.25
+      )
+      or on (cluster, user) (
+        sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy"}[7d]))
+        / (sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy|idle"}[7d])) > 50 * 3600)
+        < 0.25
+      )
+    for: 0s
+    labels:
+      severity: info
+      category: waste
+    annotations:
+      summary: A user's GPUs were mostly idle over the last week.
+      description: The GPUs of {{ $labels.user }} were busy for {{ $value | humanizePercentage }} of the last 7 days' hours.
+      advice: See which jobs held the idle hours. They may need fewer GPUs, faster input, or an earlier end.
+      command: gpuledger report --by job --user {{ $labels.user }} --since 7d
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgeruserlowefficiency
+- name: gpuledger-misuse
+  interval: 1m
+  rules:
+  - alert: GpuledgerWorkOutsideScheduler
+    expr: |
+      gpuledger_job_gpu_info
+      and on (cluster, instance, jobid, user) gpuledger_job_info{scheduler="none"}
+    for: 600s
+    labels:
+      severity: warning
+      category: misuse
+    annotations:
+      summary: A GPU is used outside the scheduler.
+      description: '{{ $labels.user }} works on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }} with no job ({{ $labels.jobid }}).'
+      advice: Find the process and talk to its user. If the node has no scheduler, list it in unscheduled_nodes.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -i {{ $labels.gpu }}
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerworkoutsidescheduler
+  - alert: GpuledgerTrespass
+    expr: |
+      gpuledger_job_gpu_trespass_info
+    for: 600s
+    labels:
+      severity: warning
+      category: misuse
+    annotations:
+      summary: A GPU that was granted to one job is used by another.
+      description: Job {{ $labels.jobid }} of {{ $labels.user }} works on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}, granted to job {{ $labels.owner_jobid }} of {{ $labels.owner }}.
+      advice: Check that the scheduler confines jobs to their devices, and that logins are adopted into jobs.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo gpuledger doctor
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgertrespass
+- name: gpuledger-health
+  interval: 1m
+  rules:
+  - alert: GpuledgerExporterDown
+    expr: up{job="gpuledger"} == 0
+    for: 300s
+    labels:
+      severity: critical
+      category: health
+    annotations:
+      summary: A node's exporter does not answer.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }} cannot be scraped.'
+      advice: The node is down, or the service is. If only the network failed, the books are kept meanwhile.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} systemctl status gpuledger
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerexporterdown
+  - alert: GpuledgerDriverFailing
+    expr: |
+      gpuledger_collector_success{collector="devices"} == 0
+      unless on (cluster, instance) gpuledger_gpu_up == 1
+      unless on (cluster, instance) gpuledger_driver_released == 1
+    for: 300s
+    labels:
+      severity: critical
+      category: health
+    annotations:
+      summary: No GPU of a node can be read.
+      description: The driver on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} is missing, mismatched or hung.
+      advice: The doctor names the cause. After a driver upgrade, reload the kernel module or reboot.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo gpuledger doctor
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerdriverfailing
+  - alert: GpuledgerDriverLeftReleased
+    expr: gpuledger_driver_released == 1
+    for: 14400s
+    labels:
+      severity: warning
+      category: health
+    annotations:
+      summary: A node has been released for hours.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }} is not measured, because `gpuledger release` is still in force.'
+      advice: Resume once the reset or upgrade is done.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo gpuledger resume
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerdriverleftreleased
+  - alert: GpuledgerCollectorFailing
+    expr: gpuledger_collector_success{collector!="devices"} == 0
+    for: 300s
+    labels:
+      severity: warning
+      category: health
+    annotations:
+      summary: A node's jobs cannot be read, or its ledger cannot be saved.
+      description: The {{ $labels.collector }} step fails on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}.
+      advice: Look for a full disk, a stuck mount or a stuck directory service.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} journalctl -u gpuledger -n 20
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgercollectorfailing
+  - alert: GpuledgerGpuMissing
+    expr: max_over_time(instance:gpuledger_gpus:count[6h]) - count without (gpu, uuid) (gpuledger_gpu_up) > 0
+    for: 300s
+    labels:
+      severity: critical
+      category: health
+    annotations:
+      summary: A node has fewer GPUs than it had.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }} has {{ $value }} fewer than in the last 6 hours.'
+      advice: A card did not come back from a reboot. If the bus does not list it, have it reseated or replaced.
+      command: 'ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} lspci -d 10de:'
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgergpumissing
+  - alert: GpuledgerGpuLost
+    expr: gpuledger_gpu_up == 0 and on (cluster, instance) gpuledger_gpu_up == 1
+    for: 300s
+    labels:
+      severity: critical
+      category: health
+    annotations:
+      summary: A GPU cannot be read, while others on its node can.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }} does not answer.'
+      advice: Drain the node and reboot it. A card that keeps falling off the bus needs repair.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo journalctl -k -g NVRM
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgergpulost
+  - alert: GpuledgerHardwareXid
+    expr: gpuledger_gpu_xid_last_timestamp_seconds{xid=~"48|62|64|74|79|95|119|120|140|143|144|149"} > time() - 3600
+    for: 0s
+    labels:
+      severity: critical
+      category: health
+    annotations:
+      summary: The driver reported a hardware fault.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}: Xid {{ $labels.xid }} at {{ $value | humanizeTimestamp }}.'
+      advice: The Health dashboard lists the jobs that were on the card. Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`. Xid 79 needs a reboot.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo journalctl -k -g Xid
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhardwarexid
+  - alert: GpuledgerUncorrectableEcc
+    expr: gpuledger_gpu_ecc_errors_since_reset{kind="uncorrected"} > 0
+    for: 0s
+    labels:
+      severity: critical
+      category: health
+    annotations:
+      summary: A GPU's memory had an uncorrectable error.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}: {{ $value }} since its last reset.'
+      advice: Results may be wrong. Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -d ECC -i {{ $labels.gpu }}
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgeruncorrectableecc
+  - alert: GpuledgerRowRemapPending
+    expr: gpuledger_gpu_row_remap_pending == 1 or gpuledger_gpu_page_retirement_pending == 1
+    for: 0s
+    labels:
+      severity: warning
+      category: health
+    annotations:
+      summary: Bad memory waits for a reset to be taken out of use.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }} has a row or page waiting.'
+      advice: Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -d ROW_REMAPPER,PAGE_RETIREMENT -i {{ $labels.gpu }}
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerrowremappending
+  - alert: GpuledgerRowRemapFailed
+    expr: gpuledger_gpu_row_remap_failed == 1
+    for: 0s
+    labels:
+      severity: critical
+      category: health
+    annotations:
+      summary: Bad memory could not be replaced.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }} failed to remap a row.'
+      advice: 'Drain the node, and send the vendor a bug report: the card needs replacing.'
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo nvidia-bug-report.sh
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerrowremapfailed
+  - alert: GpuledgerRecoveryNeeded
+    expr: gpuledger_gpu_recovery_action > 0
+    for: 0s
+    labels:
+      severity: critical
+      category: health
+    annotations:
+      summary: The driver asks for a reset, a drain or a reboot.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}: action {{ $value }} (1 reset, 2 reboot, 3 drain, 4 drain and reset).'
+      advice: Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -i {{ $labels.gpu }}
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerrecoveryneeded
+  - alert: GpuledgerThrottled
+    expr: rate(gpuledger_gpu_throttled_seconds_total{reason!="power_cap"}[10m]) > 0.1
+    for: 300s
+    labels:
+      severity: warning
+      category: health
+    annotations:
+      summary: A GPU is slowed by heat or by the power brake.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}: {{ $labels.reason }} for {{ $value | humanizePercentage }} of the time.'
+      advice: For heat, check the airflow and the fans. For the power brake, check the power supplies.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -d PERFORMANCE,TEMPERATURE -i {{ $labels.gpu }}
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerthrottled

@@ -1,0 +1,143 @@
+# Written by `gpuledger assets`. Change site.yml and run it again, rather than this file.
+groups:
+- name: gpuledger-user-time
+  interval: 1m
+  rules:
+  - record: user:gpuledger_gpu_seconds:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total[1h] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total[1h] offset 90s), 0)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
+        or
+        last_over_time(gpuledger_user_gpu_seconds_total[1h] offset 30s)
+          and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 30s) < 3600
+      )
+- name: gpuledger-user-dormancy-and-energy
+  interval: 1m
+  rules:
+  - record: user:gpuledger_dormant_seconds:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total[1h] offset 30s) - last_over_time(gpuledger_user_dormant_seconds_total[1h] offset 90s), 0)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
+        or
+        last_over_time(gpuledger_user_dormant_seconds_total[1h] offset 30s)
+          and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 30s) < 3600
+      )
+  - record: user:gpuledger_energy_joules:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        clamp_min(last_over_time(gpuledger_user_energy_joules_total[1h] offset 30s) - last_over_time(gpuledger_user_energy_joules_total[1h] offset 90s), 0)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
+        or
+        last_over_time(gpuledger_user_energy_joules_total[1h] offset 30s)
+          and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 30s) < 3600
+      )
+- name: gpuledger-cluster
+  interval: 1m
+  rules:
+  - record: cluster:gpuledger_gpu_seconds:step1m
+    expr: |
+      sum by (cluster, model, state) ((
+        clamp_min(last_over_time(gpuledger_gpu_seconds_total[1h] offset 30s) - last_over_time(gpuledger_gpu_seconds_total[1h] offset 90s), 0)
+          and ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 30s) == last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
+        or
+        last_over_time(gpuledger_gpu_seconds_total[1h] offset 30s)
+          and ignoring (state) time() - last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 30s) < 3600
+      ) * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, last_over_time(gpuledger_gpu_info[1h] offset 30s)))
+  - record: cluster:gpuledger_energy_joules:step1m
+    expr: |
+      sum by (cluster, model, state) ((
+        clamp_min(last_over_time(gpuledger_gpu_energy_joules_total[1h] offset 30s) - last_over_time(gpuledger_gpu_energy_joules_total[1h] offset 90s), 0)
+          and ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 30s) == last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
+        or
+        last_over_time(gpuledger_gpu_energy_joules_total[1h] offset 30s)
+          and ignoring (state) time() - last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 30s) < 3600
+      ) * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, last_over_time(gpuledger_gpu_info[1h] offset 30s)))
+- name: gpuledger-regrouped
+  interval: 1m
+  rules:
+  - record: account:gpuledger_gpu_seconds:step1m
+    expr: sum by (cluster, account, state) (sum_over_time(user:gpuledger_gpu_seconds:step1m[1m] offset 90s))
+  - record: account:gpuledger_dormant_seconds:step1m
+    expr: sum by (cluster, account, state) (sum_over_time(user:gpuledger_dormant_seconds:step1m[1m] offset 90s))
+  - record: account:gpuledger_energy_joules:step1m
+    expr: sum by (cluster, account, state) (sum_over_time(user:gpuledger_energy_joules:step1m[1m] offset 90s))
+  - record: partition:gpuledger_gpu_seconds:step1m
+    expr: sum by (cluster, partition, state) (sum_over_time(user:gpuledger_gpu_seconds:step1m[1m] offset 90s))
+  - record: partition:gpuledger_dormant_seconds:step1m
+    expr: sum by (cluster, partition, state) (sum_over_time(user:gpuledger_dormant_seconds:step1m[1m] offset 90s))
+  - record: partition:gpuledger_energy_joules:step1m
+    expr: sum by (cluster, partition, state) (sum_over_time(user:gpuledger_energy_joules:step1m[1m] offset 90s))
+  - record: model:gpuledger_gpu_seconds:step1m
+    expr: sum by (cluster, model, state) (sum_over_time(user:gpuledger_gpu_seconds:step1m[1m] offset 90s))
+  - record: model:gpuledger_dormant_seconds:step1m
+    expr: sum by (cluster, model, state) (sum_over_time(user:gpuledger_dormant_seconds:step1m[1m] offset 90s))
+  - record: model:gpuledger_energy_joules:step1m
+    expr: sum by (cluster, model, state) (sum_over_time(user:gpuledger_energy_joules:step1m[1m] offset 90s))
+  - record: instance:gpuledger_gpus:count
+    expr: count without (gpu, uuid) (gpuledger_gpu_up)
+  - record: user:gpuledger_environment_grants:count
+    expr: count by (cluster, user, source) (gpuledger_job_gpu_info{source="environment"})
+- name: gpuledger-hourly
+  interval: 1h
+  rules:
+  - record: user:gpuledger_gpu_seconds:step1h
+    expr: sum_over_time(user:gpuledger_gpu_seconds:step1m[1h] offset 150s)
+  - record: user:gpuledger_dormant_seconds:step1h
+    expr: sum_over_time(user:gpuledger_dormant_seconds:step1m[1h] offset 150s)
+  - record: user:gpuledger_energy_joules:step1h
+    expr: sum_over_time(user:gpuledger_energy_joules:step1m[1h] offset 150s)
+  - record: cluster:gpuledger_gpu_seconds:step1h
+    expr: sum_over_time(cluster:gpuledger_gpu_seconds:step1m[1h] offset 150s)
+  - record: cluster:gpuledger_energy_joules:step1h
+    expr: sum_over_time(cluster:gpuledger_energy_joules:step1m[1h] offset 150s)
+  - record: account:gpuledger_gpu_seconds:step1h
+    expr: sum_over_time(account:gpuledger_gpu_seconds:step1m[1h] offset 150s)
+  - record: account:gpuledger_dormant_seconds:step1h
+    expr: sum_over_time(account:gpuledger_dormant_seconds:step1m[1h] offset 150s)
+  - record: account:gpuledger_energy_joules:step1h
+    expr: sum_over_time(account:gpuledger_energy_joules:step1m[1h] offset 150s)
+  - record: partition:gpuledger_gpu_seconds:step1h
+    expr: sum_over_time(partition:gpuledger_gpu_seconds:step1m[1h] offset 150s)
+  - record: partition:gpuledger_dormant_seconds:step1h
+    expr: sum_over_time(partition:gpuledger_dormant_seconds:step1m[1h] offset 150s)
+  - record: partition:gpuledger_energy_joules:step1h
+    expr: sum_over_time(partition:gpuledger_energy_joules:step1m[1h] offset 150s)
+  - record: model:gpuledger_gpu_seconds:step1h
+    expr: sum_over_time(model:gpuledger_gpu_seconds:step1m[1h] offset 150s)
+  - record: model:gpuledger_dormant_seconds:step1h
+    expr: sum_over_time(model:gpuledger_dormant_seconds:step1m[1h] offset 150s)
+  - record: model:gpuledger_energy_joules:step1h
+    expr: sum_over_time(model:gpuledger_energy_joules:step1m[1h] offset 150s)
+- name: gpuledger-daily
+  interval: 1d
+  rules:
+  - record: user:gpuledger_gpu_seconds:step1d
+    expr: sum_over_time(user:gpuledger_gpu_seconds:step1h[1d] offset 10m)
+  - record: user:gpuledger_dormant_seconds:step1d
+    expr: sum_over_time(user:gpuledger_dormant_seconds:step1h[1d] offset 10m)
+  - record: user:gpuledger_energy_joules:step1d
+    expr: sum_over_time(user:gpuledger_energy_joules:step1h[1d] offset 10m)
+  - record: cluster:gpuledger_gpu_seconds:step1d
+    expr: sum_over_time(cluster:gpuledger_gpu_seconds:step1h[1d] offset 10m)
+  - record: cluster:gpuledger_energy_joules:step1d
+    expr: sum_over_time(cluster:gpuledger_energy_joules:step1h[1d] offset 10m)
+  - record: account:gpuledger_gpu_seconds:step1d
+    expr: sum_over_time(account:gpuledger_gpu_seconds:step1h[1d] offset 10m)
+  - record: account:gpuledger_dormant_seconds:step1d
+    expr: sum_over_time(account:gpuledger_dormant_seconds:step1h[1d] offset 10m)
+  - record: account:gpuledger_energy_joules:step1d
+    expr: sum_over_time(account:gpuledger_energy_joules:step1h[1d] offset 10m)
+  - record: partition:gpuledger_gpu_seconds:step1d
+    expr: sum_over_time(partition:gpuledger_gpu_seconds:step1h[1d] offset 10m)
+  - record: partition:gpuledger_dormant_seconds:step1d
+    expr: sum_over_time(partition:gpuledger_dormant_seconds:step1h[1d] offset 10m)
+  - record: partition:gpuledger_energy_joules:step1d
+    expr: sum_over_time(partition:gpuledger_energy_joules:step1h[1d] offset 10m)
+  - record: model:gpuledger_gpu_seconds:step1d
+    expr: sum_over_time(model:gpuledger_gpu_seconds:step1h[1d] offset 10m)
+  - record: model:gpuledger_dormant_seconds:step1d
+    expr: sum_over_time(model:gpuledger_dormant_seconds:step1h[1d] offset 10m)
+  - record: model:gpuledger_energy_joules:step1d
+    expr: sum_over_time(model:gpuledger_energy_joules:step1h[1d] offset 10m)

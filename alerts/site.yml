@@ -1,0 +1,53 @@
+# A site's thresholds, addresses and prices: /etc/gpuledger/site.yml, or the file given to --site.
+# The values shown are the defaults, or examples where marked. After a change, run `gpuledger assets DIR`.
+
+## Waste
+#idle_after: 1h                # no kernel on any of a job's GPUs
+#partly_idle_after: 2h         # no kernel on one GPU while the job uses another
+#stuck_after: 30m              # always busy, but below both of:
+#stuck_power_ratio: 0.35       #   this share of the power limit
+#stuck_memory_ratio: 0.02      #   this share of time reading or writing memory
+#low_efficiency_ratio: 0.25    # busy for less than this share of a week's measured hours,
+#low_efficiency_hours: 50      #   of which there are at least this many
+
+## Misuse and health
+#misuse_after: 10m
+#down_after: 5m
+#throttled_ratio: 0.1          # of the last ten minutes
+#xid_window: 1h                # how long an Xid's alert lasts
+
+## No waste or misuse alerts, and no digest, for these. A * stands for anything: ["svc-*"].
+#exempt_users: []
+#exempt_partitions: []
+#exempt_jobs: []
+#unscheduled_nodes: []         # where work outside a scheduler is normal; ["*"] for lab servers
+
+#scrape_job: gpuledger
+#runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md
+
+## Mail, for Alertmanager and the weekly digest
+#smtp_server: localhost:25
+#smtp_tls: false               # true demands STARTTLS
+#smtp_user: gpuledger          # example
+#smtp_password_file: /etc/gpuledger/smtp-password  # example
+#mail_from: gpuledger@localhost
+#admin_addresses: [root@localhost]
+#admin_webhook: https://chat.example.org/hook  # example
+#mail_owners: false            # true sends waste alerts to the job's owner, if `addresses` has them
+#addresses: {alice: a.smith@example.org, "*": "{login}@example.org"}  # example
+#digest_dormant_hours: 10      # in the week; a user with fewer gets no digest
+
+## Rates. Reports leave out what has no rate.
+#currency: USD
+#price_per_gpu_hour: 2.0       # example
+#price_per_kwh: 0.15           # example
+#co2_kg_per_kwh: 0.3           # example
+
+## Where the commands find history, unless told otherwise
+#prometheus_url: https://prometheus.example.org  # example
+#prometheus_ca_file: /etc/gpuledger/ca.pem  # example
+#prometheus_cert_file: /etc/gpuledger/client.pem  # example
+#prometheus_key_file: /etc/gpuledger/client.key  # example
+#prometheus_user: reports      # example
+#prometheus_password_file: /etc/gpuledger/prometheus-password  # example
+#prometheus_token_file: /etc/gpuledger/prometheus-token  # example

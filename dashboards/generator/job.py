@@ -1,0 +1,63 @@
+"""How does one job use its GPUs, on all its nodes?"""
+
+from dashboards.generator.boards import Board, board, choice
+from dashboards.generator.panels import Frame, figure, graph, listing, origin
+from dashboards.generator.queries import CLUSTER, JOULES_PER_KWH, job_columns, job_efficiency, job_total
+
+_JOB = f'{CLUSTER}, user=~"$user", jobid="$jobid"'
+_LEGEND = "{{instance}} GPU {{gpu}} {{mig}}"
+_DEVICE = "instance, gpu, mig"
+
+
+def _rate(name: str, state: str = "") -> str:
+    return f"sum by ({_DEVICE}) (rate(gpuledger_job_{name}_total{{{_JOB}{state}}}[$__rate_interval]))"
+
+
+def build() -> Board:
+    busy, measured = ', state="busy"', ', state=~"busy|idle"'
+    held = f"last_over_time(gpuledger_job_gpu_seconds_total{{{_JOB}{busy}}}[$__range])"
+    device = f"user, {_DEVICE}"
+    memory = f"sum by ({_DEVICE}) (gpuledger_job_memory_used_bytes{{{_JOB}}})"
+    activity = f"{_rate('gpu_seconds', busy)} / ({_rate('gpu_seconds', measured)} > 0)"
+    panels = [
+        figure(Frame("GPUs held", "On all nodes.", 3), f"count({held})"),
+        figure(Frame("Ever used", "GPUs on which it ran a kernel.", 3), f"sum({held} > bool 0)"),
+        figure(
+            Frame("GPU-hours", "Over its whole life.", 3),
+            job_total("gpu_seconds", _JOB) + " / 3600",
+            "none",
+            decimals=1,
+        ),
+        figure(Frame("Efficiency", "Busy, of busy and idle.", 4), job_efficiency(_JOB), "percentunit", "busy"),
+        figure(
+            Frame("Dormant GPU-hours", "Idle after 15 minutes with no kernel.", 4),
+            job_total("dormant_seconds", _JOB) + " / 3600",
+            "none",
+            "dormant",
+            1,
+        ),
+        figure(
+            Frame("Energy, kWh", "Its share of the cards' energy.", 4),
+            f"{job_total('energy_joules', _JOB)} / {JOULES_PER_KWH}",
+            "none",
+            decimals=1,
+        ),
+        origin(3),
+        listing(
+            Frame("GPUs of job $jobid", "Over its whole life.", 24, 7),
+            {"user": "User", "instance": "Node", "gpu": "GPU"},
+            job_columns(_JOB, device),
+        ),
+        graph(Frame("Activity", "Share of time in its kernels.", 24, 7), {_LEGEND: activity}, "percentunit")
+        .max(1)
+        .interval("1m"),
+        graph(Frame("Memory", "Of its processes.", 12, 7), {_LEGEND: memory}, "bytes"),
+        graph(Frame("Power", "Its share of each card's.", 12, 7), {_LEGEND: _rate("energy_joules")}, "watt").interval(
+            "1m"
+        ),
+    ]
+    variables = [
+        choice("user", "User", f"label_values(gpuledger_job_info{{{CLUSTER}}}, user)", with_all=True),
+        choice("jobid", "Job", f'label_values(gpuledger_job_info{{{CLUSTER}, user=~"$user"}}, jobid)'),
+    ]
+    return board("Job", str(__doc__), "24h", variables, panels)

@@ -1,0 +1,1 @@
+"""The rules, dashboards and deploy files, with a site's settings applied."""

@@ -1,0 +1,40 @@
+"""An alert, as a Prometheus rule and as an entry of the runbook."""
+
+from typing import Any, NamedTuple
+
+NODE, GPU, JOB, USER = "<node>", "<gpu>", "<job>", "<user>"
+_TEMPLATES = {
+    NODE: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}',
+    GPU: "{{ $labels.gpu }}",
+    JOB: "{{ $labels.jobid }}",
+    USER: "{{ $labels.user }}",
+}
+
+
+class Alert(NamedTuple):
+    """Its texts may hold the placeholders above."""
+
+    name: str
+    severity: str
+    expr: str
+    hold: float
+    summary: str
+    evidence: str
+    advice: str
+    command: str
+
+    def as_rule(self, category: str, runbook_url: str) -> dict[str, Any]:
+        annotations = {"description": self.evidence, "advice": self.advice, "command": self.command}
+        for placeholder, template in _TEMPLATES.items():
+            annotations = {key: text.replace(placeholder, template) for key, text in annotations.items()}
+        link = f"{runbook_url}#{self.name.lower()}"
+        return {
+            "alert": self.name,
+            "expr": self.expr,
+            "for": f"{self.hold:.0f}s",
+            "labels": {"severity": self.severity, "category": category},
+            "annotations": {"summary": self.summary, **annotations, "runbook_url": link},
+        }
+
+    def as_runbook_entry(self) -> str:
+        return f"### {self.name}\n\n{self.summary} Severity: {self.severity}.\n\n{self.advice}\n\n    {self.command}\n"

@@ -1,0 +1,70 @@
+"""Alertmanager's routes and receivers."""
+
+from typing import Any
+
+from gpuledger.promql import quoted
+from gpuledger.site_settings import ANY_LOGIN, PLAIN_LOGIN, SiteSettings
+
+
+def _mail(address: str, reader: str) -> dict[str, Any]:
+    return {
+        "to": address,
+        "headers": {"Subject": f'{{{{ template "gpuledger.{reader}.subject" . }}}}'},
+        "text": f'{{{{ template "gpuledger.{reader}.text" . }}}}',
+        "html": "",
+        "send_resolved": False,
+    }
+
+
+def _owners(site: SiteSettings) -> list[tuple[str, list[str], str]]:
+    """Each one's receiver, matchers and address; the pattern for all others comes last."""
+    addresses = dict(site.addresses) if site.mail_owners else {}
+    others = addresses.pop(ANY_LOGIN, "").replace("{login}", "{{ .GroupLabels.user }}")
+    owners = [(f"owner-{login}", [f"user={quoted(login)}"], address) for login, address in addresses.items()]
+    return [*owners, ("owners", [f"user=~{quoted(PLAIN_LOGIN)}", 'user!="root"'], others)] if others else owners
+
+
+def config(site: SiteSettings) -> dict[str, Any]:
+    owners = _owners(site)
+    smtp = {
+        "smtp_smarthost": site.smtp_server,
+        "smtp_from": site.mail_from,
+        "smtp_auth_username": site.smtp_user,
+        "smtp_auth_password_file": site.smtp_password_file,
+    }
+    admins = {
+        "name": "admins",
+        "email_configs": [_mail(address, "admin") for address in site.admin_addresses],
+        "webhook_configs": [{"url": site.admin_webhook}] if site.admin_webhook else [],
+    }
+    # A user can forge the environment, so a grant known only from it is for the admins to judge.
+    to_owners = [{"matchers": ['source!="environment"', *matchers], "receiver": name} for name, matchers, _ in owners]
+    waste = {
+        "group_by": ["alertname", "cluster", "user"],
+        "group_wait": "2m",
+        "group_interval": "4h",
+        "routes": to_owners,
+    }
+    return {
+        "global": {key: value for key, value in smtp.items() if value} | {"smtp_require_tls": site.smtp_tls},
+        "templates": ["gpuledger.tmpl"],
+        "route": {
+            "receiver": "admins",
+            "group_by": ["alertname", "cluster"],
+            "group_wait": "30s",
+            "group_interval": "5m",
+            "repeat_interval": "24h",
+            "routes": [
+                {"matchers": ['alertname="GpuledgerUserLowEfficiency"'], "repeat_interval": "4d", **waste},
+                {"matchers": ['category="waste"'], **waste},
+            ],
+        },
+        "inhibit_rules": [
+            {
+                "source_matchers": ['alertname=~"GpuledgerExporterDown|GpuledgerDriverFailing"'],
+                "target_matchers": ['alertname=~"Gpuledger.+"', 'gpu!=""'],
+                "equal": ["cluster", "instance"],
+            }
+        ],
+        "receivers": [admins, *({"name": name, "email_configs": [_mail(to, "owner")]} for name, _, to in owners)],
+    }

@@ -1,0 +1,53 @@
+"""Gives a Prometheus a past: imports samples, and evaluates the shipped recording rules over them."""
+
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gpuledger.assets import recording
+from gpuledger.outputs.exposition import series
+from gpuledger.settings_file import seconds
+from gpuledger.simulate.recorder import END
+
+from scripts import servers, tools
+
+_PHASE_SECONDS = 17
+"""A live Prometheus does not evaluate on the minute either."""
+_MAX_STEPS = 10_000
+
+
+def load(directory: Path, openmetrics: Path) -> None:
+    """promtool reads the whole file for each block, so the blocks are made long."""
+    command = [tools.find("promtool"), "tsdb", "create-blocks-from", "--max-block-duration=100000h", "openmetrics"]
+    (directory / "data").mkdir(parents=True, exist_ok=True)
+    subprocess.run([*command, openmetrics, directory / "data"], check=True, stdout=subprocess.DEVNULL)
+
+
+def record(directory: Path, start: float, end: float) -> None:
+    """A rule can be evaluated once those that it reads are loaded, which takes a restart."""
+    waiting = [(rule, seconds(group["interval"])) for group in recording.groups() for rule in group["rules"]]
+    results = directory / "recorded.txt"
+    while waiting:
+        names = [rule["record"] for rule, _ in waiting]
+        ready = [entry for entry in waiting if not any(name in entry[0]["expr"] for name in names)]
+        waiting = [entry for entry in waiting if entry not in ready]
+        with servers.prometheus(directory, {}) as prometheus, results.open("w") as file:
+            for rule, step in ready:
+                file.writelines(_evaluate(prometheus, rule, step, start, end))
+            file.write(END)
+        load(directory, results)
+    results.unlink()
+
+
+def _evaluate(server: servers.Prometheus, rule: dict[str, Any], step: float, start: float, end: float) -> Iterator[str]:
+    # Zeros add nothing to a sum, and are most of the samples. Only the cluster's are ever averaged.
+    query = rule["expr"] if rule["record"].startswith("cluster:") else f"({rule['expr']}) > 0"
+    query = rule["expr"] if step > 60 else query
+    first = start // step * step + _PHASE_SECONDS
+    while first <= end:
+        last = min(end, first + (_MAX_STEPS - 1) * step)
+        for row in server.api("query_range", query=query, start=first, end=last, step=step)["result"]:
+            name = series(rule["record"], (pair for pair in row["metric"].items() if pair[0] != "__name__"))
+            yield from (f"{name} {value} {stamp}\n" for stamp, value in row["values"])
+        first += _MAX_STEPS * step
