@@ -1,7 +1,8 @@
 """Gives a Prometheus a past: imports samples, and evaluates the shipped recording rules over them."""
 
 import subprocess
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,21 +34,20 @@ def record(directory: Path, start: float, end: float) -> None:
         ready = [entry for entry in waiting if not any(name in entry[0]["expr"] for name in names)]
         waiting = [entry for entry in waiting if entry not in ready]
         with servers.prometheus(directory, {}) as prometheus, results.open("w") as file:
-            for rule, step in ready:
-                file.writelines(_evaluate(prometheus, rule, step, start, end))
+            with ThreadPoolExecutor(3) as pool:
+                file.writelines(pool.map(partial(_evaluate, prometheus, start, end), *zip(*ready, strict=True)))
             file.write(END)
         load(directory, results)
     results.unlink()
 
 
-def _evaluate(server: servers.Prometheus, rule: dict[str, Any], step: float, start: float, end: float) -> Iterator[str]:
-    # Zeros add nothing to a sum, and are most of the samples. Only the cluster's are ever averaged.
-    query = rule["expr"] if rule["record"].startswith("cluster:") else f"({rule['expr']}) > 0"
-    query = rule["expr"] if step > 60 else query
+def _evaluate(server: servers.Prometheus, start: float, end: float, rule: dict[str, Any], step: float) -> str:
+    lines: list[str] = []
     first = start // step * step + _PHASE_SECONDS
     while first <= end:
         last = min(end, first + (_MAX_STEPS - 1) * step)
-        for row in server.api("query_range", query=query, start=first, end=last, step=step)["result"]:
+        for row in server.api("query_range", query=rule["expr"], start=first, end=last, step=step)["result"]:
             name = series(rule["record"], (pair for pair in row["metric"].items() if pair[0] != "__name__"))
-            yield from (f"{name} {value} {stamp}\n" for stamp, value in row["values"])
+            lines += (f"{name} {value} {stamp}\n" for stamp, value in row["values"])
         first += _MAX_STEPS * step
+    return "".join(lines)

@@ -24,6 +24,7 @@ _PROGRAMS = {
     "gmond": ("ganglia-monitor", "usr/sbin/gmond"),
     "gmetad": ("gmetad", "usr/sbin/gmetad"),
     "rrdtool": ("rrdtool", "usr/bin/rrdtool"),
+    "docker-compose": ("docker-compose", "usr/bin/docker-compose"),
     "chromium": ("chromium", "usr/lib/chromium/chromium"),
 }
 
@@ -83,12 +84,24 @@ def _apt(*arguments: str, directory: str | None = None) -> str:
     return subprocess.run(command, cwd=directory, check=True, capture_output=True, text=True).stdout
 
 
+def _relocate_templates(program: Path) -> str:
+    """Debian's Alertmanager has its templates' folder built in. Our copy finds it on descriptor 9 instead."""
+    folder = b"/usr/share/prometheus/alertmanager"
+    program.write_bytes(program.read_bytes().replace(folder, b"/proc/self/fd/9".ljust(len(folder), b"/")))
+    return f" 9<{shlex.quote(f'{ROOT}{folder.decode()}')}"
+
+
 def _wrap(program: Path, wrapper: Path) -> None:
     triplet = sysconfig.get_config_var("MULTIARCH")
     folders = ("usr/lib", f"lib/{triplet}", f"usr/lib/{triplet}", f"usr/lib/{triplet}/pulseaudio")
     libraries = shlex.quote(os.pathsep.join(str(ROOT / folder) for folder in folders))
     pages = [f"--web.local-assets={ROOT}/usr/share/prometheus/web/"] if program.name == "prometheus" else []
-    wrapper.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {shlex.join([str(program), *pages])} "$@"\n')
+    command = [str(program), *pages]
+    if program.name == "docker-compose":  # written for Debian's own Python
+        python = next(path for path in (ROOT / "usr/bin/python3", Path("/usr/bin/python3")) if path.exists())
+        command = ["env", f"PYTHONPATH={ROOT}/usr/lib/python3/dist-packages", str(python), *command]
+    redirection = _relocate_templates(program) if program.name == "prometheus-alertmanager" else ""
+    wrapper.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {shlex.join(command)} "$@"{redirection}\n')
     wrapper.chmod(0o755)
 
 

@@ -46,7 +46,7 @@ def build() -> Board:
         Column("Allocated", _share(HELD, "model"), SHARE | bar("idle", 1)),
         Column("Busy", _share(busy, "model"), SHARE | bar("busy", 1)),
     ]
-    price = TextBoxVariable("price").label("Price per GPU-hour").default_value("1")
+    price = TextBoxVariable("price").label("Price per GPU-hour").default_value("2")
     panels = [
         figure(Frame("GPUs installed", "On the nodes that answer now.", 3), f"count(gpuledger_gpu_up{{{CLUSTER}}})"),
         figure(
@@ -60,13 +60,13 @@ def build() -> Board:
         origin(3),
         graph(Frame("GPUs in each state", meanings, 24, 10), states, "none", stacked=True).interval("10m"),
         listing(
-            Frame("Worst idle jobs now", "Running jobs with a dormant GPU.", 13, 8),
+            Frame("Worst idle jobs now", "Running jobs with a dormant GPU.", 13, 7),
             {"jobid": "Job", "user": "User"},
             _idle_jobs(),
             "No job has a dormant GPU.",
         ),
         listing(
-            Frame("Demand by GPU model", "Shares of the installed hours in this range.", 11, 8),
+            Frame("Demand by GPU model", "Shares of the installed hours in this range.", 11, 7),
             {"model": "Model"},
             models,
         ),
@@ -76,4 +76,4 @@ def build() -> Board:
             "watt",
         ).interval("10m"),
     ]
-    return board("Cluster", str(__doc__), "7d", [price.current(VariableOption(True, "1", "1"))], panels)
+    return board("Cluster", str(__doc__), "7d", [price.current(VariableOption(True, "2", "2"))], panels)

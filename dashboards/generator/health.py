@@ -16,7 +16,11 @@ _ACTIONS = {
 }
 _FAULTS = (
     ("row remapping failed", _REPAIR, "gpuledger_gpu_row_remap_failed{%s} == 1"),
-    ("cannot be read", _REBOOT, "gpuledger_gpu_up{%s} == 0 unless on (instance) gpuledger_driver_released == 1"),
+    (
+        "cannot be read",
+        _REBOOT,
+        "gpuledger_gpu_up{%s} == 0 unless on (cluster, instance) gpuledger_driver_released == 1",
+    ),
     ("the driver asks for a reboot", _REBOOT, "gpuledger_gpu_recovery_action{%s} == 2"),
     ("the driver asks for a reset", _RESET, "gpuledger_gpu_recovery_action{%s} > 0 != 2"),
     ("uncorrectable memory error", _RESET, 'gpuledger_gpu_ecc_errors_since_reset{%s, kind="uncorrected"} > 0'),
@@ -48,7 +52,7 @@ def _recent_xids(matchers: str) -> str:
 
 def build() -> Board:
     card = "cluster, instance, gpu"
-    action = {"mappings": words(_ACTIONS), "custom.cellOptions": {"type": "color-background"}}
+    action = {"mappings": words(_ACTIONS), "custom.cellOptions": {"type": "color-text"}}
     hit = f"sum by ({card}, xid, jobid, user) (last_over_time(gpuledger_job_xid_errors_total{{{CLUSTER}}}[$__range]))"
     slowed = f"sum by (instance, gpu, reason) (increase(gpuledger_gpu_throttled_seconds_total{{{CLUSTER}}}[$__range]))"
     unread = hours("cluster:gpuledger_gpu_seconds:step1m", f'{CLUSTER}, state=~"unknown|unmeasured"')

@@ -2,7 +2,7 @@
 
 from dashboards.generator.boards import Board, board, choice
 from dashboards.generator.panels import Frame, figure, graph, listing, origin
-from dashboards.generator.queries import CLUSTER, JOULES_PER_KWH, job_columns, job_efficiency, job_total
+from dashboards.generator.queries import CLUSTER, JOULES_PER_KWH, job_columns, job_efficiency, job_total, rate
 
 _JOB = f'{CLUSTER}, user=~"$user", jobid="$jobid"'
 _LEGEND = "{{instance}} GPU {{gpu}} {{mig}}"
@@ -10,7 +10,7 @@ _DEVICE = "instance, gpu, mig"
 
 
 def _rate(name: str, state: str = "") -> str:
-    return f"sum by ({_DEVICE}) (rate(gpuledger_job_{name}_total{{{_JOB}{state}}}[$__rate_interval]))"
+    return f"sum by ({_DEVICE}) " + rate(f"gpuledger_job_{name}_total{{{_JOB}{state}}}")
 
 
 def build() -> Board:
@@ -56,8 +56,9 @@ def build() -> Board:
             "1m"
         ),
     ]
+    seen = f'last_over_time(gpuledger_job_info{{{CLUSTER}, user=~"$user"}}[$__range])'
     variables = [
         choice("user", "User", f"label_values(gpuledger_job_info{{{CLUSTER}}}, user)", with_all=True),
-        choice("jobid", "Job", f'label_values(gpuledger_job_info{{{CLUSTER}, user=~"$user"}}, jobid)'),
+        choice("jobid", "Job", f"query_result(group by (jobid) ({seen}))").regex('/jobid="(.+)"/'),
     ]
     return board("Job", str(__doc__), "24h", variables, panels)

@@ -2,23 +2,27 @@
 
 from dashboards.generator.boards import Board, board, choice
 from dashboards.generator.panels import SHARE, Column, Frame, bar, graph, listing, origin, timeline
-from dashboards.generator.queries import CLUSTER
+from dashboards.generator.queries import CLUSTER, rate
 
 _NODE = f'{CLUSTER}, instance="$instance"'
 _HOLDER = "gpu, mig, user, jobid"
 
 
-def _rate(states: str, window: str = "$__rate_interval") -> str:
-    return f'sum by ({_HOLDER}) (rate(gpuledger_job_gpu_seconds_total{{{_NODE}, state=~"{states}"}}[{window}]))'
+def _rate(states: str, window: str = "") -> str:
+    seconds = f'gpuledger_job_gpu_seconds_total{{{_NODE}, state=~"{states}"}}'
+    return f"sum by ({_HOLDER}) " + (f"(rate({seconds}[{window}]))" if window else rate(seconds))
 
 
 def _gauge(name: str, matchers: str = "") -> str:
-    return f"max by (gpu) (avg_over_time(gpuledger_gpu_{name}{{{_NODE}{matchers}}}[$__rate_interval]))"
+    series = f"gpuledger_gpu_{name}{{{_NODE}{matchers}}}"
+    return f"max by (gpu) (avg_over_time({series}[$__rate_interval]) or {series})"
 
 
 def build() -> Board:
     held = f"max by ({_HOLDER}) (gpuledger_job_gpu_info{{{_NODE}}})"
-    state = f"(2 * ({_rate('busy')} > 0) ^ 0 or ({_rate('idle')} > 0) ^ 0 or 0 * {held}) and {held}"
+    state = (
+        f"(2 * ({_rate('busy')} > 0) ^ 0 or ({_rate('idle')} > 0) ^ 0 or 0 * ({_rate('unmeasured')} > 0)) and {held}"
+    )
     now = [
         Column("Busy", f"{_rate('busy', '5m')} / ({_rate('busy|idle', '5m')} > 0) and {held}", SHARE | bar("busy", 1)),
         *(

@@ -26,6 +26,11 @@ def mean_gpus(rule: str, matchers: str, by: str = "") -> str:
     return f"sum by ({by}) (sum_over_time({rule}{{{matchers}}}[$__interval])) / ($__interval_ms / 1000)"
 
 
+def rate(selector: str) -> str:
+    """Grafana's window is too short where scrapes are rarer than its data source was told."""
+    return f"(rate({selector}[$__rate_interval]) or rate({selector}[5m]))"
+
+
 def usage_columns(level: str, grain: str, matchers: str, by: str) -> list[Column]:
     seconds, dormant = (f"{level}:gpuledger_{name}_seconds:step{grain}" for name in ("gpu", "dormant"))
     return [

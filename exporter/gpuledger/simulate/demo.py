@@ -29,5 +29,5 @@ class DemoNode:
         """Up to the start, in ever finer steps."""
         seconds = round(days * 86400 / LONGEST_STEP_SECONDS) * LONGEST_STEP_SECONDS
         fine = min(seconds, 86400)
-        for ago in (*range(seconds, fine, -LONGEST_STEP_SECONDS), *range(fine, 900, -60), *range(900, 0, -15)):
+        for ago in (*range(seconds, fine, -LONGEST_STEP_SECONDS), *range(fine, 900, -150), *range(900, 0, -15)):
             yield self.advance(self._start - ago)

@@ -1,0 +1,98 @@
+"""Exporter, Prometheus, Alertmanager and delivery together. Only the waits are shortened."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from scripts import servers, tools
+from tests.support import mail
+from tests.support.daemon import get, gpuledger
+from tests.support.node import ALICE, BOB
+from tests.support.waiting import until
+
+SITE = """
+idle_after: 1s
+smtp_server: {smtp}
+admin_addresses: admins@example.org
+admin_webhook: {hook}
+mail_owners: {mail_owners}
+addresses: {{"{alice}": alice@example.org, "{bob}": bob@example.org, "*": "{{login}}@example.org"}}
+"""
+
+
+@pytest.fixture
+def stack(tmp_path):
+    def start(mail_owners):
+        site = SITE.format(smtp=mailbox.address, hook=url, mail_owners=mail_owners, alice=ALICE, bob=BOB)
+        (tmp_path / "site.yml").write_text(site)
+        assert gpuledger("assets", tmp_path, "--site", tmp_path / "site.yml").returncode == 0
+        for path, key in (("alertmanager.yml", "group_wait"), ("alerting.rules.yml", "interval")):
+            file = tmp_path / "alerts" / path
+            file.write_text(re.sub(rf"\b{key}: \w+", f"{key}: 2s", file.read_text()))
+        flags = [f"--config.file={tmp_path}/alerts/alertmanager.yml", f"--storage.path={tmp_path}/alertmanager"]
+        flags += [f"--web.listen-address={address}", "--cluster.listen-address="]
+        command = [tools.find("prometheus-alertmanager"), *flags]
+        return servers.running(command, tmp_path / "alertmanager.log", f"http://{address}/-/ready")
+
+    address = servers.free_address()
+    with mail.smtp_server() as mailbox, mail.webhook() as (url, hooked):
+        yield start, address, mailbox, hooked
+
+
+@pytest.mark.parametrize("mail_owners", [False, True])
+def test_waste_goes_to_its_owner_only_if_asked_and_proven(mail_owners, stack, driver, node, serve, tmp_path):
+    start, address, mailbox, hooked = stack
+    broken = driver.add_card()
+    broken.report_health()
+    broken.values["remapped"] = (0, 0, 0, 1)
+    node.slurm_record(11, ALICE, "0")
+    node.slurm_task(11, 100, ALICE)
+    node.slurm_task(22, 200, BOB, gpus="1")
+    daemon = serve()
+    daemon.when(lambda scrape: len(scrape.holdings()) == 2 and scrape.value("job_quiet_seconds", jobid=22) > 2)
+    config = servers.scraping(daemon.address) | {
+        "rule_files": [f"{tmp_path}/alerts/*.rules.yml"],
+        "alerting": {"alertmanagers": [{"static_configs": [{"targets": [address]}]}]},
+    }
+    with start(mail_owners), servers.prometheus(tmp_path / "prom", config):
+        until(lambda: len(mailbox.received) == 3 and len(hooked) == 3 - mail_owners)
+
+    to_admins = "".join(m.get_body().get_content() for to, m in mailbox.received if to == "admins@example.org")
+    assert "127.0.0.1, GPU 2 failed to remap a row" in to_admins
+    assert re.search(f"Job 22 of {BOB} .* known only from the job's environment", to_admins)
+    assert ("Job 11" in to_admins) != mail_owners
+    assert not mailbox.of("bob@example.org")
+    if mail_owners:
+        text = mailbox.of("alice@example.org")["Your job 11 is not using its GPUs"]
+        print(text)
+        assert re.search(r"on 127.0.0.1, GPU 0: no kernel since 20\d\d-\d\d-\d\d \d\d:\d\d", text)
+        assert "gpuledger job 11" in text and "22" not in re.sub(r"since .*", "", text)
+
+
+def test_a_dead_node_inhibits_its_gpus_alerts_and_logins_map_to_addresses(stack):
+    start, address, mailbox, _ = stack
+    with start(True):
+        for labels in (
+            "GpuledgerExporterDown instance=n1",
+            "GpuledgerGpuLost instance=n1 gpu=0",
+            "GpuledgerGpuLost instance=n2 gpu=0",
+            "GpuledgerJobIdle instance=n2 gpu=1 category=waste user=carol",
+            "GpuledgerJobIdle instance=n2 gpu=2 category=waste user=x@elsewhere.example,y",
+        ):
+            subprocess.run(
+                [
+                    tools.find("amtool"),
+                    f"--alertmanager.url=http://{address}",
+                    "alert",
+                    "add",
+                    *[re.sub("=(.*)", r'="\1"', label) for label in labels.split()],
+                ],
+                check=True,
+            )
+        alerts = json.loads(get(f"http://{address}/api/v2/alerts")[1])
+        inhibited = [alert["labels"] for alert in alerts if alert["status"]["inhibitedBy"]]
+        assert inhibited == [{"alertname": "GpuledgerGpuLost", "instance": "n1", "gpu": "0"}]
+        until(lambda: len(mailbox.received) == 4)
+    assert sorted(to for to, _ in mailbox.received) == [*["admins@example.org"] * 3, "carol@example.org"]

@@ -1,0 +1,89 @@
+"""The recording rules, evaluated by a real Prometheus over what the real ledger published."""
+
+import math
+import shutil
+
+from pytest import approx
+
+from tests.support import uio
+from tests.support.churn import Churn
+from tests.support.past import Past
+from tests.support.rig import START, A, B, Rig, census, job, reading
+
+
+def totals(server, past, rule, by, matchers=""):
+    return server.query(f"sum by ({by}) (sum_over_time({rule}{{{matchers}}}[30d]))", *by.split(", "), time=past.end)
+
+
+def test_each_user_of_a_real_trace_gets_their_hours_at_every_resolution(data, tmp_path):
+    past, rig = Past(tmp_path), Rig(interval=uio.STEP, start=uio.START)
+    for snapshot in uio.replay(rig, data):
+        past.scrape(snapshot)
+    with past.prometheus() as server:
+        for grain in ("1m", "1h", "1d"):
+            seconds = totals(server, past, f"user:gpuledger_gpu_seconds:step{grain}", "user")
+            assert {user: round(total / 3600, 2) for user, total in seconds.items()} == uio.USER_HOURS
+            states = totals(server, past, f"cluster:gpuledger_gpu_seconds:step{grain}", "state")
+            assert sum(states.values()) == approx(4 * (rig.now.wall - uio.START))
+            assert states["busy"] + states["idle"] == approx(sum(seconds.values()))
+
+
+def test_short_jobs_with_a_restart_a_wiped_store_and_a_scrape_outage(tmp_path):
+    state = tmp_path / "state"
+    state.mkdir()
+    past, rig, churn = Past(tmp_path / "prom"), Rig(state, interval=10), Churn(seed=1)
+    past.scrape(churn.start(rig))
+    for step in range(1, 2161):
+        snapshot = churn.step(rig)
+        if step % 3 == 0 and not 1500 < step <= 1560:
+            past.scrape(snapshot)
+        if step == 500:
+            rig.restart()
+            rig.step(list(snapshot.readings.values()), None, seconds=0)
+        if step == 1000:
+            for snapshot in [*churn.drain(rig)][-1:]:
+                past.scrape(snapshot)
+            rig.store.close()
+            shutil.rmtree(state)
+            state.mkdir()
+            rig.reboot(120)
+            past.scrape(churn.start(rig))
+    with past.prometheus() as server:
+        seconds = "user:gpuledger_gpu_seconds:step1m"
+        assert totals(server, past, seconds, "user") == approx(churn.held, rel=1e-3)
+        assert totals(server, past, seconds, "user", 'state="busy"') == approx(churn.busy, rel=1e-3)
+        held = sum(churn.held.values())
+        for level, name in (("account", "lab"), ("partition", "main"), ("model", "A100")):
+            assert totals(server, past, f"{level}:gpuledger_gpu_seconds:step1d", level) == {name: approx(held)}
+            assert totals(server, past, f"{level}:gpuledger_energy_joules:step1h", level) == {name: approx(200 * held)}
+
+
+def test_nodes_shared_gpus_and_clusters_that_reuse_a_job_id(tmp_path):
+    """Case 31."""
+    past, alice, bob = Past(tmp_path), job(11, "alice", A), job(22, "bob", A)
+    nodes = [
+        ("one", Rig(interval=30, node="n1"), census(alice)),
+        ("one", Rig(interval=30, node="n2"), census(alice, bob)),
+        ("two", Rig(interval=30, node="n1"), census(job(11, "bob", A))),
+        ("", Rig(interval=30, node="lab"), census(job(11, "carol", A))),
+    ]
+    for _ in range(61):
+        for cluster, rig, seen in nodes:
+            past.scrape(rig.step([reading(A, 0), reading(B, None)], seen), cluster)
+    with past.prometheus() as server:
+        gpus = {("one", "alice"): 1.5, ("one", "bob"): 0.5, ("two", "bob"): 1, ("", "carol"): 1}
+        for name, seconds in (("gpu", 1800), ("dormant", 900)):
+            found = totals(server, past, f"user:gpuledger_{name}_seconds:step1m", "cluster, user")
+            assert found == approx({key: seconds * share for key, share in gpus.items()})
+        recorded = server.api("query", query='{__name__=~".+:.+"}[30d]', time=past.end)["result"]
+        assert all(math.isfinite(float(value)) for row in recorded for _, value in row["values"])
+
+
+def test_a_new_prometheus_does_not_book_the_past_and_a_long_gap_is_left_out(tmp_path):
+    past, rig = Past(tmp_path), Rig(interval=60)
+    for minute in range(361):
+        snapshot = rig.step([reading(A, 1)], census(job(11, "alice", A)))
+        if 120 <= minute <= 180 or minute >= 300:
+            past.scrape(snapshot)
+    with past.prometheus(rules_from=START) as server:
+        assert totals(server, past, "user:gpuledger_gpu_seconds:step1m", "user") == {"alice": 2 * 3600}
