@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slurm test-gpu lint generate
+.PHONY: run test test-slurm test-gpu lint generate packages bench
 
 run: .venv/ready
 	@$(BIN)/python -m scripts.run
@@ -24,6 +24,9 @@ lint: .venv/ready-for-tests
 
 generate: .venv/ready-for-tests
 	$(BIN)/python -m scripts.generate
+
+packages: .venv/ready-for-tests
+	$(BIN)/python -m scripts.package
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

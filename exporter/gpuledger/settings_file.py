@@ -69,18 +69,24 @@ def each(reader: Reader) -> Reader:
     return lambda value: tuple(map(reader, value if isinstance(value, list) else [value]))
 
 
+def read_bytes(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise Problem(f"cannot read {path}: {error.strerror}") from error
+    if len(content) > MAX_FILE_BYTES:
+        raise Problem(f"{path}: larger than 1 MiB, which no settings file needs")
+    return content
+
+
 def read_yaml(path: str) -> dict[Any, Any]:
     """A YAML file of settings, in which no top-level key stands twice."""
     import yaml  # a megabyte that a node without a config file need not spend
 
+    content = read_bytes(path)
     try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise Problem(f"{path}: larger than 1 MiB, which no settings file needs")
         settings = yaml.safe_load(content)
-    except OSError as error:
-        raise Problem(f"cannot read {path}: {error.strerror}") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         cause = " ".join(re.sub(r'in "<byte string>", |:\n.*\n *\^', " ", str(error)).split())
         raise Problem(f"{path}: not valid YAML: {cause}") from error

@@ -7,10 +7,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from gpuledger import __version__
+
+from scripts import package
 from tests.fake_nvml.driver import build
 
 REPOSITORY = Path(__file__).parents[2]
-MODULES = ["pynvml", "prometheus_client", "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"]
+MODULES = ["prometheus_client", "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"]
 IN_THE_GUEST = """
 tar -C /opt -xf payload.tar && cd /opt/payload &&
 PYTHONPATH=modules python3 -m pytest --no-header --tb=short --import-mode=importlib \
@@ -23,7 +26,9 @@ def pack(share):
     for folder in ("tests", "deploy"):
         shutil.copytree(REPOSITORY / folder, payload / folder)
     build(payload / "lib")
-    shutil.copytree(REPOSITORY / "exporter/gpuledger", payload / "modules/gpuledger")
+    package.packages(share / "stage", payload / "dist", versions=(__version__, "99.0.0"))
+    for other in [*payload.glob("dist/*.rpm"), *payload.glob("dist/*.whl")]:
+        other.unlink()
     for name in MODULES:
         origin = Path(importlib.util.find_spec(name).origin)
         if origin.name == "__init__.py":

@@ -16,6 +16,9 @@ if not os.path.exists("/etc/systemd/system/slurm-vm.service"):
 class Service(Exporter):
     def restart(self):
         sh("systemctl daemon-reload; systemctl restart gpuledger")
+        self.wait_until_ready()
+
+    def wait_until_ready(self):
         until(lambda: get(f"{self.url}/-/ready")[0] == 200)
 
     @property
@@ -39,15 +42,13 @@ def driver():
 
 @pytest.fixture(scope="session")
 def installed(driver):
-    program = Path("/usr/local/bin/gpuledger")
-    program.write_text('#!/bin/sh\nPYTHONPATH=/opt/payload/modules exec python3 -m gpuledger "$@"\n')
-    program.chmod(0o755)
-    shutil.copy(DEPLOY / "systemd/gpuledger.service", "/etc/systemd/system")
     DROP_INS.mkdir()
     variables = (f"Environment={k}={v}\n" for k, v in driver.environment.items() if k != "FAKE_NVML_CALLS")
     (DROP_INS / "fake-driver.conf").write_text("[Service]\n" + "".join(variables))
+    sh("dpkg -i /opt/payload/dist/gpuledger_0*.deb")
+    assert sh("systemctl is-enabled gpuledger") == "enabled"
     service = Service(19400)
-    service.restart()
+    service.wait_until_ready()
     return service
 
 

@@ -13,6 +13,14 @@ from gpuledger.errors import Problem
 
 COMMANDS = {
     "serve": "run the exporter on this node",
+    "top": "show who is on which GPU now",
+    "job": "show how a job used its GPUs",
+    "report": "show where the GPU-hours went",
+    "digest": "mail last week's idle jobs to their users, and a summary to the admins",
+    "advise": "say what a job should ask for next time",
+    "run": "start a program on the right free GPU",
+    "whatif": "replay jobs on another number of GPUs",
+    "ranks": "find the processes of a parallel job that differ",
     "doctor": "check whether it will work on this node",
     "release": "let go of the driver, for a reset or an upgrade",
     "resume": "read the GPUs again after a release",

@@ -31,9 +31,13 @@ def run(settings: Settings, listener: socket.socket, control: socket.socket, in_
     linux.drop_capabilities()
     with closing(Store(settings.state_dir, settings.config)) as store:
         cycle = Cycle(settings, store, control, in_driver)
-        site = Site()
-        site.publish_opening(cycle.opening())
-        web.Server(listener, site.answer).start()
+        site = Site(settings.compat)
+        site.publish_opening(settings.mask(cycle.opening()))
+        web.Server(listener, site.answer, settings.guard).start()
+        for channel in settings.ganglia:
+            from gpuledger.outputs.ganglia import sender
+
+            sender.start(channel, site.latest)
         log.info("serving on %s port %d, with the books in %s", *listener.getsockname()[:2], store.path)
         journal = Journal()
         due = time.monotonic()
@@ -42,7 +46,7 @@ def run(settings: Settings, listener: socket.socket, control: socket.socket, in_
             snapshot = cycle.turn()
             if snapshot is None:
                 return
-            site.publish(snapshot)
+            site.publish(settings.mask(snapshot))
             journal.note(snapshot)
             due = max(due + settings.interval, time.monotonic())
             if signal.sigtimedwait([signal.SIGTERM], max(0.0, due - time.monotonic())):

@@ -25,7 +25,9 @@ CensusRequest = tuple[list[Card], dict[int, set[Device]]]
 def run(role: str, connection: socket.socket, settings: Settings, in_driver: mmap) -> None:
     if role == "devices":
         linux.drop_capabilities()
-        channel.answer_requests(connection, tuple, Surveyor(in_driver).survey)
+        channel.answer_requests(
+            connection, tuple, Surveyor(in_driver, bool(settings.compat or settings.ganglia)).survey
+        )
     else:
         taker = CensusTaker(settings.procfs, settings.cgroupfs, settings.config)
         channel.answer_requests(connection, _parse_census_request, taker.take)

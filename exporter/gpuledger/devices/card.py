@@ -36,6 +36,7 @@ class CardReader:
             driver=label(optional(api.nvmlSystemGetDriverVersion) or ""),
             bus_id=label(optional(getattr, pci, "busId", "") or ""),
             memory_bytes=sensors.memory(handle, sieve)[1],
+            power_limit_watts=sensors.watts(api.nvmlDeviceGetEnforcedPowerLimit, handle, sieve),
         )
         xids.watch(handle, self._card.uuid)
         self._utilization = Utilization(sieve)

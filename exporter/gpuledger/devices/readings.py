@@ -33,6 +33,8 @@ class Card(NamedTuple):
     slices: int = 0
     """The card's compute slices in MIG mode, else 0."""
     instances: tuple[Instance, ...] = ()
+    power_limit_watts: float | None = None
+    """As it was when the card was opened."""
 
     def devices(self) -> list[Device]:
         if self.slices:

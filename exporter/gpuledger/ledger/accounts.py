@@ -4,7 +4,7 @@ Time is in whole microseconds and energy in whole millijoules, so that sums are 
 Every account is immutable and is replaced when it grows, which makes a snapshot a shallow copy.
 """
 
-from operator import add
+from operator import add, sub
 from typing import NamedTuple
 
 from gpuledger.devices.readings import Card, Device
@@ -37,6 +37,9 @@ class States(NamedTuple):
 
     def plus(self, other: "States") -> "States":
         return States._make(map(add, self, other))
+
+    def since(self, earlier: "States") -> "States":
+        return States._make(map(sub, self, earlier))
 
 
 class Usage(NamedTuple):

@@ -98,14 +98,20 @@ def write_live(db: sqlite3.Connection, moment: Moment, last_serial: int, ahead: 
         db.execute("INSERT INTO live VALUES (1, ?)", (record,))
 
 
-def read_opening(db: sqlite3.Connection, keep_finished_jobs: float) -> tuple[Opening, list[int]]:
-    """The published accounts as last committed, and the serials of those ahead of their tables."""
+def read_live(db: sqlite3.Connection) -> tuple[Moment | None, int, dict[int, Row]]:
+    """The last interval's end, the last serial, and by serial the growing columns that are ahead of their table."""
     live = db.execute("SELECT record FROM live").fetchone()
     if live is None:
-        return Opening(Accounts.empty()), []
+        return None, 0, {}
     stamp, last_serial, rows = json.loads(live[0])
-    moment = Moment(*stamp)
-    ahead = {row[-1]: tuple(row[1:-1]) for row in rows}
+    return Moment(*stamp), last_serial, {row[-1]: tuple(row[1:-1]) for row in rows}
+
+
+def read_opening(db: sqlite3.Connection, keep_finished_jobs: float) -> tuple[Opening, list[int]]:
+    """The published accounts as last committed, and the serials of those ahead of their tables."""
+    moment, last_serial, ahead = read_live(db)
+    if moment is None:
+        return Opening(Accounts.empty()), []
 
     def current(rows: Iterable[Row]) -> Iterable[Row]:
         # A table's growing columns are its last.

@@ -6,7 +6,7 @@ an exporter's scrape time. Here a series' name is built once and kept until it d
 
 from collections.abc import Iterable, Mapping
 
-from gpuledger.outputs.families import Family, kind
+from gpuledger.outputs.families import Family
 from gpuledger.outputs.samples import Sample
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -37,5 +37,6 @@ class Writer:
         return "".join(self._header(name) + "".join(rows) for name, rows in lines.items() if rows)
 
     def _header(self, name: str) -> str:
-        full_name = self._prefix + name
-        return f"# HELP {full_name} {self._families[name].help}\n# TYPE {full_name} {kind(name)}\n"
+        full_name, family = self._prefix + name, self._families[name]
+        kind = family.kind or ("counter" if name.endswith("_total") else "gauge")
+        return f"# HELP {full_name} {family.help}\n# TYPE {full_name} {kind}\n"

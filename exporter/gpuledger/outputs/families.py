@@ -11,6 +11,8 @@ USER = ("user", "account", "partition", "model")
 class Family(NamedTuple):
     labels: tuple[str, ...]
     help: str
+    kind: str = ""
+    """Where the name does not tell."""
 
 
 def _gpu(help: str, *own: str) -> Family:
@@ -96,7 +98,3 @@ FAMILIES = {
     "simulated": Family((), "1 if all readings are simulated, by `gpuledger demo`; else absent."),
     "build_info": Family(("version",), "The version of gpuledger; always 1."),
 }
-
-
-def kind(name: str) -> str:
-    return "counter" if name.endswith("_total") else "gauge"

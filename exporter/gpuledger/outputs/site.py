@@ -1,6 +1,8 @@
 """What each URL answers. A scrape reads the latest snapshot and never calls the driver."""
 
+import importlib
 import threading
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuledger.outputs import exposition, status_page
@@ -16,10 +18,13 @@ class Reply(NamedTuple):
 
 
 class Site:
-    def __init__(self) -> None:
+    def __init__(self, compat: Iterable[str] = ()) -> None:
         self._snapshot: Snapshot | None = None
         self._ready = threading.Event()
-        self._writer = exposition.Writer(PREFIX, FAMILIES)
+        self._writers = [(exposition.Writer(PREFIX, FAMILIES), samples)]
+        for name in dict.fromkeys(compat):
+            peer = importlib.import_module(f"gpuledger.outputs.compat.{name}")
+            self._writers.append((exposition.Writer(peer.PREFIX, peer.FAMILIES), peer.samples))
         self._rendering = threading.Lock()
         self._rendered: dict[str, tuple[Snapshot, Reply]] = {}
 
@@ -30,6 +35,12 @@ class Site:
     def publish_opening(self, snapshot: Snapshot) -> None:
         """Served if the first interval is slow to come, as when the driver hangs from the start."""
         self._snapshot = snapshot
+
+    def latest(self) -> Snapshot:
+        """Waits for the first interval."""
+        self._ready.wait()
+        assert self._snapshot
+        return self._snapshot.current()
 
     def answer(self, path: str) -> Reply:
         self._ready.wait(0.5)
@@ -52,4 +63,5 @@ class Site:
     def _render(self, path: str, snapshot: Snapshot) -> Reply:
         if path == "/":
             return Reply(200, status_page.render(snapshot).encode(), "text/html; charset=utf-8")
-        return Reply(200, self._writer.write(samples(snapshot)).encode(), exposition.CONTENT_TYPE)
+        text = "".join(writer.write(source(snapshot)) for writer, source in self._writers)
+        return Reply(200, text.encode(), exposition.CONTENT_TYPE)

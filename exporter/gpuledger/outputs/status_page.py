@@ -60,7 +60,7 @@ def _notices(snapshot: Snapshot) -> Iterator[str]:
 def _card(snapshot: Snapshot, gpu: GpuAccount, holders: dict[str, dict[JobKey, Holding]]) -> str:
     card, reading = gpu.card, snapshot.readings.get(gpu.card.uuid)
     totals = (*snapshot.recent.get(card.uuid, ()), gpu.states)
-    lately = _growth(totals[max(0, len(totals) - 3)], gpu.states)
+    lately = gpu.states.since(totals[max(0, len(totals) - 3)])
     if holders:
         state = "unmeasured" if not (reading and lately.busy + lately.idle) else "busy" if lately.busy else "idle"
     else:
@@ -119,13 +119,9 @@ def _holder(snapshot: Snapshot, key: JobKey, holders: dict[JobKey, Holding], mig
     )
 
 
-def _growth(earlier: States, later: States) -> States:
-    return States._make(after - before for before, after in zip(earlier, later, strict=True))
-
-
 def _plot(totals: tuple[States, ...]) -> str:
     """A column for each step, as wide as it was long, with the states stacked in it."""
-    steps = [step for step in (_growth(*pair) for pair in pairwise(totals)) if any(step)]
+    steps = [step for step in (later.since(earlier) for earlier, later in pairwise(totals)) if any(step)]
     whole = sum(map(sum, steps))
     paths = dict.fromkeys(States._fields, "")
     left = 0.0

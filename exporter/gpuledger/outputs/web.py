@@ -5,12 +5,16 @@ import io
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
+from typing import TYPE_CHECKING
 
 from gpuledger.errors import Problem
 from gpuledger.outputs.site import Reply
+
+if TYPE_CHECKING:
+    from gpuledger.outputs.guard import Guard
 
 MAX_CONNECTIONS = 64
 MAX_REQUEST_BYTES = 16 * 1024
@@ -67,12 +71,16 @@ class _Handler(BaseHTTPRequestHandler):
         super().handle_one_request()
 
     def do_GET(self) -> None:
-        self._send(self.server.answer(self.path.partition("?")[0]))
+        guard = self.server.guard
+        if guard and not guard.admits(self.headers.get("Authorization", "")):
+            self._send(Reply(401, b"Unauthorized.\n"), {"WWW-Authenticate": "Basic"})
+        else:
+            self._send(self.server.answer(self.path.partition("?")[0]), guard.headers if guard else {})
 
     do_HEAD = do_GET
 
-    def _send(self, reply: Reply) -> None:
-        body, headers = reply.body, _HEADERS | {"Content-Type": reply.content_type}
+    def _send(self, reply: Reply, more: Mapping[str, str]) -> None:
+        body, headers = reply.body, {**_HEADERS, **more, "Content-Type": reply.content_type}
         if len(body) > 1024 and "gzip" in self.headers.get("Accept-Encoding", ""):
             body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=1, mtime=0), "gzip"
         self.send_response_only(reply.status)
@@ -87,8 +95,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Server:
-    def __init__(self, listener: socket.socket, answer: Callable[[str], Reply]) -> None:
+    def __init__(self, listener: socket.socket, answer: Callable[[str], Reply], guard: "Guard | None" = None) -> None:
         self.answer = answer
+        self.guard = guard
         self._listener = listener
         self._lock = threading.Lock()
         self._open: dict[socket.socket, str] = {}
@@ -105,6 +114,10 @@ class Server:
             except OSError:
                 time.sleep(0.1)
                 continue
+            try:
+                connection = self.guard.wrap(connection) if self.guard else connection
+            except OSError:
+                continue
             with self._lock:
                 if len(self._open) >= MAX_CONNECTIONS:
                     self._displace()
@@ -118,12 +131,14 @@ class Server:
         victim = max(self._open, key=lambda connection: hosts.count(self._open[connection]))
         del self._open[victim]
         with suppress(OSError):
-            victim.shutdown(socket.SHUT_RDWR)
+            socket.socket.shutdown(victim, socket.SHUT_RDWR)  # beneath TLS, which its own thread is using
 
     def _converse(self, connection: socket.socket, address: tuple[str, int]) -> None:
         try:
             with suppress(OSError):
                 connection.settimeout(IDLE_SECONDS)
+                if self.guard:
+                    self.guard.greet(connection)
                 _Handler(connection, address, self)  # type: ignore[arg-type]
         finally:
             with self._lock:

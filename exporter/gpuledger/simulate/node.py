@@ -34,9 +34,8 @@ class SimulatedNode:
         self._node = node
         self._fault_told = False
         model = node.model
-        self._cards = [
-            Card(f"GPU-{node.name}-{i}", i, i, model.name, "simulated", "", model.memory_bytes) for i in range(_GPUS)
-        ]
+        card = Card("", 0, 0, model.name, "simulated", "", model.memory_bytes, power_limit_watts=model.limit_watts)
+        self._cards = [card._replace(uuid=f"GPU-{node.name}-{i}", gpu=i, minor=i) for i in range(_GPUS)]
 
     def look(self, at: float) -> tuple[Survey, Census]:
         loads = dict.fromkeys(range(_GPUS), Load(0))

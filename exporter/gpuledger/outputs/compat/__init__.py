@@ -1,0 +1,3 @@
+"""Other exporters' names, for `--compat`. Each module has PREFIX, FAMILIES and `samples`."""
+
+NAMES = ("dcgm", "jobstats")

@@ -1,0 +1,1 @@
+"""The Ganglia output: what is sent, how it is packed, and where it goes."""
