@@ -101,7 +101,7 @@ def store_sizes(directory: Path) -> list[float]:
     directory.mkdir()
     rig, sizes = Rig(directory, interval=60, retention=3 * 86400), []
     for minute in range(1, 4 * 3 * 1440 + 1):
-        rig.step([reading(A, 0.5)], census(job(minute, "alice", A)))
+        rig.step([reading(A, 0.5)], census(job(100_000 + minute, "alice", A)))
         if minute % (3 * 1440) == 0:
             sizes.append((directory / "ledger.db").stat().st_size / 2**20)
     return sizes

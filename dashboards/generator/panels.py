@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpuledger.units import STATE_COLOURS
+from gpuledger.units import DORMANT_COLOUR, STATE_COLOURS
 from grafana_foundation_sdk.builders import barchart, common, prometheus, stat, statetimeline, table, timeseries
 from grafana_foundation_sdk.models import common as options
 from grafana_foundation_sdk.models import dashboard as model
@@ -11,7 +11,7 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from dashboards.generator.boards import SOURCE, link
 
-COLOURS = STATE_COLOURS | {"dormant": "#c4640a"}
+COLOURS = STATE_COLOURS | {"dormant": DORMANT_COLOUR}
 HOURS = {"unit": "locale", "decimals": 0}
 SHARE = {"unit": "percentunit", "decimals": 0}
 

@@ -1,5 +1,8 @@
 """Numbers as people read them."""
 
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
 STATE_COLOURS = {
     "busy": "#2e9e5b",
     "idle": "#f0a030",
@@ -9,6 +12,30 @@ STATE_COLOURS = {
     "unknown": "#8a8f98",
 }
 """The same on the status page, in the dashboards and in reports."""
+DORMANT_COLOUR = "#c4640a"
+
+
+class Column(NamedTuple):
+    key: str
+    heading: str
+    number: Callable[[Any], str] | None = None
+    """How a number is written; None for text."""
+
+    def text(self, row: Mapping[str, Any]) -> str:
+        return "-" if row[self.key] is None else (self.number or str)(row[self.key])
+
+
+def amount(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.2f}"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
+
+
+def sparkline(shares: Iterable[float | None]) -> str:
+    """A dot for no kernel at all, and a space for no reading."""
+    return "".join(" " if share is None else "▁▂▃▄▅▆▇█"[min(7, int(share * 8))] if share else "·" for share in shares)
 
 
 def duration(seconds: float) -> str:

@@ -29,6 +29,12 @@ def number_between(lowest: float, highest: float) -> Callable[[str], float]:
     return number
 
 
+def whole_number(text: str) -> int:
+    if not re.fullmatch("[1-9][0-9]{0,8}", text):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {text!r:.80}")
+    return int(text)
+
+
 def add_listen_address(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--web.listen-address",

@@ -6,10 +6,10 @@ import logging
 import sys
 
 from gpuledger.cli import arguments, printing
-from gpuledger.cli.printing import Column
 from gpuledger.doctor.capture import capture
 from gpuledger.doctor.checks import PROBLEM, check_all
 from gpuledger.doctor.examination import examine
+from gpuledger.units import Column
 
 _COLUMNS = [Column("check", "Check"), Column("status", "Status"), Column("finding", "Finding")]
 

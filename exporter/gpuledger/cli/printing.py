@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -14,16 +14,10 @@ from rich.table import Table
 from rich.text import Text
 
 from gpuledger.errors import Problem
+from gpuledger.units import Column
 
 Row = Mapping[str, Any]
 _WIDTH_IN_A_PIPE = 240
-
-
-class Column(NamedTuple):
-    key: str
-    heading: str
-    number: Callable[[Any], str] | None = None
-    """How a number is written; None for text."""
 
 
 def add_format(parser: argparse.ArgumentParser, *more: str) -> None:
@@ -40,7 +34,7 @@ def table(columns: Sequence[Column], rows: Sequence[Row]) -> Table:
     for column in columns:
         result.add_column(column.heading, justify="right" if column.number else "left", overflow="fold")
     for row in rows:
-        result.add_row(*(plain("-" if row[c.key] is None else (c.number or str)(row[c.key])) for c in columns))
+        result.add_row(*(plain(column.text(row)) for column in columns))
     return result
 
 

@@ -13,7 +13,7 @@ from gpuledger.config import Config
 from gpuledger.errors import Problem
 from gpuledger.jobs.census import JobKey
 from gpuledger.ledger import database, tables
-from gpuledger.ledger.accounts import Account, Accounts, Changes, Opening
+from gpuledger.ledger.accounts import Account, Accounts, Changes, Holding, JobAccount, Opening
 from gpuledger.ledger.register import Recalled
 
 SPAN_SECONDS = 300
@@ -105,9 +105,12 @@ class Store:
             tables.write_live(db, changes.moment, self._last_serial, live)
             if settle_all:
                 tables.prune(db, changes.moment.wall, self._config.retention)
-        self._written = settled if settle_all else self._written | settled if settled else self._written
-        for serial in settled:
-            del self._ahead[serial]
+        if settle_all:
+            self._written = {}
+        for serial, description in settled.items():
+            self._written[serial] = description
+            if _is_closed(self._ahead.pop(serial)):
+                del self._written[serial]
 
     def _recover(self, error: Exception, published: dict[int, Account]) -> None:
         if database.is_damage(error):
@@ -135,6 +138,10 @@ class Store:
         if self._db:
             self._db.close()
             self._db = None
+
+
+def _is_closed(account: Account) -> bool:
+    return not account.held if isinstance(account, Holding) else isinstance(account, JobAccount) and bool(account.ended)
 
 
 def _by_serial(accounts: Accounts) -> dict[int, Account]:

@@ -1,0 +1,1 @@
+"""Reports, advice, replay and rank grouping: pure functions of records."""

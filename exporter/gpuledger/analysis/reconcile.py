@@ -1,0 +1,87 @@
+"""The books' allocated hours beside the scheduler's, job by job, with the reason for each difference."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from gpuledger import units
+from gpuledger.analysis.totals import jobs_of, name_of, of_job
+from gpuledger.history.job_files import Scheduled
+from gpuledger.history.records import Use
+from gpuledger.times import Period
+
+AGREE = "agree"
+_SLACK_SECONDS, _SLACK_SHARE = 10, 0.001
+"""sacct counts whole seconds, and a job's cgroup comes and goes a moment after its record."""
+
+
+def _seconds(run: Scheduled, period: Period) -> float:
+    start = run.submit if run.start is None else run.start
+    return run.duration * period.share_of(start, start + run.duration)
+
+
+def reconcile(uses: Iterable[Use], scheduled: Iterable[Scheduled], period: Period) -> list[dict[str, Any]]:
+    """The largest difference comes first."""
+    runs = defaultdict(list)
+    for run in scheduled:
+        if _seconds(run, period):
+            runs[run.raw_id or run.jobid].append(run)
+    pairs = [(parts, runs.pop(parts[0].jobid, []) or runs.pop(name_of(parts), [])) for parts in jobs_of(uses)]
+    rows = []
+    for parts, own in (*pairs, *(([], own) for own in runs.values())):
+        booked, billed = sum(use.held for use in parts), sum(run.gpus * _seconds(run, period) for run in own)
+        rows.append(
+            {
+                "job": name_of(parts) if parts else own[0].jobid or own[0].raw_id,
+                "user": parts[0].user if parts else own[0].user,
+                "allocated_hours": booked / 3600,
+                "sacct_hours": billed / 3600,
+                "difference_hours": (booked - billed) / 3600,
+                "explanation": _explanation(parts, own, booked - billed, period),
+            }
+        )
+    return sorted(rows, key=lambda row: (row["explanation"] == AGREE, -abs(row["difference_hours"])))
+
+
+def _explanation(parts: list[Use], runs: list[Scheduled], difference: float, period: Period) -> str:
+    if not parts:
+        return (
+            f"not in the books: gpuledger was not running on {runs[0].nodes or 'its nodes'}, or they are not read here"
+        )
+    if not runs:
+        if not parts[0].jobid:
+            return "jobs that ended between scrapes"
+        if parts[0].scheduler == "none":
+            return "work outside the scheduler"
+        if all(use.source == "process" for use in parts):
+            return "worked on GPUs that it was not granted"
+        return "not in sacct's file: widen its -S and -E, and use -a"
+    gpus, seconds = max(run.gpus for run in runs), sum(_seconds(run, period) for run in runs)
+    slack = _SLACK_SECONDS * len(runs) + _SLACK_SHARE * seconds
+    if abs(difference) <= gpus * slack:
+        return AGREE
+    devices = of_job(parts).gpus_allocated
+    early = max(period.since, min(run.start or run.submit for run in runs)) - min(use.since for use in parts)
+    late = max(use.until for use in parts) - min(period.until, max((r.start or r.submit) + r.duration for r in runs))
+    causes = (
+        (any(use.mig for use in parts), "a MIG instance counts as its share of the card, and as a whole GPU in sacct"),
+        (
+            devices < gpus,
+            f"only {devices} of its {gpus:g} GPUs are in the books: a node is missing, or no grant was seen",
+        ),
+        (early > slack, f"held for {units.duration(abs(early))} before sacct's start: an earlier run (use sacct -D)"),
+        (devices > gpus and len(runs) == 1, f"held {devices} GPUs, and was granted {gpus:g}"),
+        (
+            early < -slack,
+            f"first seen {units.duration(abs(early))} after its start: gpuledger was down, or it had no process",
+        ),
+        (late < -slack, f"last seen {units.duration(abs(late))} before its end: gpuledger or the node was down"),
+        (
+            late > slack,
+            f"held for {units.duration(abs(late))} after sacct's end: it was still running, suspended or ending",
+        ),
+    )
+    fallback = (
+        "shared its GPUs, or the node was down meanwhile" if difference < 0 else "sacct leaves out time suspended"
+    )
+    return next((cause for applies, cause in causes if applies), fallback)

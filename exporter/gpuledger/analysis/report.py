@@ -1,0 +1,167 @@
+"""Where the hours went, as a document that every format is made from."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from gpuledger import units
+from gpuledger.analysis.tally import Tally
+from gpuledger.analysis.totals import Totals
+from gpuledger.errors import Problem
+from gpuledger.history.records import Capacity, History, Use
+from gpuledger.ledger.accounts import HELD_STATES, States
+from gpuledger.site_settings import SiteSettings
+from gpuledger.times import DAY, Clock, Period
+
+Row = dict[str, Any]
+_JOULES_PER_KWH = 3_600_000
+_GAPS_TOLD = 3
+_TREND_STEPS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, DAY, 7 * DAY, 28 * DAY, 365 * DAY)
+_COMPARED = ("allocated_hours", "busy_hours", "idle_hours", "dormant_hours", "dormant_hours_per_day", "efficiency")
+
+
+class Question(NamedTuple):
+    period: Period
+    by: str = "user"
+    filters: Mapping[str, Sequence[str]] = {}
+    """By a field of Use, the values that pass."""
+    earlier: Period | None = None
+    limit: int | None = None
+    with_charts: bool = False
+
+
+def chosen(uses: Iterator[Use], filters: Mapping[str, Sequence[str]]) -> Iterator[Use]:
+    if not filters:
+        return uses
+    return (use for use in uses if all(getattr(use, field) in values for field, values in filters.items()))
+
+
+def figures(totals: Totals, period: Period, site: SiteSettings) -> Row:
+    kwh = totals.joules / _JOULES_PER_KWH if totals.metered else None
+    row = {
+        "jobs": totals.jobs,
+        "gpus_allocated": totals.gpus_allocated,
+        "gpus_used": totals.gpus_used,
+        "allocated_hours": totals.held / 3600,
+        **{f"{state}_hours": getattr(totals, state) / 3600 for state in ("busy", "idle", "dormant", "unmeasured")},
+        "dormant_hours_per_day": totals.dormant / 3600 / (period.seconds / DAY),
+        "efficiency": totals.efficiency,
+        "energy_kwh": kwh,
+    }
+    for name, amount, rate in (
+        ("cost", totals.held / 3600, site.price_per_gpu_hour),
+        ("idle_cost", totals.idle / 3600, site.price_per_gpu_hour),
+        ("energy_cost", kwh, site.price_per_kwh),
+        ("co2_kg", kwh, site.co2_kg_per_kwh),
+    ):
+        if rate is not None:
+            row[name] = None if amount is None else amount * rate
+    return row
+
+
+class Reporter:
+    def __init__(self, history: History, site: SiteSettings, clock: Clock) -> None:
+        self._history, self._site, self._clock = history, site, clock
+
+    def _tally(self, question: Question, period: Period, keep_jobs: float = 0) -> Tally:
+        return Tally(chosen(self._history.uses(period), question.filters), keep_jobs)
+
+    def report(self, question: Question) -> Row:
+        period, by, clock = question.period, question.by, self._clock
+        tally = self._tally(question, period, (question.limit or math.inf) if by == "job" else 0)
+        step = next(length for length in _TREND_STEPS if period.seconds / length <= 64)
+        capacity = self._history.capacity(period, math.ceil(period.seconds / step) if question.with_charts else 1)
+        if not tally.total().held:
+            raise Problem(self._why_empty(question, capacity))
+        before = self._tally(question, question.earlier) if question.earlier else None
+        if before and not before.total().held:
+            before = None
+        document = {
+            "by": by,
+            "source": self._history.name,
+            "simulated": capacity.simulated,
+            **self._named(period),
+            "timezone": clock.local(period.until).tzname(),
+            "filters": question.filters,
+            "currency": self._site.currency,
+            "rows": self._rows(question, tally, before)[: question.limit],
+            "total": self._row(question, tally.total(), before.total() if before else None),
+            "users": len(tally.by("user")),
+            "capacity": _capacity(capacity, period),
+            "earlier": self._named(question.earlier) if before and question.earlier else None,
+            "notes": list(self._notes(question, tally, capacity, compared=bool(before))),
+        }
+        if question.with_charts:
+            document["charts"] = {
+                "steps": capacity.steps,
+                "jobs_by_efficiency": tally.jobs_by_efficiency,
+                "hours_by_efficiency": [seconds / 3600 for seconds in tally.seconds_by_efficiency],
+                **{key: self._rows(question._replace(by=key), tally, before) for key in ("user", "app")},
+            }
+        return document
+
+    def _named(self, period: Period) -> Row:
+        clock = self._clock
+        return {"since": clock.iso(period.since), "until": clock.iso(period.until), "period": clock.describe(period)}
+
+    def _row(self, question: Question, totals: Totals, before: Totals | None) -> Row:
+        row = figures(totals, question.period, self._site)
+        if before and question.earlier:
+            earlier = figures(before, question.earlier, self._site)
+            row |= {f"previous_{name}": earlier[name] for name in _COMPARED}
+        return row
+
+    def _rows(self, question: Question, tally: Tally, before: Tally | None) -> list[Row]:
+        by = question.by
+        if by == "job":
+            return [names | self._row(question, totals, None) for names, totals in tally.worst_jobs()]
+        if by == "month":
+            months = {month: self._tally(question, month).total() for month in self._clock.months(question.period)}
+            return [
+                {"month": f"{self._clock.local(month.since):%Y-%m}"} | figures(totals, month, self._site)
+                for month, totals in months.items()
+                if totals.held
+            ]
+        now, earlier = tally.by(by), before.by(by) if before else {}
+        rows = [
+            {by: key} | self._row(question, now.get(key, Totals()), earlier.get(key, Totals()) if before else None)
+            for key in sorted(now.keys() | earlier.keys())
+        ]
+        return sorted(rows, key=lambda row: (-row["dormant_hours"], -row["idle_hours"], -row["allocated_hours"]))
+
+    def _why_empty(self, question: Question, capacity: Capacity) -> str:
+        when = self._clock.describe(question.period)
+        if not capacity.cards:
+            return f"{self._history.name} has no record of any GPU from {when}"
+        wanted = "".join(
+            f" with {field} {' or '.join(map(repr, values))}" for field, values in question.filters.items()
+        )
+        return f"no job{wanted} held a GPU from {when}"
+
+    def _notes(self, question: Question, tally: Tally, capacity: Capacity, compared: bool) -> Iterator[str]:
+        if capacity.simulated:
+            yield "Simulated data: these GPUs, jobs and users do not exist."
+        for node, gap in capacity.gaps[:_GAPS_TOLD]:
+            yield (
+                f"Prometheus has a gap of about {units.duration(gap.seconds)} for {node}, from "
+                f"{self._clock.show(gap.since)}. Hours in it may be missing here; the node's ledger.db has them."
+            )
+        if len(capacity.gaps) > _GAPS_TOLD:
+            yield f"It has {len(capacity.gaps) - _GAPS_TOLD} more gaps of over an hour."
+        if tally.unseen_seconds > 0.001 * tally.total().held:
+            yield f"{tally.unseen_seconds / 3600:.2f} GPU-hours are of jobs that came and went between scrapes."
+        if question.earlier and not compared:
+            yield f"There is nothing to compare with from {self._clock.describe(question.earlier)}."
+
+
+def _capacity(capacity: Capacity, period: Period) -> Row:
+    """Of all cards, whatever the filters."""
+    hours = {state: sum(step[state] for step in capacity.steps) / 3600 for state in States._fields}
+    installed, possible = sum(hours.values()), capacity.cards * period.seconds / 3600
+    return {
+        "gpus": capacity.cards,
+        "installed_hours": installed,
+        "allocated_hours": sum(hours[state] for state in HELD_STATES),
+        **{f"{state}_hours": amount for state, amount in hours.items()},
+        "observed_share": min(1.0, (installed - hours["unknown"]) / possible) if possible else 0.0,
+    }

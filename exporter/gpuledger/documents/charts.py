@@ -1,0 +1,46 @@
+"""The geometry of the pages' charts. charts.j2 draws it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jinja2
+
+from gpuledger import __version__, units
+
+COLOURS = units.STATE_COLOURS | {"dormant": units.DORMANT_COLOUR}
+
+
+class Axis(NamedTuple):
+    top: float
+    ticks: list[tuple[float, str]]
+    """Each one's share of the height, and its label."""
+
+
+def axis(highest: float, label: Callable[[float], str] = "{:,g}".format) -> Axis:
+    """From zero, in round steps."""
+    rough = max(highest, 1e-9) / 4
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough * 0.999)
+    count = max(1, math.ceil(highest / step - 1e-3))
+    return Axis(count * step, [(number / count, label(number * step)) for number in range(count + 1)])
+
+
+def stacks(columns: Sequence[Mapping[str, float]], labels: Sequence[str], most_labels: int = 8) -> dict[str, Any]:
+    """Each column's parts, by their colours' names."""
+    scale = axis(max(sum(column.values()) for column in columns))
+    every = math.ceil(len(labels) / most_labels)
+    return {"axis": scale, "columns": columns, "labels": [(i, text) for i, text in enumerate(labels) if i % every == 0]}
+
+
+def render(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("gpuledger.documents", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"colours": COLOURS, "version": __version__}
+    environment.filters |= {"amount": units.amount, "percent": units.percent, "duration": units.duration}
+    return environment.get_template(template).render(values)

@@ -1,0 +1,69 @@
+"""One job's history from Prometheus, in short stretches."""
+
+import math
+from collections import defaultdict
+from itertools import pairwise
+
+from gpuledger.history import series
+from gpuledger.history.client import Client, Labels, pick
+from gpuledger.history.records import Fault, JobHistory, Use
+from gpuledger.history.window import Window
+from gpuledger.promql import quoted
+from gpuledger.site_settings import pattern
+from gpuledger.times import DAY, Period
+
+_MAX_STEPS, _SHORTEST_STEP_SECONDS = 600, 30
+_LONGEST_SEARCH_SECONDS = 800 * DAY
+_LAST_SCRAPE_SECONDS = 600
+"""A job's last seconds are scraped after its end."""
+
+
+def fetch(client: Client, matchers: str, job_id: str, period: Period) -> JobHistory:
+    search = Period(max(period.since, period.until - _LONGEST_SEARCH_SECONDS), period.until)
+    names = quoted(pattern((job_id.replace("*", "?"), job_id.replace("*", "?") + "_*")))
+    tasks = Window(client, search, f"array_id=~{names}, {matchers}", period).last("job_info")
+    ids = tuple({job_id.replace("*", "?"), *(labels["jobid"] for labels, _ in tasks)})
+    own = f"jobid=~{quoted(pattern(ids))}, {matchers}"
+    whole = Window(client, search, own, period)
+    starts = series.values(whole.last("job_start_timestamp_seconds"), "jobid", "user")
+    if not starts:
+        return JobHistory([], [], set())
+    ends = series.values(whole.last("job_end_timestamp_seconds"), "jobid", "user")
+    present = series.values(client.instant(f"gpuledger_job_gpu_info{{{own}}}", period.until), "jobid", "user")
+    ends = {job: period.until if job in present else ends.get(job, period.until) for job in starts}
+    life = Period(max(period.since, min(starts.values())), min(period.until, max(ends.values()) + _LAST_SCRAPE_SECONDS))
+    if life.seconds <= 0:
+        return JobHistory([], [], set())
+    cards = Window(client, Period(max(life.since, life.until - DAY), life.until), matchers, period).last("gpu_info")
+    describer = series.Describer({name: whole.last(name) for name in series.FOR_USES} | {"gpu_info": cards})
+
+    stretches: list[Use] = []
+    for labels, steps in _steps(client, own, life, {job for job, at in starts.items() if at >= period.since}):
+        job = pick(labels, "jobid", "user")
+        for (since, until), amounts in sorted(steps.items()):
+            since, until = max(since, starts.get(job, 0)), min(until, ends.get(job, until))
+            stretches.append(describer.use(labels, min(since, until), until, amounts))
+    faults = [
+        Fault(labels["user"], labels.get("cluster", ""), labels["uuid"], int(labels["xid"]))
+        for labels, _ in whole.last("job_xid_errors_total")
+    ]
+    return JobHistory([use for use in stretches if use.held], faults, {(job[3], job[0]) for job in present})
+
+
+def _steps(
+    client: Client, matchers: str, life: Period, new_jobs: set[tuple[str, ...]]
+) -> list[tuple[Labels, dict[tuple[float, float], dict[str, float]]]]:
+    """For each holding, what its counters gained between one value and the next."""
+    step = max(_SHORTEST_STEP_SECONDS, math.ceil(life.seconds / _MAX_STEPS))
+    start = life.until - math.ceil(life.seconds / step) * step
+    holdings: dict[tuple[str, ...], tuple[Labels, dict[tuple[float, float], dict[str, float]]]] = {}
+    for counter, field in series.JOB_COUNTERS.items():
+        query = f"last_over_time(gpuledger_job_{counter}{{{matchers}}}[{step}s])"
+        for own, samples in client.samples(query, start=start, end=life.until, step=step).items():
+            labels = dict(own)
+            steps = holdings.setdefault(pick(labels, *series.HOLDING), (labels, defaultdict(dict)))[1]
+            if pick(labels, "jobid", "user") in new_jobs:
+                samples = [(start - step, 0.0), *samples]
+            for (since, before), (until, after) in pairwise(samples):
+                steps[since, until][field or labels["state"]] = after - before if after >= before else after
+    return list(holdings.values())

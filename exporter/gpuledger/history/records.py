@@ -1,0 +1,112 @@
+"""The records. Time is in GPU-seconds, in which a MIG instance or a shared card counts by its share."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from gpuledger.times import Period
+
+
+class Use(NamedTuple):
+    """One job's use of one device over one stretch of time."""
+
+    jobid: str
+    """Empty for jobs that came and went while Prometheus could not scrape."""
+    user: str
+    cluster: str
+    account: str
+    partition: str
+    app: str
+    model: str
+    scheduler: str
+    array_id: str
+    node: str
+    uuid: str
+    mig: str
+    source: str
+    since: float
+    until: float
+    busy: float
+    idle: float
+    unmeasured: float
+    dormant: float
+    joules: float | None
+    memory_active: float
+    peak_bytes: float | None
+
+    @property
+    def held(self) -> float:
+        return self.busy + self.idle + self.unmeasured
+
+
+class Device(NamedTuple):
+    """A card, or one of its MIG instances."""
+
+    node: str
+    gpu: int
+    uuid: str
+    model: str
+    memory_bytes: float | None = None
+    power_limit_watts: float | None = None
+    mig: str = ""
+    profile: str = ""
+    share: float = 1.0
+    """0 for a card that is split into instances."""
+
+
+class Fault(NamedTuple):
+    user: str
+    cluster: str
+    uuid: str
+    xid: int
+
+
+class JobHistory(NamedTuple):
+    stretches: list[Use]
+    faults: list[Fault]
+    running: set[tuple[str, str]]
+    """The user and cluster of each job of that ID that has not ended."""
+
+
+class Capacity(NamedTuple):
+    """What all cards did, held or not."""
+
+    steps: list[dict[str, float]]
+    """The seconds in each state, for each of the equal parts of the period."""
+    cards: int
+    simulated: bool
+    gaps: list[tuple[str, Period]]
+    """Where a node was not scraped for over an hour."""
+
+
+class Seat(NamedTuple):
+    """A device now, with one of its holders or with none."""
+
+    device: Device
+    up: bool = True
+    utilization: float | None = None
+    memory_used_bytes: float | None = None
+    power_watts: float | None = None
+    jobid: str = ""
+    user: str = ""
+    app: str = ""
+    array_id: str = ""
+    held_seconds: float | None = None
+    efficiency: float | None = None
+    quiet_seconds: float | None = None
+    simulated: bool = False
+
+
+class History(Protocol):
+    name: str
+
+    def uses(self, period: Period) -> Iterator[Use]:
+        """In the order of their job IDs, and cut at the period's edges."""
+
+    def job(self, job_id: str, period: Period) -> JobHistory:
+        """In stretches of a few minutes. The ID may be an array's, or one of its tasks'."""
+
+    def capacity(self, period: Period, steps: int) -> Capacity: ...
+
+    def devices(self, period: Period) -> list[Device]: ...
+
+    def seats(self) -> list[Seat]: ...

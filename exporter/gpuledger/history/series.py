@@ -1,0 +1,129 @@
+"""Records out of the exporter's series, however they were fetched."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from gpuledger.history.client import Labels, pick
+from gpuledger.history.records import Device, Seat, Use
+
+Vector = Iterable[tuple[Labels, float]]
+Vectors = Mapping[str, Vector]
+"""By the metric's name after `gpuledger_`."""
+HOLDING = ("jobid", "user", "uuid", "mig")
+JOB_COUNTERS = {
+    "gpu_seconds_total": "",
+    "dormant_seconds_total": "dormant",
+    "energy_joules_total": "joules",
+    "memory_active_seconds_total": "memory_active",
+}
+"""The field that each one feeds; the label `state` names it for the first."""
+FOR_DEVICES = (
+    "gpu_info",
+    "gpu_memory_total_bytes",
+    "gpu_power_limit_watts",
+    "mig_info",
+    "mig_share_ratio",
+    "mig_memory_total_bytes",
+)
+FOR_USES = ("gpu_info", "job_info", "job_gpu_info", "job_memory_peak_bytes")
+FOR_SEATS = (
+    *FOR_DEVICES,
+    *(f"{level}_{name}" for level in ("gpu", "mig") for name in ("utilization_ratio", "memory_used_bytes")),
+    *(f"job_{name}" for name in ("info", "gpu_info", "gpu_seconds_total", "quiet_seconds", "memory_used_bytes")),
+    *("job_start_timestamp_seconds", "gpu_up", "gpu_power_watts", "simulated"),
+)
+
+
+def node_of(labels: Labels) -> str:
+    return re.sub(r":\d+$", "", labels.get("instance", ""))
+
+
+def values(vector: Vector, *names: str) -> dict[tuple[str, ...], float]:
+    return {pick(labels, *names): value for labels, value in vector}
+
+
+def descriptions(vector: Vector, *names: str) -> dict[tuple[str, ...], Labels]:
+    """An info series can be replaced, as when a job's application is learnt late. What is not empty wins."""
+    found: dict[tuple[str, ...], Labels] = defaultdict(dict)
+    for labels, _ in vector:
+        key = pick(labels, *names)
+        found[key] = {**found[key], **{name: value for name, value in labels.items() if value}}
+    return found
+
+
+class Describer:
+    """Gives a job's series the rest of a Use."""
+
+    def __init__(self, vectors: Vectors) -> None:
+        self._cards = descriptions(vectors["gpu_info"], "uuid")
+        self._jobs = descriptions(vectors["job_info"], "jobid", "user")
+        self._grants = descriptions(vectors["job_gpu_info"], *HOLDING)
+        self._peaks = values(vectors["job_memory_peak_bytes"], *HOLDING)
+
+    def use(self, labels: Labels, since: float, until: float, amounts: Mapping[str, float]) -> Use:
+        known = {**self._cards[pick(labels, "uuid")], **self._jobs[pick(labels, "jobid", "user")], **labels}
+        known |= {"node": node_of(labels), "source": self._grants[pick(labels, *HOLDING)].get("source", "")}
+        return Use._make(
+            (
+                *(known.get(field, "") for field in Use._fields[: Use._fields.index("since")]),
+                *(since, until),
+                *(amounts.get(field, 0.0) for field in ("busy", "idle", "unmeasured", "dormant")),
+                *(amounts.get("joules"), amounts.get("memory_active", 0.0), self._peaks.get(pick(labels, *HOLDING))),
+            )
+        )
+
+
+def devices(vectors: Vectors) -> dict[tuple[str, ...], Device]:
+    """By target, UUID and MIG instance."""
+    figure = {name: values(vectors[name], "uuid", "mig") for name in FOR_DEVICES}
+    found = {}
+    for key, card in descriptions(vectors["gpu_info"], "uuid", "mig").items():
+        figures = figure["gpu_memory_total_bytes"].get(key), figure["gpu_power_limit_watts"].get(key)
+        found[key] = Device(node_of(card), int(card["gpu"]), card["uuid"], card.get("model", ""), *figures)
+    for key, part in descriptions(vectors["mig_info"], "uuid", "mig").items():
+        if (card_key := (*key[:-1], "")) in found:
+            found[card_key] = found[card_key]._replace(share=0.0)
+            found[key] = found[card_key]._replace(
+                mig=part["mig"],
+                profile=part.get("profile", ""),
+                share=figure["mig_share_ratio"].get(key, 0.0),
+                memory_bytes=figure["mig_memory_total_bytes"].get(key),
+            )
+    return found
+
+
+def seats(vectors: Vectors, now: float) -> list[Seat]:
+    of_device = {name: values(vector, "uuid", "mig") for name, vector in vectors.items()}
+    of_holding = {name: values(vectors[f"job_{name}"], *HOLDING) for name in ("quiet_seconds", "memory_used_bytes")}
+    seconds = values(vectors["job_gpu_seconds_total"], *HOLDING, "state")
+    jobs = descriptions(vectors["job_info"], "jobid", "user")
+    starts = values(vectors["job_start_timestamp_seconds"], "jobid", "user")
+    holders = defaultdict(list)
+    for labels, _ in vectors["job_gpu_info"]:
+        holders[pick(labels, "uuid", "mig")].append(labels)
+    found = []
+    for key, device in devices(vectors).items():
+        level, card = "mig" if device.mig else "gpu", (*key[:-1], "")
+        readings = (of_device[f"{level}_{name}"].get(key) for name in ("utilization_ratio", "memory_used_bytes"))
+        seat = Seat(device, bool(of_device["gpu_up"].get(card)), *readings)  # type: ignore[arg-type]
+        watts = None if device.mig else of_device["gpu_power_watts"].get(card)
+        seat = seat._replace(power_watts=watts, simulated=bool(of_device["simulated"]))
+        if device.share and not holders[key]:
+            found.append(seat)
+        for labels in holders[key]:
+            holding, job = pick(labels, *HOLDING), pick(labels, "jobid", "user")
+            busy, idle = (seconds.get((*holding, state), 0) for state in ("busy", "idle"))
+            found.append(
+                seat._replace(
+                    memory_used_bytes=of_holding["memory_used_bytes"].get(holding),
+                    jobid=labels["jobid"],
+                    user=labels["user"],
+                    app=jobs[job].get("app", ""),
+                    array_id=jobs[job].get("array_id", ""),
+                    held_seconds=max(0.0, now - starts.get(job, now)),
+                    efficiency=busy / (busy + idle) if busy + idle else None,
+                    quiet_seconds=of_holding["quiet_seconds"].get(holding),
+                )
+            )
+    return found

@@ -1,0 +1,105 @@
+"""What the scraped counters gained in a stretch of time, without the extrapolation of `increase`."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+
+from gpuledger.history.client import Client, Labels, Series, pick
+from gpuledger.promql import quoted
+from gpuledger.times import Period
+
+REACH_SECONDS = 3600
+"""How far from an edge a sample is looked for."""
+_BIRTHS = {
+    "gpu": ("gpu_first_seen", ("uuid",)),
+    "job": ("job_start", ("jobid", "user")),
+    "user": ("user_first_seen", ("user", "account", "partition", "model")),
+}
+"""By a counter's first word: the timestamp of when it started from zero, and the labels that they share."""
+Target = tuple[str, ...]
+
+
+class Window:
+    """At most a day long, so that a user's counters, which stay for longer, cannot end and begin again in it."""
+
+    def __init__(self, client: Client, period: Period, matchers: str, edges: Period) -> None:
+        """At `edges`, the whole period's, values are interpolated between scrapes."""
+        self.period = period
+        self._client, self._matchers, self._edges = client, matchers, edges
+        self._left_out: set[Target] = set()
+        self._births: dict[str, dict[tuple[str, ...], float]] = {}
+        self._weights: dict[float, dict[Target, float]] = {}
+
+    def parts(self) -> Iterator["Window"]:
+        """Itself and, for each node whose store was wiped in it, the stretches before and after."""
+        name = "gpu_first_seen_timestamp_seconds"
+        reach = self.period.seconds + REACH_SECONDS
+        changed = self._client.instant(f"changes({self._range(name, reach)}) > 0", self.period.until)
+        self._left_out = {pick(labels) for labels, _ in changed}
+        yield self
+        for cluster, instance in self._left_out:
+            own = f"cluster={quoted(cluster)}, instance={quoted(instance)}"
+            raw = self._client.samples(f"gpuledger_{name}{{{own}}}[{reach:.0f}s]", time=self.period.until)
+            wipes = {born - 0.002 for samples in raw.values() for _, born in samples}
+            cuts = sorted({*self.period, *(at for at in wipes if self.period.since < at < self.period.until)})
+            for since, until in pairwise(cuts):
+                yield Window(self._client, Period(since, until), own, self._edges)
+
+    def _range(self, name: str, seconds: float) -> str:
+        return f"gpuledger_{name}{{{self._matchers}}}[{max(1, round(seconds * 1000))}ms]"
+
+    def _over(self, function: str, name: str, since: float, until: float) -> dict[Series, float]:
+        found = self._client.by_series(f"{function}_over_time({self._range(name, until - since)})", until)
+        return {series: value for series, value in found.items() if pick(dict(series)) not in self._left_out}
+
+    def last(self, name: str) -> list[tuple[Labels, float]]:
+        return [(dict(series), value) for series, value in self._over("last", name, *self.period).items()]
+
+    @cached_property
+    def cards(self) -> list[Labels]:
+        return [labels for labels, _ in self.last("gpu_info")]
+
+    def birth(self, kind: str, labels: Labels) -> float:
+        name, shared = _BIRTHS[kind]
+        if kind not in self._births:
+            self._births[kind] = {pick(own, *shared): at for own, at in self.last(f"{name}_timestamp_seconds")}
+        return self._births[kind].get(pick(labels, *shared), 0.0)
+
+    def growth(self, name: str) -> Iterator[tuple[Labels, float]]:
+        since, until = self.period
+        ends = self._toward_next_scrape(name, self._over("last", name, since, until), until)
+        if not ends:
+            return
+        starts = self._toward_next_scrape(name, self._over("last", name, since - REACH_SECONDS, since), since)
+        firsts: dict[Series, float] = {}
+        for series, end in ends.items():
+            labels = dict(series)
+            born = self.birth(name.partition("_")[0], labels)
+            if born >= since or (series not in starts and born >= since - REACH_SECONDS):
+                start = 0.0
+            elif series in starts:
+                start = starts[series]
+            else:  # what it held when first scraped belongs to an unknown past
+                firsts = firsts or self._over("min", name, since, until)
+                start = firsts.get(series, end)
+            yield labels, max(0.0, end - start)
+
+    def _toward_next_scrape(self, name: str, values: dict[Series, float], at: float) -> dict[Series, float]:
+        if at not in self._edges or not values:
+            return values
+        weights, following = self._weights_at(at), self._over("min", name, at + 0.002, at + REACH_SECONDS)
+        return {
+            series: value + weights.get(pick(dict(series)), 0) * max(0.0, following.get(series, 0) - value)
+            for series, value in values.items()
+        }
+
+    def _weights_at(self, at: float) -> dict[Target, float]:
+        """For each node, how far that time lies from one scrape to the next."""
+        if at not in self._weights:
+            self._weights[at] = {}
+            around = self._client.samples(self._range("build_info", 2 * REACH_SECONDS), time=at + REACH_SECONDS)
+            for series, samples in around.items():
+                before, after = [t for t, _ in samples if t <= at + 0.001], [t for t, _ in samples if t > at + 0.001]
+                if before and after:
+                    self._weights[at][pick(dict(series))] = max(0, at - before[-1]) / (after[0] - before[-1])
+        return self._weights[at]

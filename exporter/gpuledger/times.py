@@ -1,0 +1,117 @@
+"""Times as people type them, and as they read them."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from datetime import datetime, timedelta, tzinfo
+from typing import NamedTuple
+
+from dateutil import parser
+from dateutil.relativedelta import relativedelta
+
+DAY = 86400
+_UNITS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
+_UNITS |= {"d": DAY, "day": DAY, "w": 7 * DAY, "week": 7 * DAY, "mo": 30 * DAY, "month": 30 * DAY}
+_UNITS |= {"y": 365 * DAY, "year": 365 * DAY}
+_SPAN = re.compile(rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(sorted(_UNITS, key=len, reverse=True))})s? ?")
+
+
+class Period(NamedTuple):
+    since: float
+    until: float
+
+    @property
+    def seconds(self) -> float:
+        return self.until - self.since
+
+    def share_of(self, since: float, until: float) -> float:
+        """How much of that stretch lies in the period."""
+        if until <= since:
+            return float(self.since < until <= self.until)
+        return max(0.0, min(until, self.until) - max(since, self.since)) / (until - since)
+
+    def pieces(self, length: float) -> Iterator["Period"]:
+        since = self.since
+        while since < self.until:
+            yield Period(since, min(self.until, since + length))
+            since += length
+
+
+def span(text: str) -> float:
+    """The seconds in `90m`, `1h30m` or `2 weeks`."""
+    text = text.strip().lower()
+    if not text or _SPAN.sub("", text):
+        raise ValueError(f"{text!r:.80} is no length of time such as 90m, 12h or 7d")
+    return sum(float(number) * _UNITS[unit] for number, unit in _SPAN.findall(text))
+
+
+def readings(text: str, default: datetime) -> list[datetime]:
+    """A date with its month first and with its day first; the same twice where it leaves no doubt."""
+    day_may_lead = not re.match(r"\d{4}", text)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # or a zone's unknown abbreviation would be dropped
+        try:
+            return [parser.parse(text[:80], default=default, dayfirst=lead) for lead in (False, day_may_lead)]
+        except (ValueError, OverflowError, Warning) as error:
+            raise ValueError(f"{text!r:.80} is no time such as 2026-03-01 14:00") from error
+
+
+class Clock(NamedTuple):
+    zone: tzinfo
+    now: float
+
+    def local(self, at: float) -> datetime:
+        return datetime.fromtimestamp(at, self.zone)
+
+    def show(self, at: float) -> str:
+        return self.local(at).strftime("%Y-%m-%d %H:%M %Z")
+
+    def iso(self, at: float) -> str:
+        return self.local(at).isoformat(timespec="seconds")
+
+    def describe(self, period: Period) -> str:
+        return f"{self.show(period.since)} to {self.show(period.until)}"
+
+    def read(self, text: str) -> float:
+        """A month or a day stands for its start, and a length of time for that long ago."""
+        text, today = text.strip(), self._midnight(self.now)
+        word = text.lower()
+        named = {"now": self.now, "today": today.timestamp(), "yesterday": (today - timedelta(1)).timestamp()}
+        if word in named:
+            return named[word]
+        if re.fullmatch(r"@\d{1,11}(\.\d+)?|\d{9,10}(\.\d+)?", word):
+            return float(word.lstrip("@"))
+        if _SPAN.match(ago := word.removeprefix("now").removeprefix("-").removesuffix("ago")):
+            return self.now - span(ago)
+        if re.fullmatch(r"\d{1,3}", word):
+            raise ValueError(f"{text} needs a unit, as in {text}d or {text}h")
+        is_time_of_day = re.match(r"\d\d?:", word)
+        first, second = readings(text, today if is_time_of_day else today.replace(month=1, day=1))
+        if first != second:
+            raise ValueError(f"{text!r} could be {first:%Y-%m-%d} or {second:%Y-%m-%d}: write the year first")
+        return first.timestamp()
+
+    def month_start(self, at: float, months_later: int = 0) -> float:
+        return (self._midnight(at) + relativedelta(months=months_later, day=1)).timestamp()
+
+    def months(self, period: Period) -> Iterator[Period]:
+        since = period.since
+        while since < period.until:
+            until = min(period.until, self.month_start(since, 1))
+            yield Period(since, until)
+            since = until
+
+    def before(self, period: Period) -> Period:
+        """As long again; before whole months, as many months."""
+        if all(self.month_start(edge) == edge for edge in period):
+            return Period(self.month_start(period.since, -len(list(self.months(period)))), period.since)
+        return Period(period.since - period.seconds, period.since)
+
+    def last_week(self) -> Period:
+        """Monday to Monday."""
+        today = self._midnight(self.now)
+        monday = today - timedelta(today.weekday())
+        return Period((monday - timedelta(7)).timestamp(), monday.timestamp())
+
+    def _midnight(self, at: float) -> datetime:
+        return self.local(at).replace(hour=0, minute=0, second=0, microsecond=0)
