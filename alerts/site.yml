@@ -43,6 +43,9 @@
 #price_per_kwh: 0.15           # example
 #co2_kg_per_kwh: 0.3           # example
 
+## For `gpuledger advise`: Slurm's name for a GPU model or MIG profile, where it is not the obvious one
+#gres_types: {NVIDIA A100-SXM4-80GB: a100_80, 1g.10gb: a100_1g.10gb}  # example
+
 ## Where the commands find history, unless told otherwise
 #prometheus_url: https://prometheus.example.org  # example
 #prometheus_ca_file: /etc/gpuledger/ca.pem  # example

@@ -39,10 +39,14 @@ def cgroup_version(path: str) -> int | None:
     return _CGROUP_VERSIONS.get(struct.unpack_from("l", buffer)[0])
 
 
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def become_child(name: str) -> None:
     """Show under this name in `top`, die with the parent, and pass no capability to a program."""
     _libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     _prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL)
 
 

@@ -48,6 +48,7 @@ class SiteSettings(NamedTuple):
     price_per_gpu_hour: float | None = None
     price_per_kwh: float | None = None
     co2_kg_per_kwh: float | None = None
+    gres_types: Mapping[str, str] = {}
     prometheus_url: str = ""
     prometheus_ca_file: str = ""
     prometheus_cert_file: str = ""
@@ -88,6 +89,12 @@ def _addresses(value: object) -> dict[str, str]:
     return addresses
 
 
+def _gres_types(value: object) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise ValueError("lines of `GPU model or MIG profile: type`")
+    return {str(device): _name(name) for device, name in value.items()}
+
+
 def _readers(reader: read.Reader, keys: str) -> dict[str, read.Reader]:
     return dict.fromkeys(keys.split(), reader)
 
@@ -107,6 +114,7 @@ _READERS = {
     "mail_from": _address,
     "admin_addresses": read.each(_address),
     "addresses": _addresses,
+    "gres_types": _gres_types,
 }
 
 

@@ -98,6 +98,7 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
 NUMBER(nvmlDeviceGetPowerUsage, unsigned, "milliwatts")
 NUMBER(nvmlDeviceGetEnforcedPowerLimit, unsigned, "limit_milliwatts")
 NUMBER(nvmlDeviceGetPowerManagementLimit, unsigned, "limit_milliwatts")
+NUMBER(nvmlDeviceGetNumGpuCores, unsigned, "cores")
 NUMBER(nvmlDeviceGetFanSpeed, unsigned, "fan")
 NUMBERED(nvmlDeviceGetTemperature, nvmlTemperatureSensors_t, "celsius")
 NUMBERED(nvmlDeviceGetTemperatureThreshold, nvmlTemperatureThresholds_t, "celsius_limit")

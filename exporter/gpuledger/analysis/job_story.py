@@ -48,7 +48,7 @@ def _dormant_stretches(uses: list[Use]) -> Iterator[Period]:
 class Story:
     def __init__(self, stretches: list[Use], devices: Devices, site: SiteSettings, clock: Clock) -> None:
         self._stretches, self._devices, self._site, self._clock = stretches, devices, site, clock
-        self._life = Period(min(use.since for use in stretches), max(use.until for use in stretches))
+        self.life = Period(min(use.since for use in stretches), max(use.until for use in stretches))
         groups = by_device(sorted(stretches, key=lambda use: use.until))
         self.gpus = dict(sorted(((place(uses[0], devices), uses) for uses in groups), key=lambda pair: pair[0]))
 
@@ -59,9 +59,9 @@ class Story:
             **{field: getattr(first, field) for field in ("jobid", "user", "cluster", "account", "partition")},
             "app": app_of(self._stretches),
             "running": running,
-            "since": self._clock.iso(self._life.since),
-            "until": self._clock.iso(self._life.until),
-            "period": self._clock.describe(self._life),
+            "since": self._clock.iso(self.life.since),
+            "until": self._clock.iso(self.life.until),
+            "period": self._clock.describe(self.life),
             "gpus_allocated": totals.gpus_allocated,
             "gpus_used": totals.gpus_used,
             **_figures(self._stretches),
@@ -75,7 +75,7 @@ class Story:
             "gpu": name,
             **{field: getattr(last, field) for field in ("jobid", "node", "uuid", "mig", "model", "source")},
             **_figures(uses),
-            "activity": stragglers.activity(uses, self._life, SPARKLINE_STEPS),
+            "activity": stragglers.activity(uses, self.life, SPARKLINE_STEPS),
             "dormant_stretches": [f"{iso(since)}/{iso(until)}" for since, until in _dormant_stretches(uses)],
         }
 
@@ -90,7 +90,7 @@ class Story:
             used = totals.gpus_used
             yield "partly_used", f"It used {used} of {len(self.gpus)} GPUs, and never {_listed(unused)}."
         yield from self._timing()
-        if (found := stragglers.find(self.gpus, self._life)) and found.stragglers:
+        if (found := stragglers.find(self.gpus, self.life)) and found.stragglers:
             lagging = "" if found.stragglers == unused else f": {_listed(found.stragglers)} lagged"
             yield "imbalance", f"The imbalance between its GPUs is {found.imbalance:.2f}{lagging}."
         if full := [name for name, uses in self.gpus.items() if self._is_nearly_full(uses[-1])]:
@@ -117,12 +117,12 @@ class Story:
         if not working:
             return
         first, last = min(use.since for use in working), max(use.until for use in working)
-        delay = first - self._life.since
+        delay = first - self.life.since
         waited = any(use.idle > use.unmeasured for use in self._stretches if use.until <= first)
-        if waited and delay >= max(_SLOW_START_SECONDS, _SLOW_START_SHARE * self._life.seconds):
+        if waited and delay >= max(_SLOW_START_SECONDS, _SLOW_START_SHARE * self.life.seconds):
             yield "slow_start", f"It was slow to start: about {units.duration(delay)} passed before its first kernel."
-        if any(use.dormant for use in self._stretches if use.since >= last and use.until == self._life.until):
-            quiet = self._life.until - last
+        if any(use.dormant for use in self._stretches if use.since >= last and use.until == self.life.until):
+            quiet = self.life.until - last
             if quiet >= _SLOW_START_SECONDS:
                 yield (
                     "idle_since",

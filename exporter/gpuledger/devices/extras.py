@@ -1,4 +1,4 @@
-"""Readings that only Ganglia and other exporters' names need. They are not taken unless one of those is on."""
+"""Readings that only Ganglia, other exporters' names and `gpuledger run` need. Otherwise they are not taken."""
 
 from typing import Any
 
@@ -22,6 +22,7 @@ def read_extras(handle: Any, sieve: Sieve) -> dict[str, float | str]:
         "ecc_mode": ecc_mode and ("ON" if ecc_mode[1] else "OFF"),
         "bar1_used_bytes": sieve.within("memory", bar1 and bar1.bar1Used, MAX_BYTES),
         "bar1_total_bytes": sieve.within("memory", bar1 and bar1.bar1Total, MAX_BYTES),
+        "cores": sieve.within("cores", optional(api.nvmlDeviceGetNumGpuCores, handle), 10**7),
         "managed_limit_watts": watts(api.nvmlDeviceGetPowerManagementLimit, handle, sieve),
     }
     for name, call in (

@@ -1,20 +1,14 @@
 """One look at the GPUs and jobs, in a child process, since either can hang or crash."""
 
-import mmap
-import multiprocessing
-import time
-from collections.abc import Callable
-from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpuledger.daemon import state_dir
 from gpuledger.daemon.settings import Settings
+from gpuledger.devices import one_look
 from gpuledger.devices.readings import Device, Survey
-from gpuledger.devices.surveyor import MAX_CARDS, Surveyor
 from gpuledger.jobs.census import Census
 from gpuledger.jobs.census_taker import CensusTaker
 
-_PATIENCE_SECONDS = 20
 _CENSUS_ROUNDS = 6
 """Some conclusions are drawn only after a few cycles."""
 
@@ -29,18 +23,9 @@ class Examination(NamedTuple):
 
 
 def examine(settings: Settings) -> Examination:
-    if state_dir.is_released(settings.state_dir):
-        survey = Survey(error="the driver is released")
-    else:
-        survey = _in_child(_survey) or Survey(error="the driver hangs or crashes")
-    return _in_child(lambda: _take_census(settings, survey)) or Examination(survey, None, {}, set())
-
-
-def _survey() -> Survey:
-    surveyor = Surveyor(mmap.mmap(-1, MAX_CARDS))
-    surveyor.survey()
-    time.sleep(0.2)
-    return surveyor.survey()
+    released = state_dir.is_released(settings.state_dir)
+    survey = Survey(error="the driver is released") if released else one_look.survey()
+    return one_look.in_child(lambda: _take_census(settings, survey)) or Examination(survey, None, {}, set())
 
 
 def _take_census(settings: Settings, survey: Survey) -> Examination:
@@ -58,19 +43,3 @@ def _take_census(settings: Settings, survey: Survey) -> Examination:
         directories.setdefault(cgroup.scheduler, []).extend(cgroup.directories)
         pids.update(pid for _, members in cgroup.members() for pid in members[:4])
     return Examination(survey, census, directories, pids)
-
-
-def _in_child(work: Callable[[], Any]) -> Any:
-    def answer(connection: Connection) -> None:
-        connection.send(work())
-
-    ours, theirs = multiprocessing.Pipe()
-    child = multiprocessing.get_context("fork").Process(target=answer, args=(theirs,), daemon=True)
-    child.start()
-    theirs.close()
-    try:
-        return ours.recv() if ours.poll(_PATIENCE_SECONDS) else None
-    except EOFError:
-        return None
-    finally:
-        child.kill()

@@ -12,7 +12,7 @@ from gpuledger.site_settings import SiteSettings
 
 Labels = Mapping[str, str]
 Series = frozenset[tuple[str, str]]
-_TIMEOUTS = (10, 180)
+_CONNECT_SECONDS = 10
 
 
 def _secret(path: str) -> bytes:
@@ -26,7 +26,8 @@ def _root_cause(error: BaseException) -> str:
 
 
 class Client:
-    def __init__(self, url: str, site: SiteSettings) -> None:
+    def __init__(self, url: str, site: SiteSettings, patience: float = 180) -> None:
+        self._timeouts = min(_CONNECT_SECONDS, patience), patience
         self._url = (url if "://" in url else f"http://{url}").rstrip("/")
         try:
             parts = urlsplit(self._url)
@@ -45,7 +46,7 @@ class Client:
 
     def get(self, path: str, **parameters: Any) -> requests.Response:
         try:
-            reply = self._session.get(self._url + path, params=parameters, timeout=_TIMEOUTS, verify=self._verify)
+            reply = self._session.get(self._url + path, params=parameters, timeout=self._timeouts, verify=self._verify)
         except (OSError, ValueError) as error:
             raise Problem(f"cannot reach {self.name}: {_root_cause(error)}") from error
         if reply.status_code in (401, 403):

@@ -151,6 +151,7 @@ class LedgerFile:
                     user=job.user,
                     app=job.app,
                     array_id=job.array_id,
+                    is_granted=holding.source != "process",
                     held_seconds=holding.until - holding.since,
                     efficiency=holding.usage.busy / measured if measured else None,
                     quiet_seconds=holding.quiet / SECOND,

@@ -90,6 +90,7 @@ class Seat(NamedTuple):
     user: str = ""
     app: str = ""
     array_id: str = ""
+    is_granted: bool = False
     held_seconds: float | None = None
     efficiency: float | None = None
     quiet_seconds: float | None = None

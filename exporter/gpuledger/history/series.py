@@ -121,6 +121,7 @@ def seats(vectors: Vectors, now: float) -> list[Seat]:
                     user=labels["user"],
                     app=jobs[job].get("app", ""),
                     array_id=jobs[job].get("array_id", ""),
+                    is_granted=labels.get("source") != "process",
                     held_seconds=max(0.0, now - starts.get(job, now)),
                     efficiency=busy / (busy + idle) if busy + idle else None,
                     quiet_seconds=of_holding["quiet_seconds"].get(holding),
