@@ -28,6 +28,13 @@ generate: .venv/ready-for-tests
 packages: .venv/ready-for-tests
 	$(BIN)/python -m scripts.package
 
+bench: .venv/ready-for-tests build/peer/bin/nvitop-exporter
+	$(BIN)/python -m bench $(ONLY)
+
+build/peer/bin/nvitop-exporter:
+	$(PYTHON) -m venv build/peer
+	build/peer/bin/pip install -q nvitop-exporter==1.7.2
+
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e .

@@ -81,7 +81,8 @@ class Clock(NamedTuple):
             return named[word]
         if re.fullmatch(r"@\d{1,11}(\.\d+)?|\d{9,10}(\.\d+)?", word):
             return float(word.lstrip("@"))
-        if _SPAN.match(ago := word.removeprefix("now").removeprefix("-").removesuffix("ago")):
+        ago = word.removeprefix("now").removeprefix("-").removesuffix("ago")
+        if ago and not _SPAN.sub("", ago):
             return self.now - span(ago)
         if re.fullmatch(r"\d{1,3}", word):
             raise ValueError(f"{text} needs a unit, as in {text}d or {text}h")

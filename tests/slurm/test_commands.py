@@ -50,7 +50,6 @@ def test_doctor_release_and_resume(service, driver):
     assert "device-" in sh(f"{with_driver} doctor")
     recording = sh(f"{with_driver} doctor --capture")
     assert len(json.loads(recording)["jobs"]) == 2 and "alice" not in recording
-    print(f"RECORDING {json.dumps(json.loads(recording))}")
 
     sh("gpuledger release --wait")
     assert not sh(f"find /proc/[0-9]*/fd -lname {driver.marker} 2>/dev/null; true")

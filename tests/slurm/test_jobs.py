@@ -23,7 +23,8 @@ def test_batch_srun_idle_salloc_and_a_forged_environment(service, driver):
     service.holds(held(training, "alice") | held(forged, "bob") | held(step, "alice") | held(idle, "bob"))
     growth = service.watch(4, settle=2)
     assert growth.after.labels("gpu_info", "gpu", "minor") == {(str(i), str(m)) for i, m in enumerate(MINORS)}
-    assert growth.after.labels("job_info", "jobid", "account", "partition", "account_source") == {
+    jobs = growth.after.labels("job_info", "jobid", "account", "partition", "account_source")
+    assert {job for job in jobs if not growth.after.select("job_end_timestamp_seconds", jobid=job[0])} == {
         (training, "physics", "main", "scheduler"),
         (forged, "", "main", "scheduler"),
         (step, "", "debug", "scheduler"),

@@ -1,5 +1,6 @@
 """Runs the real command as a process of its own."""
 
+import json
 import os
 import subprocess
 import sys
@@ -16,6 +17,20 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def gpuledger(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+
+
+def answer(*arguments, **options):
+    """What a command that succeeds prints as JSON."""
+    done = gpuledger(*arguments, "--format", "json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def refusal(*arguments, status=1, **options):
+    """The one line of a command that fails."""
+    done = gpuledger(*arguments, **options)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (status, "", 1), done.stderr
+    return done.stderr
 
 
 def get(url):

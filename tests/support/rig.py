@@ -38,13 +38,14 @@ def reading(card, busy, *processes, watts=None, **more):
 class Rig:
     def __init__(self, directory=None, interval=1, start=START, node="node", **settings):
         self.directory, self.interval, self.node, self.config = directory, interval, node, Config(**settings)
+        self._ledger_name = "" if node == "node" else node
         self.now = Moment("first boot", 1000 * SECOND, start)
         self.site = Site()
         self.restart()
 
     def restart(self):
         """As after SIGKILL: nothing is closed."""
-        self.store = self.directory and Store(str(self.directory), self.config)
+        self.store = self.directory and Store(str(self.directory), self.config, self._ledger_name)
         self.keeper = Bookkeeper(self.node, self.config, self.interval, self.store)
         self._fresh = True
 

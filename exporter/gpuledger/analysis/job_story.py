@@ -50,7 +50,10 @@ class Story:
         self._stretches, self._devices, self._site, self._clock = stretches, devices, site, clock
         self.life = Period(min(use.since for use in stretches), max(use.until for use in stretches))
         groups = by_device(sorted(stretches, key=lambda use: use.until))
-        self.gpus = dict(sorted(((place(uses[0], devices), uses) for uses in groups), key=lambda pair: pair[0]))
+        self.gpus: dict[str, list[Use]] = {}
+        for uses in sorted(groups, key=lambda uses: place(uses[0], devices)):
+            name = place(uses[0], devices)
+            self.gpus[f"{name} ({uses[0].uuid})" if name in self.gpus else name] = uses
 
     def document(self, faults: Sequence[Fault], running: bool) -> Row:
         first, totals = self._stretches[0], of_job(self._stretches)

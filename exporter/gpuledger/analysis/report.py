@@ -157,9 +157,9 @@ class Reporter:
 def _capacity(capacity: Capacity, period: Period) -> Row:
     """Of all cards, whatever the filters."""
     hours = {state: sum(step[state] for step in capacity.steps) / 3600 for state in States._fields}
-    installed, possible = sum(hours.values()), capacity.cards * period.seconds / 3600
+    installed, possible = sum(hours.values()), len(capacity.cards) * period.seconds / 3600
     return {
-        "gpus": capacity.cards,
+        "gpus": len(capacity.cards),
         "installed_hours": installed,
         "allocated_hours": sum(hours[state] for state in HELD_STATES),
         **{f"{state}_hours": amount for state, amount in hours.items()},

@@ -65,11 +65,9 @@ def run(options: argparse.Namespace) -> None:
     found, jobs, devices = find(sources.history(options, site), options.id, sources.period(options, clock), clock)
     stories = []
     for stretches in jobs:
-        owner = stretches[0].user, stretches[0].cluster
-        cards = {use.uuid for use in stretches}
-        faults = [fault for fault in found.faults if fault[:2] == owner and fault.uuid in cards]
-        running = owner in found.running and max(use.until for use in stretches) > clock.now - 600
-        if options.user in (None, owner[0]):
+        name = stretches[0][:3]
+        faults, running = [fault for fault in found.faults if fault.job == name], name in found.running
+        if options.user in (None, stretches[0].user):
             stories.append(Story(stretches, devices, site, clock).document(faults, running))
     if not stories:
         raise Problem(f"no job {options.id} belongs to {options.user}")

@@ -57,10 +57,10 @@ class LedgerFile:
         with self._reading() as db:
             condition = f"{_NAMED} AND {_OVERLAPPING}"
             stretches = [use for uses in self._stretches(db, period, condition, id=job_id) for use in uses]
-            query = f"SELECT user, ended, xids FROM jobs WHERE {condition}"
+            query = f"SELECT jobid, user, '', ended, xids FROM jobs WHERE {condition}"
             rows = db.execute(query, {"id": job_id, **period._asdict()}).fetchall()
-        faults = [Fault(user, "", xid.uuid, xid.code) for user, _, xids in rows for xid in tables.xid_counts(xids)]
-        return JobHistory(stretches, faults, {(user, "") for user, ended, _ in rows if ended is None})
+        faults = [Fault(row[:3], xid.uuid, xid.code) for row in rows for xid in tables.xid_counts(row[-1])]
+        return JobHistory(stretches, faults, {row[:3] for row in rows if row[3] is None})
 
     def _stretches(self, db: sqlite3.Connection, period: Period, condition: str, **values: str) -> list[list[Use]]:
         """For each holding of the chosen jobs, its spans as far as they lie in the period."""
@@ -105,7 +105,7 @@ class LedgerFile:
                 GROUP BY gpu, CASE WHEN {simple} THEN {step_of("until")} ELSE -rowid END""",
                 values,
             ).fetchall()
-            ahead = tables.read_live(db)[2]
+            ahead, uuids = tables.read_live(db)[2], dict(db.execute("SELECT id, uuid FROM gpus"))
             for serial, until, *saved in db.execute(f"SELECT id, until, {states} FROM gpus"):
                 if (live := ahead.get(serial)) and period.share_of(until, live[0]):
                     spans.append((serial, until, live[0], *States(*live[1:7]).since(States(*saved))))
@@ -117,7 +117,7 @@ class LedgerFile:
                 share = Period(start, start + length).share_of(since, until)
                 for state, microseconds in zip(States._fields, growth, strict=True):
                     result[step][state] += share * microseconds / SECOND
-        return Capacity(result, len({span[0] for span in spans}), bool(self.simulated), [])
+        return Capacity(result, {(self.node, uuids[span[0]]) for span in spans}, bool(self.simulated), [])
 
     def devices(self, period: Period) -> list[Device]:
         with self._reading() as db:

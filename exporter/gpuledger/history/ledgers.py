@@ -63,7 +63,9 @@ class Ledgers:
     def capacity(self, period: Period, steps: int) -> Capacity:
         parts = [file.capacity(period, steps) for file in self._files]
         sums = [{s: sum(part.steps[step][s] for part in parts) for s in States._fields} for step in range(steps)]
-        return Capacity(sums, sum(part.cards for part in parts), any(part.simulated for part in parts), [])
+        return Capacity(
+            sums, {card for part in parts for card in part.cards}, any(part.simulated for part in parts), []
+        )
 
     def devices(self, period: Period) -> list[Device]:
         return [device for file in self._files for device in file.devices(period)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 
-from gpuledger.history.records import Capacity, Device, History, JobHistory, Seat, Use
+from gpuledger.history.records import Capacity, Device, History, JobHistory, JobName, Seat, Use
 from gpuledger.pseudonyms import Pseudonyms
 from gpuledger.times import Period
 
@@ -17,6 +17,9 @@ class Masked:
         user, account = self._of_both(use.user, use.account)
         return use._replace(user=user, account=account)
 
+    def _renamed(self, job: JobName) -> JobName:
+        return job[0], self._of(job[1]), job[2]
+
     def uses(self, period: Period) -> Iterator[Use]:
         return map(self._masked, self._history.uses(period))
 
@@ -24,8 +27,8 @@ class Masked:
         stretches, faults, running = self._history.job(job_id, period)
         return JobHistory(
             list(map(self._masked, stretches)),
-            [fault._replace(user=self._of(fault.user)) for fault in faults],
-            {(self._of(user), cluster) for user, cluster in running},
+            [fault._replace(job=self._renamed(fault.job)) for fault in faults],
+            set(map(self._renamed, running)),
         )
 
     def capacity(self, period: Period, steps: int) -> Capacity:

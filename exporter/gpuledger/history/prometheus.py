@@ -54,7 +54,7 @@ class Prometheus:
             found = self._client.samples(seen, start=piece.since, end=piece.until, step=_GAP_STEP_SECONDS)
             for target, samples in found.items():
                 scraped[pick(dict(target))].update(_ends_of_runs([at for at, _ in samples]))
-        return Capacity(result, len(cards), simulated, _gaps(scraped, period))
+        return Capacity(result, cards, simulated, _gaps(scraped, period))
 
     def devices(self, period: Period) -> list[Device]:
         window = Window(

@@ -44,10 +44,10 @@ def fetch(client: Client, matchers: str, job_id: str, period: Period) -> JobHist
             since, until = max(since, starts.get(job, 0)), min(until, ends.get(job, until))
             stretches.append(describer.use(labels, min(since, until), until, amounts))
     faults = [
-        Fault(labels["user"], labels.get("cluster", ""), labels["uuid"], int(labels["xid"]))
+        Fault((labels["jobid"], labels["user"], labels.get("cluster", "")), labels["uuid"], int(labels["xid"]))
         for labels, _ in whole.last("job_xid_errors_total")
     ]
-    return JobHistory([use for use in stretches if use.held], faults, {(job[3], job[0]) for job in present})
+    return JobHistory([use for use in stretches if use.held], faults, {(*job[2:], job[0]) for job in present})
 
 
 def _steps(

@@ -53,9 +53,12 @@ class Device(NamedTuple):
     """0 for a card that is split into instances."""
 
 
+JobName = tuple[str, ...]
+"""The first three fields of a Use: a job's ID, user and cluster."""
+
+
 class Fault(NamedTuple):
-    user: str
-    cluster: str
+    job: JobName
     uuid: str
     xid: int
 
@@ -63,8 +66,7 @@ class Fault(NamedTuple):
 class JobHistory(NamedTuple):
     stretches: list[Use]
     faults: list[Fault]
-    running: set[tuple[str, str]]
-    """The user and cluster of each job of that ID that has not ended."""
+    running: set[JobName]
 
 
 class Capacity(NamedTuple):
@@ -72,7 +74,7 @@ class Capacity(NamedTuple):
 
     steps: list[dict[str, float]]
     """The seconds in each state, for each of the equal parts of the period."""
-    cards: int
+    cards: set[tuple[str, ...]]
     simulated: bool
     gaps: list[tuple[str, Period]]
     """Where a node was not scraped for over an hour."""

@@ -1,0 +1,13 @@
+"""Runs the benchmarks that are named, or all. docs/performance.md has their results."""
+
+import subprocess
+import sys
+
+NAMES = ("node", "commands", "advise", "cluster", "trends", "soak")
+
+failed = []
+for name in sys.argv[1:] or NAMES:
+    print(f"\n== {name}", flush=True)
+    if subprocess.run([sys.executable, "-m", f"bench.{name}"]).returncode:
+        failed.append(name)
+sys.exit(f"missed a target, or failed: {', '.join(failed)}" if failed else 0)

@@ -1,0 +1,96 @@
+"""`job`, `ranks --job` and `top`."""
+
+import os
+import pty
+import subprocess
+
+import pytest
+from gpuledger.devices.readings import Activity, Card, Process, Survey, Xid
+from pytest import approx
+
+from tests.support.daemon import COMMAND, answer, gpuledger
+from tests.support.node import ALICE
+from tests.support.past import Past
+from tests.support.rig import START, Rig, census, job, reading
+
+GIB = 1 << 30
+CARDS = [Card(f"GPU-{i}", i, i, "A100", memory_bytes=40 * GIB, power_limit_watts=400) for i in range(4)]
+WORKING, IDLE, STUCK = (0.9, 300, 0.4), (0, 60, 0), (1, 90, 0)
+JOBS = {
+    "never_used": (1, lambda minute, gpu: IDLE),
+    "partly_used imbalance": (4, lambda minute, gpu: IDLE if gpu else WORKING),
+    "idle_since": (1, lambda minute, gpu: WORKING if minute < 30 else IDLE),
+    "slow_start": (1, lambda minute, gpu: WORKING if minute >= 30 else IDLE),
+    "stuck": (1, lambda minute, gpu: WORKING if minute < 30 else STUCK),
+    "memory_full hardware_fault": (1, lambda minute, gpu: WORKING),
+    "": (2, lambda minute, gpu: WORKING),
+}
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """Each job runs for two hours, as a task of the array 100."""
+    directory = tmp_path_factory.mktemp("books")
+    past, rig = Past(directory / "prom"), Rig(directory, interval=60, node="n1")
+    gauges = {("gpu_power_limit_watts",): 400, ("gpu_memory_total_bytes",): 40 * GIB}
+    idle = [reading(card, 0, watts=60)._replace(gauges=gauges) for card in CARDS]
+    past.scrape(rig.step(idle, census(), 0))
+    for number, (findings, (gpus, load)) in enumerate(JOBS.items(), 1):
+        presence = job(100 + number, "alice", *CARDS[:gpus], array_id=f"100_{number}")
+        process = Process(1, (39 if "memory_full" in findings else 4) * GIB)
+        for minute in range(120):
+            loads = (load(minute, gpu) for gpu in range(gpus))
+            readings = [
+                before._replace(activity={"": Activity(busy, (process,), None, memory)}, power_watts=watts)
+                for before, (busy, watts, memory) in zip(idle, loads, strict=False)
+            ]
+            xids = (Xid("GPU-0", 48),) * ("fault" in findings and minute == 119)
+            past.scrape(rig.step(Survey((*readings, *idle[gpus:]), xids=xids), census(presence, pids={1: presence})))
+        for _ in range(5):
+            past.scrape(rig.step(idle, census()))
+    period = "--since", f"@{START - 60}", "--until", f"@{rig.now.wall}", "--timezone", "UTC"
+    with past.prometheus(rules=False) as server:
+        yield [("--state-dir", directory, *period), ("--prometheus", server.url, *period)]
+
+
+def test_each_finding_from_each_source_and_ids_as_typed(sources):
+    for source in sources:
+        stories = answer("job", 100, *source)["jobs"]
+        assert [" ".join(finding["kind"] for finding in story["findings"]) for story in stories] == list(JOBS)
+        assert [story["allocated_hours"] for story in stories] == approx(
+            [2 * gpus for gpus, _ in JOBS.values()], rel=1e-3
+        )
+        for typed in ("103", "100_3", "100[3]", "100_[3]", "103.batch"):
+            assert answer("job", typed, *source)["job"] == "100_3"
+        text = gpuledger("job", 103, *source).stdout
+        assert "Dormant 2023-11-15 03:10 UTC to 2023-11-15 04:2" in text and "device-filter" in text
+        assert "idle since about 2023-11-15 02:5" in text and len(text.splitlines()) < 10
+        ranks = answer("ranks", "--job", 102, *source)
+        assert (ranks["imbalance"], ranks["stragglers"]) == (approx(0.75), [f"n1 GPU {gpu}" for gpu in (1, 2, 3)])
+        assert [len(group["members"]) for group in ranks["groups"]] == [1, 3]
+
+
+def test_the_books_replay_without_their_waste(sources):
+    plain = answer("whatif", "--gpus", 4, *sources[0])
+    assert (plain["gpu_hours"], plain["mean_wait_seconds"]) == (approx(22, rel=0.01), 0)
+    assert answer("whatif", "--gpus", 4, "--drop-unused", *sources[0])["gpu_hours_saved"] == approx(8, rel=0.01)
+    assert answer("whatif", "--gpus", 4, "--end-idle-after", "1h", *sources[0])["gpu_hours_saved"] == approx(
+        1.5, rel=0.05
+    )
+
+
+def test_top_is_live_in_a_terminal(driver, node, serve):
+    daemon = serve()
+    ours, theirs = pty.openpty()
+    command = [*COMMAND, "top", "--exporter", daemon.url, "--interval", "0.2"]
+    with subprocess.Popen(command, stdout=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "200"}) as top:
+        os.close(theirs)
+        try:
+            while b"free" not in os.read(ours, 65536):
+                pass
+            node.slurm_task(11, 100, ALICE, gpus="0")
+            while str(ALICE).encode() not in os.read(ours, 65536):
+                pass
+            assert top.poll() is None
+        finally:
+            top.kill()
