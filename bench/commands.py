@@ -33,12 +33,13 @@ def ledger(directory, count):
     with closing(sqlite3.connect(directory / "ledger.db")) as db:
         db.executescript(f"""BEGIN;
             {numbers} INSERT INTO jobs SELECT 1000 + i, 5000000 + i, i % 500, 'user' || (i % 500), 'slurm',
-                'account' || (i % 50), 'main', 'scheduler', 'app' || (i % 1000), '', {start}, {start} + {JOB_SECONDS}, '[]'
-                FROM n;
+                'account' || (i % 50), 'main', 'scheduler', 'app' || (i % 1000), '',
+                {start}, {start} + {JOB_SECONDS}, '[]' FROM n;
             INSERT INTO holdings (id, job, gpu, mig, share, source, held, since, until)
                 SELECT id + {count}, id, 1 + id % {GPUS}, '', 1, 'device-filter', 0, started, started FROM jobs;
-            UPDATE holdings SET until = since + {JOB_SECONDS}, busy = id % 241 * 1000000, idle = (240 - id % 241) * 1000000,
-                dormant = id % 7 * 1000, energy = 50000000, memory_peak_bytes = 1 << 33;
+            UPDATE holdings SET until = since + {JOB_SECONDS}, busy = id % 241 * 1000000,
+                idle = (240 - id % 241) * 1000000, dormant = id % 7 * 1000,
+                energy = 50000000, memory_peak_bytes = 1 << 33;
             INSERT INTO gpu_spans SELECT until, since, gpu, busy, idle, 0, 0, 0, 0, energy FROM holdings;
             COMMIT;""")
     return START + count // GPUS * JOB_SECONDS

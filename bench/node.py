@@ -25,6 +25,9 @@ from tests.support.scrape import Scrape
 
 SCRAPE_SECONDS = 15
 PEER = REPOSITORY / "build/peer/bin/nvitop-exporter"
+REST_OF_AN_A100 = {"encoder": (0, 0), "decoder": (0, 0), "megahertz.3": 1275, "field.91": 12}
+REST_OF_AN_A100 |= {"pcie_kilobytes.0": 0, "pcie_kilobytes.1": 0}
+"""What such a card also answers, among it its 12 NVLinks. A real one blocks for 20 ms on PCIe throughput."""
 BURSTS = ((2, 1), (5, 1), (15, 5), (30, 3))
 """A period, and the busy seconds in it."""
 SHORT_JOBS = (3.3, 5.7, 8.1, 12.4)
@@ -55,7 +58,9 @@ class Bench:
         self.directory = directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=REPOSITORY / "build")))
         self.stack, self.node, self.driver = stack, Node(directory), Driver(build(directory / "lib"), directory)
         for _ in range(8):
-            self.driver.add_card().report_health()
+            card = self.driver.add_card()
+            card.report_health()
+            card.values |= REST_OF_AN_A100
 
     def start_job(self, number, device, processes=1):
         pids = []
@@ -70,10 +75,9 @@ class Bench:
     def ours(self):
         """The pid, the URL and the file that counts its driver calls."""
         self.driver.save()
+        environment = self.driver.environment | {"PATH": str(self.node.bin)}
         roots = ["--path.procfs", self.node.proc, "--path.cgroupfs", self.node.cgroups]
-        daemon = Daemon(
-            self.directory, ["serve", "--state-dir", self.directory / "state", *roots], self.driver.environment
-        )
+        daemon = Daemon(self.directory, ["serve", "--state-dir", self.directory / "state", *roots], environment)
         self.stack.callback(daemon.start().stop)
         return daemon.process.pid, daemon.url, self.directory / "calls"
 
@@ -95,7 +99,7 @@ def measure(exporters, seconds):
     def counters(pid, calls):
         return cost.cpu_seconds(pid), int.from_bytes(calls.read_bytes(), "little"), cost.written_bytes(pid)
 
-    time.sleep(10)
+    time.sleep(30)
     for _, url, _ in exporters:
         scrape(url)
     started, before = time.monotonic(), [counters(pid, calls) for pid, _, calls in exporters]
@@ -117,6 +121,7 @@ def show(name, measured):
 def usual_load(setup):
     for number, card in enumerate(setup.driver.cards):
         card.load(80, period=3, on=2)
+        setup.node.slurm_record(number + 1, ALICE + (number + 1) % 8, number)
         setup.start_job(number + 1, card, processes=4)
 
 

@@ -221,6 +221,7 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUti
 
 /* Health */
 
+NUMBERED(nvmlDeviceGetPcieThroughput, nvmlPcieUtilCounter_t, "pcie_kilobytes")
 NUMBER(nvmlDeviceGetCurrPcieLinkWidth, unsigned, "link_width")
 NUMBER(nvmlDeviceGetMaxPcieLinkWidth, unsigned, "max_link_width")
 PAIR(nvmlDeviceGetEccMode, nvmlEnableState_t, "ecc_mode")

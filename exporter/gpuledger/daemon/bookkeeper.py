@@ -57,7 +57,7 @@ class Bookkeeper:
             readings={reading.card.uuid: reading for reading in survey.readings},
             unreadable=survey.unreadable,
             collectors=collectors,
-            unattributed=_unattributed(survey, census) if census else {},
+            owners=census.owners if census else None,
             suspended=frozenset(key for key, job in census.jobs.items() if job.suspended) if census else frozenset(),
             blind_spots=census.blind_spots if census else (),
             dropped=dict(self.books.dropped),
@@ -65,15 +65,3 @@ class Bookkeeper:
             expires=time.monotonic() + self._lifetime,
             simulated=self._simulated,
         )
-
-
-def _unattributed(survey: Survey, census: Census) -> dict[str, int]:
-    return {
-        reading.card.uuid: sum(
-            process.memory_bytes or 0
-            for activity in reading.activity.values()
-            for process in activity.processes or ()
-            if process.pid not in census.owners
-        )
-        for reading in survey.readings
-    }

@@ -15,7 +15,7 @@ from gpuledger.daemon.bookkeeper import Bookkeeper
 from gpuledger.daemon.driver_watch import DriverWatch
 from gpuledger.daemon.journal import Journal
 from gpuledger.daemon.settings import Settings
-from gpuledger.devices.readings import Device, Survey
+from gpuledger.devices.readings import Card, Device, Survey
 from gpuledger.jobs.census import Census
 from gpuledger.jobs.procfs import boot_id
 from gpuledger.ledger.accounts import Moment
@@ -60,6 +60,11 @@ class Cycle:
         self._keeper = Bookkeeper(os.uname().nodename, settings.config, settings.interval, store)
         self._driver = DriverWatch(workers.Worker("devices", control), in_driver)
         self._jobs = workers.Worker("jobs", control, workers.plain_census_request)
+        self._is_frequent = settings.interval <= 1
+        self._census: Census | None = None
+        self._standing: Census | None = None
+        self._seen: object = None
+        self._request: workers.CensusRequest = [], {}
 
     def opening(self) -> Snapshot:
         waiting = dict.fromkeys(workers.ROLES, Collector("no answer yet"))
@@ -76,11 +81,11 @@ class Cycle:
         else:
             shared = [card.uuid for card in cards if len(books.held((card.uuid, ""))) > 1]
             survey = self._driver.survey(shared, len(books.accounts.gpus))
-        now = Moment(self._boot, time.monotonic_ns() // 1000, time.time())
+        now = Moment(self._boot, time.monotonic_ns() // 1000, time.time_ns() // 1_000_000 / 1000)
         surveyed = time.monotonic()
         census: Census | None
         try:
-            census, error = self._jobs.ask(self._census_request(survey)), ""
+            census, error = self._take_census(survey, cards), ""
         except workers.Silent as silence:
             census, error = None, str(silence)
         if signal.SIGTERM in signal.sigpending():
@@ -89,11 +94,26 @@ class Cycle:
             "devices": Collector(survey.error, surveyed - started),
             "jobs": Collector(error, time.monotonic() - surveyed),
         }
-        return self._keeper.enter(now, survey, census, collectors)._replace(released=released)
+        snapshot = self._keeper.enter(now, survey, census, collectors)
+        return snapshot._replace(released=True) if released else snapshot
 
-    def _census_request(self, survey: Survey) -> workers.CensusRequest:
+    def _take_census(self, survey: Survey, cards: list[Card]) -> Census:
+        """While the cards and their processes stay the same, a census that brought no news serves twice."""
+        standing, self._standing = self._standing, None
+        lists = [activity.processes for reading in survey.readings for activity in reading.activity.values()]
+        seen = cards, [reading.card for reading in survey.readings], lists
+        if changed := seen != self._seen or None in lists or len(cards) != len(survey.readings):
+            self._seen, self._request = seen, self._new_request(survey, {card.uuid: card for card in cards})
+        elif standing:
+            return standing
+        census: Census = self._jobs.ask(self._request)
+        if census is self._census and not changed and self._is_frequent:
+            self._standing = census
+        self._census = census
+        return census
+
+    def _new_request(self, survey: Survey, cards: dict[str, Card]) -> workers.CensusRequest:
         books = self._keeper.books
-        cards = {uuid: gpu.card for uuid, gpu in books.accounts.gpus.items() if gpu.boot == self._boot}
         pids: dict[int, set[Device]] = {}
         listed = set()
         for card, activities, *_ in survey.readings:

@@ -2,14 +2,20 @@
 
 Requests are JSON, since they go from the process that faces the network to ones with capabilities.
 Answers are pickles. An empty message repeats the last one, which saves most of the work on a quiet node.
+Both ends keep pickle's memo for a while, so an object that was sent before is only referred to. A worker must
+therefore never change what it has answered with.
 """
 
+import io
 import json
 import pickle
 import select
 import socket
 from collections.abc import Callable
 from typing import Any
+
+_MEMO_BYTES = 1 << 16
+_AFRESH, _FURTHER = b"0", b"1"
 
 
 def _send(connection: socket.socket, message: bytes) -> None:
@@ -28,12 +34,22 @@ def _receive(connection: socket.socket) -> bytes:
 def answer_requests(connection: socket.socket, parse: Callable[[Any], Any], work: Callable[..., object]) -> None:
     """The worker's side. `parse` turns a request into the arguments of `work`."""
     arguments: Any = ()
-    last = None
+    last, buffer, sent = None, io.BytesIO(), _MEMO_BYTES
+    pickler = pickle.Pickler(buffer, pickle.HIGHEST_PROTOCOL)
     while True:
         if request := _receive(connection):
             arguments = parse(json.loads(request))
         answer = work(*arguments)
-        _send(connection, b"" if answer == last else pickle.dumps(answer, pickle.HIGHEST_PROTOCOL))
+        buffer.seek(0)
+        buffer.truncate()
+        if answer != last:
+            if sent >= _MEMO_BYTES:
+                pickler.clear_memo()
+                sent = 0
+            buffer.write(_FURTHER if sent else _AFRESH)
+            pickler.dump(answer)
+            sent += buffer.tell()
+        _send(connection, buffer.getvalue())
         last = answer
 
 
@@ -44,6 +60,8 @@ class Channel:
         self._connection = connection
         self._request: object = None
         self._answer: Any = None
+        self._buffer = io.BytesIO()
+        self._unpickler = pickle.Unpickler(self._buffer)
 
     def send(self, request: Any, plain: Callable[[Any], object]) -> None:
         _send(self._connection, b"" if request == self._request else json.dumps(plain(request)).encode())
@@ -54,7 +72,12 @@ class Channel:
         if not select.select([self._connection], [], [], patience)[0]:
             return None
         if message := _receive(self._connection):
-            self._answer = pickle.loads(message)
+            if message.startswith(_AFRESH):
+                self._unpickler = pickle.Unpickler(self._buffer)
+            self._buffer.seek(0)
+            self._buffer.write(message)
+            self._buffer.seek(1)
+            self._answer = self._unpickler.load()
         return self._answer
 
     def close(self) -> None:

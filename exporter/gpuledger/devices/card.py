@@ -1,21 +1,22 @@
 """Reads one card: what the books need in every cycle, and the rest less often."""
 
 import time
+from collections import defaultdict
 
 from gpuledger.devices import gpm, mig, sensors
 from gpuledger.devices.extras import read_extras
 from gpuledger.devices.health import Checkup, Health
 from gpuledger.devices.nvml import api, optional
 from gpuledger.devices.plausible import MAX_COUNTER, Sieve
-from gpuledger.devices.processes import list_processes
-from gpuledger.devices.readings import Activity, Card, Gauges, Process, Reading
+from gpuledger.devices.processes import Processes
+from gpuledger.devices.readings import Activity, Card, Gauges, Reading
 from gpuledger.devices.traffic import Traffic
 from gpuledger.devices.utilization import Utilization
 from gpuledger.devices.xids import XidListener
 from gpuledger.text import label
 
-AMBIENT_EVERY, HEALTH_EVERY = 5, 15  # cycles
-_LONGEST_PAUSE_SECONDS = 15
+AMBIENT_EVERY, HEALTH_EVERY = 10, 30  # cycles
+_LONGEST_PAUSE_SECONDS = 40
 """With a long interval, everything is read in every cycle."""
 _UNITS = ("sm", "tensor", "dram")
 
@@ -43,6 +44,8 @@ class CardReader:
         self._health = Health(handle, sieve)
         self._traffic = Traffic(handle, sieve)
         self._layout = mig.WHOLE_CARD
+        self._processes: dict[object, Processes] = defaultdict(lambda: Processes(sieve))
+        self._is_measured = False
         self._has_gpm = gpm.is_supported(handle)
         self._monitors = {"": gpm.Monitor(handle, sieve)} if self._has_gpm else {}
         self._checkup = Checkup({}, {}, False)
@@ -54,7 +57,8 @@ class CardReader:
 
     def read(self, shared: frozenset[str]) -> Reading:
         handle, sieve = self._handle, self._sieve
-        self._follow_layout()
+        if not self._is_measured or self._cycle % AMBIENT_EVERY == 0:  # under MIG a card has no utilization
+            self._follow_layout()
         monitored = {device: monitor.read() for device, monitor in self._monitors.items()}
         overdue = time.monotonic() - self._checked > _LONGEST_PAUSE_SECONDS
         if overdue or self._cycle % AMBIENT_EVERY == 0 or self._cycle == 1:  # rates need a second reading
@@ -74,21 +78,27 @@ class CardReader:
         else:
             activity = {"": self._whole_card(self._card.uuid in shared, monitored.get("", {}))}
             gauges["gpu_utilization_ratio",] = activity[""].busy
+        self._is_measured = gauges.get(("gpu_utilization_ratio",)) is not None
+        if not (self._is_measured or self._layout.slices) and self._follow_layout():
+            return self.read(shared)
         energy = sieve.within("energy", optional(api.nvmlDeviceGetTotalEnergyConsumption, handle), MAX_COUNTER)
         gathered = self._slow | _present(gauges)
         return Reading(
             self._card, activity, gathered, power, energy, self._checkup.faulty, self._counters, self._extras
         )
 
-    def _follow_layout(self) -> None:
+    def _follow_layout(self) -> bool:
+        """Whether it has changed."""
         layout = mig.read_layout(self._handle, self._layout, self._sieve)
-        if (layout.slices, layout.instances) != (self._card.slices, self._card.instances):
+        if changed := (layout.slices, layout.instances) != (self._card.slices, self._card.instances):
+            self._processes.clear()
             self._card = self._card._replace(slices=layout.slices, instances=layout.instances)
             self._cycle = 0
             if self._has_gpm:
                 instances = {id_: gpm.Monitor(self._handle, self._sieve, int(id_)) for id_ in layout.handles}
                 self._monitors = {"": self._monitors[""], **instances}
         self._layout = layout
+        return changed
 
     def _read_slowly(self, with_health: bool, monitored: dict[str, dict[str, float]]) -> None:
         gauges = sensors.ambient(self._handle, self._sieve) | self._health.throttling()
@@ -111,12 +121,10 @@ class CardReader:
     def _whole_card(self, is_shared: bool, ratios: dict[str, float]) -> Activity:
         busy = self._utilization.of_card(self._handle)
         efficiency = ratios.get("sm"), ratios.get("dram", self._slow.get(("gpu_memory_bandwidth_utilization_ratio",)))
-        found = list_processes(self._handle, self._sieve)
-        if found is None:
-            return Activity(busy, None, *efficiency)
-        if is_shared and (uses := self._utilization.by_process(self._handle)):
-            found = {pid: process._replace(use=uses.get(pid, 0.0)) for pid, process in found.items()}
-        return Activity(busy, tuple(found.values()), *efficiency)
+        found = self._processes[""].read(self._handle)
+        if found and is_shared and (uses := self._utilization.by_process(self._handle)):
+            found = tuple(process._replace(use=uses.get(process.pid, 0.0)) for process in found)
+        return Activity(busy, found, *efficiency)
 
     def _instance(self, instance_id: str, ratios: dict[str, float], gauges: sensors.Gauges) -> Activity:
         handles = self._layout.handles[instance_id]
@@ -124,9 +132,10 @@ class CardReader:
         gauges["mig_memory_used_bytes", instance_id] = used
         gauges["mig_memory_total_bytes", instance_id] = total
         gauges["mig_utilization_ratio", instance_id] = ratios.get("any")
-        lists = [list_processes(handle, self._sieve) for handle in handles]
-        found: dict[int, Process] = {pid: process for listed in lists for pid, process in (listed or {}).items()}
-        processes = None if None in lists else tuple(found.values())
+        lists = [self._processes[instance_id, number].read(handle) for number, handle in enumerate(handles)]
+        processes = None if None in lists else lists[0]
+        if processes is not None and lists[1:]:
+            processes = tuple({process.pid: process for listed in lists for process in listed or ()}.values())
         return Activity(ratios.get("any"), processes, ratios.get("sm"), ratios.get("dram"))
 
 

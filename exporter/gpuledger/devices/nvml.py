@@ -59,6 +59,16 @@ def optional(call: Callable[..., Any], *args: object) -> Any:
     return None
 
 
+def check(code: int) -> None:
+    if code:
+        raise DriverError(code)
+
+
+def function(name: str) -> Any:
+    """The library's own, for the few calls of every cycle whose wrappers in pynvml cost more than all else."""
+    return pynvml._nvmlGetFunctionPointer(name)
+
+
 def number(value_type: int, value: Any) -> float | None:
     """Unpack an nvmlValue_t."""
     return getattr(value, _VALUE_MEMBERS[value_type]) if value_type < len(_VALUE_MEMBERS) else None

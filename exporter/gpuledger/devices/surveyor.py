@@ -1,8 +1,9 @@
-"""Reads all cards, each on a thread of its own, so that one that hangs does not blind the others."""
+"""Reads all cards, in turn, which costs least. If one is slow the rest get threads, so that it cannot blind them."""
 
 import threading
-import time
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from mmap import mmap
 from queue import Empty, SimpleQueue
@@ -15,48 +16,68 @@ from gpuledger.devices.readings import Reading, Survey
 from gpuledger.devices.xids import XidListener
 
 CARD_DEADLINE_SECONDS = 2.0
+_IN_TURN_SECONDS = 0.25
 MAX_CARDS = 64
 
 
-class _CardThread:
+class _Slot:
+    """One index of the driver."""
+
     def __init__(self, index: int, open_card: Callable[[int], CardReader], in_driver: mmap) -> None:
         self.index = index
         self._in_driver = in_driver
         self._open_card = open_card
-        self._requests: SimpleQueue[frozenset[str]] = SimpleQueue()
-        self._answers: SimpleQueue[Reading | str] = SimpleQueue()
-        self._overdue = False
-        threading.Thread(target=self._serve, name=f"gpu{index}", daemon=True).start()
+        self._reader: CardReader | None = None
+        self.is_reading = False
 
-    def ask(self, shared: frozenset[str]) -> None:
-        if self._overdue and not self._answers.empty():
-            self._answers.get()  # stale by now
-            self._overdue = False
-        if not self._overdue:
-            self._requests.put(shared)
-
-    def answer(self, deadline: float) -> Reading | str:
+    def read(self, shared: frozenset[str]) -> Reading | str:
         """The reading, or why there is none."""
-        if not self._overdue:
+        self._in_driver[self.index], self.is_reading = 1, True
+        try:
+            self._reader = self._reader or self._open_card(self.index)
+            return self._reader.read(shared)
+        except (DriverError, ImpossibleLayout, UnicodeDecodeError) as error:
+            self._reader = None
+            return describe(error) if isinstance(error, DriverError) else str(error)
+        finally:
+            self._in_driver[self.index], self.is_reading = 0, False
+
+
+class _Round:
+    """Cards to be read once, by whichever threads are free. An answer that comes late goes with the round."""
+
+    def __init__(self, slots: Sequence[_Slot], shared: frozenset[str]) -> None:
+        self.waiting = deque(slots)
+        self.answers: dict[int, Reading | str] = {}
+        self._count, self._shared = len(slots), shared
+        self._finished: SimpleQueue[None] = SimpleQueue()
+
+    def work(self) -> None:
+        while True:
             try:
-                return self._answers.get(timeout=max(0.0, deadline - time.monotonic()))
-            except Empty:
-                self._overdue = True
-        return "the driver does not answer"
+                slot = self.waiting.popleft()
+            except IndexError:
+                return
+            self.answers[slot.index] = slot.read(self._shared)
+            if len(self.answers) == self._count:
+                self._finished.put(None)
+
+    def wait(self, seconds: float) -> bool:
+        with suppress(Empty):
+            self._finished.get(timeout=seconds)
+        return len(self.answers) == self._count
+
+
+class _Reader:
+    """A thread that works through rounds, and ends when it is given None."""
+
+    def __init__(self) -> None:
+        self.rounds: SimpleQueue[_Round | None] = SimpleQueue()
+        threading.Thread(target=self._serve, name="cards", daemon=True).start()
 
     def _serve(self) -> None:
-        reader = None
-        while True:
-            shared = self._requests.get()
-            self._in_driver[self.index] = 1
-            try:
-                reader = reader or self._open_card(self.index)
-                answer: Reading | str = reader.read(shared)
-            except (DriverError, ImpossibleLayout, UnicodeDecodeError) as error:
-                reader = None
-                answer = describe(error) if isinstance(error, DriverError) else str(error)
-            self._in_driver[self.index] = 0
-            self._answers.put(answer)
+        while current := self.rounds.get():
+            current.work()
 
 
 class Surveyor:
@@ -66,14 +87,15 @@ class Surveyor:
         self._with_extras = with_extras
         self._sieve = Sieve()
         self._xids: XidListener | None = None
-        self._threads: list[_CardThread] = []
+        self._slots: list[_Slot] = []
+        self._reader = _Reader()
 
     def survey(self, shared: Sequence[str] = (), skip: Sequence[int] = (), in_turn: bool = False) -> Survey:
         """`shared` names the cards whose time must be split between jobs.
 
         Reading the cards `in_turn` shows which of them crashes the driver; that one goes into `skip`.
         """
-        if not self._threads:
+        if not self._slots:
             try:
                 start()
                 count = api.nvmlDeviceGetCount()
@@ -83,16 +105,14 @@ class Surveyor:
             if not 0 < count <= MAX_CARDS:
                 return Survey(error=f"the driver counts {count} GPUs")
             open_card = partial(CardReader, sieve=self._sieve, xids=self._xids, with_extras=self._with_extras)
-            self._threads = [_CardThread(index, open_card, self._in_driver) for index in range(count)]
+            self._slots = [_Slot(index, open_card, self._in_driver) for index in range(count)]
 
         answers: dict[int, Reading | str] = dict.fromkeys(skip, "reading it crashes the driver")
-        threads = [thread for thread in self._threads if thread.index not in answers]
-        request = frozenset(shared)
-        for batch in [[thread] for thread in threads] if in_turn else [threads]:
-            deadline = time.monotonic() + CARD_DEADLINE_SECONDS
-            for thread in batch:
-                thread.ask(request)
-            answers |= {thread.index: thread.answer(deadline) for thread in batch}
+        slots = [slot for slot in self._slots if slot.index not in answers]
+        answers |= {slot.index: "the driver does not answer" for slot in slots}
+        ready = [slot for slot in slots if not slot.is_reading]
+        for batch in [[slot] for slot in ready] if in_turn or not ready else [ready]:
+            answers |= self._read(_Round(batch, frozenset(shared)))
 
         readings: dict[str, Reading] = {}
         errors = {}
@@ -108,3 +128,13 @@ class Surveyor:
         return Survey(
             tuple(readings.values()), tuple(errors), causes, tuple(dropped), self._xids.drain() if self._xids else ()
         )
+
+    def _read(self, current: _Round) -> dict[int, Reading | str]:
+        self._reader.rounds.put(current)
+        if not current.wait(_IN_TURN_SECONDS):
+            self._reader.rounds.put(None)
+            self._reader = _Reader()
+            for _ in range(len(current.waiting)):
+                threading.Thread(target=current.work, name="card", daemon=True).start()
+            current.wait(CARD_DEADLINE_SECONDS)
+        return current.answers.copy()

@@ -1,12 +1,18 @@
 """The share of an interval in which a kernel ran, from the driver's buffer of samples."""
 
+import ctypes
+import struct
 import time
+from collections.abc import Iterator
 from typing import Any
 
-from gpuledger.devices.nvml import api, if_supported, number, optional
+from gpuledger.devices.nvml import api, check, function, if_supported, optional
 from gpuledger.devices.plausible import Sieve
 
 _CLOCK_STEP_MICROSECONDS = 500_000
+_MAX_SAMPLES = 256
+_ROWS = {kind: struct.Struct(f"=Q{value}") for kind, value in enumerate(("d", "I4x", "Q", "Q", "q", "i4x", "H6x"))}
+"""nvmlSample_t, by the type of its value."""
 
 
 class Utilization:
@@ -17,6 +23,7 @@ class Utilization:
         self._clock_offset: int | None = None
         self._newest_sample = 0
         self._interval = (0, 0)
+        self._rows = ctypes.create_string_buffer(_MAX_SAMPLES * ctypes.sizeof(api.c_nvmlSample_t))
 
     def of_card(self, handle: Any) -> float | None:
         now = time.time_ns() // 1000
@@ -32,20 +39,22 @@ class Utilization:
         return self._sieve.percent("utilization", spot and spot.gpu)
 
     def _new_samples(self, handle: Any, now: int) -> list[float]:
-        since = self._newest_sample
-        answer = optional(api.nvmlDeviceGetSamples, handle, api.NVML_GPU_UTILIZATION_SAMPLES, since)
-        if answer is None:
-            return []
-        value_type, rows = answer
-        samples = []
-        for row in rows:
-            stamp = row.timeStamp
+        since, samples = self._newest_sample, []
+        for stamp, percent in optional(self._fetch, handle, since) or ():
             if since < stamp <= now + _CLOCK_STEP_MICROSECONDS:
                 self._newest_sample = max(self._newest_sample, stamp)
-                value = self._sieve.percent("utilization", number(value_type, row.sampleValue))
-                if value is not None:
-                    samples.append(value)
+                if 0 <= percent <= 100:
+                    samples.append(percent / 100)
+                else:
+                    self._sieve.dropped.append("utilization")
         return samples
+
+    def _fetch(self, handle: Any, since: int) -> Iterator[tuple[int, float]]:
+        value_type, count = ctypes.c_uint(), ctypes.c_uint(_MAX_SAMPLES)
+        kind, outputs = api.NVML_GPU_UTILIZATION_SAMPLES, (ctypes.byref(value_type), ctypes.byref(count), self._rows)
+        check(function("nvmlDeviceGetSamples")(handle, kind, ctypes.c_ulonglong(since), *outputs))
+        row = _ROWS.get(value_type.value)
+        return row.iter_unpack(memoryview(self._rows)[: count.value * row.size]) if row else iter(())
 
     def by_process(self, handle: Any) -> dict[int, float]:
         """Each active pid's mean use over the interval that `of_card` last read."""

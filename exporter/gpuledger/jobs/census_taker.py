@@ -18,6 +18,8 @@ from gpuledger.jobs.schedulers import SCHEDULERS
 from gpuledger.jobs.users import UserNames
 
 _RECHECK_EVERY = 30  # cycles
+_STEADY_CYCLES = 5
+"""While no job or GPU process comes or goes, the last census stands this long."""
 _MISSING_AFTER = 3
 """Cycles. For less, a process that cannot be found has simply ended."""
 
@@ -42,7 +44,9 @@ class CensusTaker:
         self._jobs: dict[JobCgroup, ScheduledJob] = {}
         self._placements: dict[int, _Placement] = {}
         self._missing: dict[int, int] = {}
-        self._cycle = 0
+        self._cycle = self._taken_at = 0
+        self._pids: dict[int, set[Device]] = {}
+        self._census = Census({}, {})
 
     @property
     def cgroups(self) -> list[JobCgroup]:
@@ -52,12 +56,26 @@ class CensusTaker:
     def take(self, cards: Sequence[Card], pids: dict[int, set[Device]]) -> Census:
         """`pids` has each GPU process's devices: none for one that was last seen on a card now unreadable."""
         self._cycle += 1
-        if cards != self._inventory.cards:
-            self._inventory = Inventory(cards, device_files(cards, self._procfs.root))
         scanned = list(self._finder.scan().values())
         in_cgroups = {cgroup.scheduler for cgroup in scanned}
         scanned += (tree for tree in self._trees.scan() if tree.scheduler not in in_cgroups)
-        self._place(pids, jobs_changed=self._jobs.keys() != set(scanned))
+        if self._cycle - self._taken_at >= _STEADY_CYCLES or not self._is_steady(cards, pids, scanned):
+            self._census = self._take_afresh(cards, pids, scanned, self._cycle - self._taken_at)
+            self._taken_at, self._pids = self._cycle, pids
+        return self._census
+
+    def _is_steady(self, cards: Sequence[Card], pids: dict[int, set[Device]], scanned: list[JobCgroup]) -> bool:
+        same = (cards, pids, set(scanned)) == (self._inventory.cards, self._pids, set(self._jobs))
+        return (
+            same and not self._missing and all(pids.values()) and all(map(ScheduledJob.is_steady, self._jobs.values()))
+        )
+
+    def _take_afresh(
+        self, cards: Sequence[Card], pids: dict[int, set[Device]], scanned: list[JobCgroup], cycles: int
+    ) -> Census:
+        if cards != self._inventory.cards:
+            self._inventory = Inventory(cards, device_files(cards, self._procfs.root))
+        self._place(pids, cycles, jobs_changed=self._jobs.keys() != set(scanned))
 
         on_gpu: dict[JobCgroup, dict[Status, set[Device]]] = {cgroup: {} for cgroup in scanned}
         for pid, placement in self._placements.items():
@@ -65,7 +83,7 @@ class CensusTaker:
                 on_gpu.setdefault(placement.cgroup, {})[placement.process] = pids[pid]
         self._jobs = {cgroup: self._follow(cgroup, processes) for cgroup, processes in on_gpu.items()}
         for cgroup, job in self._jobs.items():
-            job.look(self._inventory, on_gpu[cgroup])
+            job.look(self._inventory, on_gpu[cgroup], cycles)
         presences = {cgroup: job.presence() for cgroup, job in self._jobs.items()}
 
         jobs = {_key(presence): presence for presence in presences.values() if presence}
@@ -84,13 +102,13 @@ class CensusTaker:
             return job
         return ScheduledJob(cgroup, self._schedulers[cgroup.scheduler], self._users)
 
-    def _place(self, pids: dict[int, set[Device]], jobs_changed: bool) -> None:
+    def _place(self, pids: dict[int, set[Device]], cycles: int, jobs_changed: bool) -> None:
         """A pid that the driver keeps listing stays the same process, so it is seldom read again."""
         known, self._placements = self._placements, {}
         missing, self._missing = self._missing, {}
         for pid, devices in pids.items():
             placement = known.get(pid)
-            if placement is None or jobs_changed or not devices or (self._cycle + pid) % _RECHECK_EVERY == 0:
+            if placement is None or jobs_changed or not devices or (self._cycle + pid) % _RECHECK_EVERY < cycles:
                 placement = self._locate(pid, placement)
             if placement:
                 self._placements[pid] = placement

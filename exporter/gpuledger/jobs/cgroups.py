@@ -10,7 +10,7 @@ from gpuledger.jobs.procfs import FIRST_PERSONAL_UID
 
 _PERSONAL = re.compile(r"user-\d{4,}\.slice")
 _V1_HIERARCHIES = ("freezer", "devices", "cpuacct", "cpuset", "memory", "systemd", "unified")
-_SHALLOW_SEARCH_EVERY, _DEEP_SEARCH_EVERY = 5, 120  # scans
+_SHALLOW_SEARCH_EVERY, _SEARCH_FOR_MORE_EVERY, _DEEP_SEARCH_EVERY = 5, 20, 120  # scans
 _DEEP_SEARCH_LEVELS = 6
 _MAX_DIRECTORIES = 512
 """Of one job. Its user can make any number."""
@@ -74,7 +74,7 @@ class CgroupFinder:
 
     def scan(self) -> dict[str, JobCgroup]:
         """By name. A job keeps its object while its directory lasts, so a requeued one gets a new one."""
-        if self._scans % _SHALLOW_SEARCH_EVERY == 0:
+        if self._scans % (_SEARCH_FOR_MORE_EVERY if self._jobs else _SHALLOW_SEARCH_EVERY) == 0:
             self._homes = {home: layouts for home, layouts in self._homes.items() if os.path.isdir(home)}
             for hierarchy in self._hierarchies():
                 self._search(hierarchy, _DEEP_SEARCH_LEVELS, self._scans % _DEEP_SEARCH_EVERY == 0)

@@ -56,8 +56,10 @@ class ScheduledJob:
         self._freezers: list[str] = []
         self._presence: Presence | None = None
 
-    def look(self, inventory: Inventory, on_gpu: dict[Status, set[Device]]) -> None:
-        self._cycle += 1
+    def look(self, inventory: Inventory, on_gpu: dict[Status, set[Device]], cycles: int) -> None:
+        """`cycles` have passed since the last look."""
+        cycles = 1 if self._cycle < 0 else cycles
+        self._cycle += cycles
         populated = bool(on_gpu) or self.cgroup.is_populated()
         changed = (populated, on_gpu, inventory) != (self._populated, self._on_gpu, self._inventory)
         if inventory.files != self._inventory.files:
@@ -69,7 +71,7 @@ class ScheduledJob:
         self._empty_cycles = 0 if populated else self._empty_cycles + 1
         answered = self._request is not None and self._request.done
         eager = self._cycle < _EAGER_CYCLES or self._empty_cycles == 2
-        self._due = changed or answered or eager or self._cycle % _LOOK_EVERY == 0
+        self._due = changed or answered or eager or self._cycle % _LOOK_EVERY < cycles
         if not self._due:
             return
         last_chance = bool(on_gpu) or self._cycle >= _EAGER_CYCLES - 1
@@ -85,6 +87,12 @@ class ScheduledJob:
         if self._presence is None or not self._presence.job.app or self._presence.source in _WEAK_SOURCES:
             self._read_members()
         self._ask(self._id)
+
+    def is_steady(self) -> bool:
+        """Whether it can go a few cycles without a look, if its GPU processes stay the same."""
+        if self._cycle < _EAGER_CYCLES or self._request or self._scheduler.reuses_cgroups:
+            return False
+        return bool(self._on_gpu) or (self._populated and self.cgroup.is_populated())
 
     def is_succeeded(self, on_gpu: dict[Status, set[Device]]) -> bool:
         """Whether another job has taken over its cgroup."""

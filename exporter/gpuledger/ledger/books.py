@@ -52,6 +52,8 @@ class Books:
         self._watching = False
         self._without_census = 0
         self._counters: dict[str, Gauges] = {}
+        self._last_claims: dict[Device, tuple[object, dict[JobKey, Claim]]] = {}
+        """With the evidence that they were drawn from, which seldom changes."""
         self._held: dict[Device, dict[JobKey, Holding]] = {}
         for (key, device), holding in self.accounts.holdings.items():
             if holding.held:
@@ -142,7 +144,7 @@ class Books:
                 holding = self._register.charge(key, device, holding, claim, usage, quiet, interval.now.wall)
                 if claim.holder.present:
                     self._held.setdefault(device, {})[key] = holding
-        self._register.put_gpu(gpu._replace(until=interval.now.wall, states=states, meter=meter))
+        self._register.put_gpu(GpuAccount(*gpu[:4], interval.now.wall, states, meter))
 
     def _claims(
         self, device: Device, activity: Activity | None, previous: dict[JobKey, Holding], interval: _Interval
@@ -155,7 +157,11 @@ class Books:
                 for key, held in previous.items()
             }
         last_pids = {key: held.pid for key, held in previous.items() if held.pid is not None}
-        claims = claims_on(activity, interval.grantees.get(device, []), interval.census, last_pids)
+        evidence = interval.census, activity and activity.processes, last_pids
+        if device not in self._last_claims or self._last_claims[device][0] != evidence:
+            found = claims_on(activity, interval.grantees.get(device, []), interval.census, last_pids)
+            self._last_claims[device] = evidence, found
+        claims = self._last_claims[device][1].copy()
         if interval.observed and activity and not any(p.compute for p in activity.processes or ()):
             # The kernels of this interval belong to whoever has just left.
             for key in last_pids:

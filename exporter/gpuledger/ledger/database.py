@@ -86,7 +86,7 @@ def open_to_read(path: str) -> sqlite3.Connection:
 
 
 def open_to_write(path: str, simulated_node: str) -> sqlite3.Connection:
-    db = sqlite3.connect(path, timeout=0.2)
+    db = sqlite3.connect(path, timeout=0.2, isolation_level=None)
     try:
         db.execute("PRAGMA journal_mode = WAL")
         # A commit reaches the kernel, which is all that surviving SIGKILL takes, without an fsync a second.
@@ -100,11 +100,8 @@ def open_to_write(path: str, simulated_node: str) -> sqlite3.Connection:
                     f"BEGIN; {schema.read()} PRAGMA application_id = {APPLICATION_ID};"
                     f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT; PRAGMA wal_checkpoint;"
                 )
-        with db:
-            db.execute(
-                "INSERT OR REPLACE INTO node VALUES (1, ?, ?)",
-                (simulated_node or os.uname().nodename, bool(simulated_node)),
-            )
+        node = simulated_node or os.uname().nodename, bool(simulated_node)
+        db.execute("INSERT OR REPLACE INTO node VALUES (1, ?, ?)", node)
     except Exception:
         db.close()
         raise

@@ -99,7 +99,11 @@ class Store:
                 settled[serial] = description
             elif row := tables.counters(account):
                 live.append(row)
+        if not (first or settled or settle_all):
+            tables.write_live(db, changes.moment, self._last_serial, live)
+            return
         with db:
+            db.execute("BEGIN")
             for account in (*first, *(self._ahead[serial] for serial in settled)):
                 tables.write(db, account)
             tables.write_live(db, changes.moment, self._last_serial, live)

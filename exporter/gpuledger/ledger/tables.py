@@ -28,6 +28,7 @@ from gpuledger.ledger.register import KEEP_USERS_SECONDS, MAX_FINISHED_JOBS, Rec
 
 Row = tuple[Any, ...]
 
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _PRUNE_STRIDE_SECONDS = 3600
 _GROWING_COLUMNS = {
     "gpus": ("until", *States._fields, "energy", "counter", "counter_age"),
@@ -93,7 +94,7 @@ def write(db: sqlite3.Connection, account: Account) -> None:
 
 
 def write_live(db: sqlite3.Connection, moment: Moment, last_serial: int, ahead: Iterable[Row]) -> None:
-    record = json.dumps([moment, last_serial, list(ahead)], separators=(",", ":"), check_circular=False)
+    record = _compact([moment, last_serial, list(ahead)])
     if not db.execute("UPDATE live SET record = ?", (record,)).rowcount:
         db.execute("INSERT INTO live VALUES (1, ?)", (record,))
 

@@ -38,8 +38,13 @@ def _gpus(snapshot: Snapshot) -> Iterator[Sample]:
             continue
         for key, value in reading.gauges.items():
             yield key[0], labels + key[1:], value
-        if card.uuid in snapshot.unattributed:
-            yield "gpu_memory_unattributed_bytes", labels, snapshot.unattributed[card.uuid]
+        if (owners := snapshot.owners) is not None:
+            processes = (process for activity in reading.activity.values() for process in activity.processes or ())
+            yield (
+                "gpu_memory_unattributed_bytes",
+                labels,
+                sum(p.memory_bytes or 0 for p in processes if p.pid not in owners),
+            )
         for instance in card.instances:
             yield "mig_info", (*labels, instance.id, instance.profile, ",".join(instance.uuids)), 1
             yield "mig_share_ratio", (*labels, instance.id), instance.slices / card.slices

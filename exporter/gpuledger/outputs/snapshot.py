@@ -22,8 +22,8 @@ class Snapshot(NamedTuple):
     """By UUID. A card that cannot be read has none."""
     unreadable: tuple[int, ...]
     collectors: Mapping[str, Collector]
-    unattributed: Mapping[str, int]
-    """By UUID: the memory of processes that could not be found."""
+    owners: Mapping[int, JobKey | None] | None
+    """As in the census, if there is one."""
     suspended: frozenset[JobKey]
     blind_spots: tuple[str, ...]
     dropped: Mapping[str, int]
@@ -43,7 +43,7 @@ class Snapshot(NamedTuple):
         if not self.is_stale:
             return self
         stalled = dict.fromkeys(self.collectors, Collector("the daemon has stalled"))
-        return self._replace(readings={}, unattributed={}, collectors=stalled)
+        return self._replace(readings={}, collectors=stalled)
 
     def gpus(self) -> list[GpuAccount]:
         return sorted(self.accounts.gpus.values(), key=lambda gpu: gpu.card.gpu)
