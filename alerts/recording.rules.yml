@@ -6,11 +6,11 @@ groups:
   - record: user:gpuledger_gpu_seconds:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total[1h] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total[1h] offset 90s), 0)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
+        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total[1h] offset 90s), 0)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
         or
-        last_over_time(gpuledger_user_gpu_seconds_total[1h] offset 30s)
-          and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 30s) < 3600
+        last_over_time(gpuledger_user_gpu_seconds_total[2m] offset 30s)
+          and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) < 3600
       )
 - name: gpuledger-user-dormancy-and-energy
   interval: 1m
@@ -18,20 +18,20 @@ groups:
   - record: user:gpuledger_dormant_seconds:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total[1h] offset 30s) - last_over_time(gpuledger_user_dormant_seconds_total[1h] offset 90s), 0)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
+        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total[2m] offset 30s) - last_over_time(gpuledger_user_dormant_seconds_total[1h] offset 90s), 0)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
         or
-        last_over_time(gpuledger_user_dormant_seconds_total[1h] offset 30s)
-          and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 30s) < 3600
+        last_over_time(gpuledger_user_dormant_seconds_total[2m] offset 30s)
+          and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) < 3600
       )
   - record: user:gpuledger_energy_joules:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_energy_joules_total[1h] offset 30s) - last_over_time(gpuledger_user_energy_joules_total[1h] offset 90s), 0)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
+        clamp_min(last_over_time(gpuledger_user_energy_joules_total[2m] offset 30s) - last_over_time(gpuledger_user_energy_joules_total[1h] offset 90s), 0)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
         or
-        last_over_time(gpuledger_user_energy_joules_total[1h] offset 30s)
-          and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 30s) < 3600
+        last_over_time(gpuledger_user_energy_joules_total[2m] offset 30s)
+          and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) < 3600
       )
 - name: gpuledger-cluster
   interval: 1m
@@ -39,21 +39,21 @@ groups:
   - record: cluster:gpuledger_gpu_seconds:step1m
     expr: |
       sum by (cluster, model, state) ((
-        clamp_min(last_over_time(gpuledger_gpu_seconds_total[1h] offset 30s) - last_over_time(gpuledger_gpu_seconds_total[1h] offset 90s), 0)
-          and ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 30s) == last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
+        clamp_min(last_over_time(gpuledger_gpu_seconds_total[2m] offset 30s) - last_over_time(gpuledger_gpu_seconds_total[1h] offset 90s), 0)
+          and ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) == last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
         or
-        last_over_time(gpuledger_gpu_seconds_total[1h] offset 30s)
-          and ignoring (state) time() - last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 30s) < 3600
-      ) * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, last_over_time(gpuledger_gpu_info[1h] offset 30s)))
+        last_over_time(gpuledger_gpu_seconds_total[2m] offset 30s)
+          and ignoring (state) time() - last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) < 3600
+      ) * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, last_over_time(gpuledger_gpu_info[2m] offset 30s)))
   - record: cluster:gpuledger_energy_joules:step1m
     expr: |
       sum by (cluster, model, state) ((
-        clamp_min(last_over_time(gpuledger_gpu_energy_joules_total[1h] offset 30s) - last_over_time(gpuledger_gpu_energy_joules_total[1h] offset 90s), 0)
-          and ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 30s) == last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
+        clamp_min(last_over_time(gpuledger_gpu_energy_joules_total[2m] offset 30s) - last_over_time(gpuledger_gpu_energy_joules_total[1h] offset 90s), 0)
+          and ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) == last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
         or
-        last_over_time(gpuledger_gpu_energy_joules_total[1h] offset 30s)
-          and ignoring (state) time() - last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 30s) < 3600
-      ) * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, last_over_time(gpuledger_gpu_info[1h] offset 30s)))
+        last_over_time(gpuledger_gpu_energy_joules_total[2m] offset 30s)
+          and ignoring (state) time() - last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) < 3600
+      ) * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, last_over_time(gpuledger_gpu_info[2m] offset 30s)))
 - name: gpuledger-regrouped
   interval: 1m
   rules:

@@ -6,7 +6,7 @@ from grafana_foundation_sdk.models.dashboard import VariableOption
 
 from dashboards.generator.boards import Board, board
 from dashboards.generator.panels import HOURS, SHARE, Column, Frame, bar, figure, graph, listing, origin
-from dashboards.generator.queries import CLUSTER, HELD, JOULES_PER_KWH, hours, mean_gpus, total
+from dashboards.generator.queries import CLUSTER, HELD, JOULES_PER_KWH, hours, per_second, total
 
 _SECONDS = "cluster:gpuledger_gpu_seconds:step1m"
 
@@ -36,7 +36,7 @@ def build() -> Board:
     busy, idle = 'state="busy"', hours(_SECONDS, f'{CLUSTER}, state="idle"')
     dormant = hours("model:gpuledger_dormant_seconds:step1m", CLUSTER)
     energy = f"{total('cluster:gpuledger_energy_joules:step1m', CLUSTER)} / {JOULES_PER_KWH}"
-    states = {state: mean_gpus(_SECONDS, f'{CLUSTER}, state="{state}"') for state in STATE_COLOURS}
+    states = {state: per_second(_SECONDS, f'{CLUSTER}, state="{state}"') for state in STATE_COLOURS}
     meanings = (
         "Held by a job: busy, idle, or unmeasured (no reading). "
         "Held by nobody: stray (a kernel runs), free, or unknown (no reading)."
@@ -72,7 +72,7 @@ def build() -> Board:
         ),
         graph(
             Frame("Power", "Of all cards.", 24, 6),
-            {"All cards": f"sum(avg_over_time(cluster:gpuledger_energy_joules:step1m{{{CLUSTER}}}[$__interval])) / 60"},
+            {"All cards": per_second("cluster:gpuledger_energy_joules:step1m", CLUSTER)},
             "watt",
         ).interval("10m"),
     ]

@@ -21,7 +21,7 @@ def efficiency(rule: str, matchers: str, by: str = "") -> str:
     return f"{busy} / ({measured} > 0)"
 
 
-def mean_gpus(rule: str, matchers: str, by: str = "") -> str:
+def per_second(rule: str, matchers: str, by: str = "") -> str:
     """For a graph. The window is the graph's step, so the area is right at any range."""
     return f"sum by ({by}) (sum_over_time({rule}{{{matchers}}}[$__interval])) / ($__interval_ms / 1000)"
 

@@ -2,15 +2,15 @@
 
 from dashboards.generator.boards import Board, board, choice
 from dashboards.generator.panels import Frame, figure, graph, listing, origin
-from dashboards.generator.queries import CLUSTER, JOULES_PER_KWH, efficiency, hours, job_columns, mean_gpus, total
+from dashboards.generator.queries import CLUSTER, JOULES_PER_KWH, efficiency, hours, job_columns, per_second, total
 
 _USER = f'{CLUSTER}, user="$user"'
 _SECONDS, _DORMANT = (f"user:gpuledger_{name}_seconds:step1m" for name in ("gpu", "dormant"))
 
 
 def build() -> Board:
-    busy, idle, unmeasured = (mean_gpus(_SECONDS, f'{_USER}, state="{s}"') for s in ("busy", "idle", "unmeasured"))
-    dormant = mean_gpus(_DORMANT, _USER)
+    busy, idle, unmeasured = (per_second(_SECONDS, f'{_USER}, state="{s}"') for s in ("busy", "idle", "unmeasured"))
+    dormant = per_second(_DORMANT, _USER)
     trend = {"busy": busy, "idle": f"clamp_min({idle} - {dormant}, 0)", "dormant": dormant, "unmeasured": unmeasured}
     energy = f"{total('user:gpuledger_energy_joules:step1m', _USER)} / {JOULES_PER_KWH}"
     job = "cluster, jobid"

@@ -8,9 +8,11 @@ _GROUPINGS = ("account", "partition", "model")
 
 
 def _step(counter: str, first_seen: str) -> str:
-    """What each series of a counter gained in the last minute."""
+    """What each series of a counter gained in the last minute. Only the old value is worth an hour's search."""
     new, old, born, born_before = (
-        f"last_over_time({name}[1h] offset {offset})" for name in (counter, first_seen) for offset in ("30s", "90s")
+        f"last_over_time({name}{window})"
+        for name in (counter, first_seen)
+        for window in ("[2m] offset 30s", "[1h] offset 90s")
     )
     return (
         f"  clamp_min({new} - {old}, 0)\n"
@@ -29,9 +31,9 @@ def _user_step(name: str) -> dict[str, str]:
 
 def _cluster_step(name: str) -> dict[str, str]:
     step = _step(f"gpuledger_gpu_{name.removeprefix('gpu_')}_total", "gpuledger_gpu_first_seen_timestamp_seconds")
-    # A driver upgrade gives a card two info series within the hour.
+    # A driver upgrade gives a card two info series for a moment.
     card = "cluster, instance, uuid"
-    model = f"topk by ({card}) (1, last_over_time(gpuledger_gpu_info[1h] offset 30s))"
+    model = f"topk by ({card}) (1, last_over_time(gpuledger_gpu_info[2m] offset 30s))"
     return {
         "record": f"cluster:gpuledger_{name}:step1m",
         "expr": f"sum by (cluster, model, state) ((\n{step}) * on ({card}) group_left (model) {model})\n",
