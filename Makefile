@@ -21,6 +21,7 @@ lint: .venv/ready-for-tests
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 generate: .venv/ready-for-tests
 	$(BIN)/python -m scripts.generate

@@ -15,9 +15,12 @@ _LAG = " Ranges over 2 days are summed from hours, and over 45 days from days, s
 
 def _grain() -> Any:
     """Picks the roll-up that suits the range."""
-    limits = {"1m": " <= 2 * 86400", "1h": " <= 45 * 86400", "1d": ""}
-    tests = (f'label_replace(vector($__range_s){limit}, "grain", "{name}", "", "")' for name, limit in limits.items())
-    variable = choice("grain", "Resolution", f"query_result({' or on () '.join(tests)})").regex('/grain="(.+)"/')
+    limits = {"1m": "<= 2", "1h": "> 2 <= 45", "1d": "> 45"}
+    tests = (
+        f'label_replace(vector($__range_s), "grain", "{name}", "", "") / 86400 {limit}'
+        for name, limit in limits.items()
+    )
+    variable = choice("grain", "Resolution", f"query_result({' or '.join(tests)})").regex('/grain="(.+)"/')
     return variable.current(VariableOption(True, "1h", "1h")).hide(VariableHide.HIDE_VARIABLE)
 
 
