@@ -45,6 +45,12 @@ def test_a_bad_row_is_named(row, cause, tmp_path):
         read(tmp_path, f"{CLEAN}\n{row}\n")
 
 
+def test_a_spreadsheets_own_numbers_are_not_misread(tmp_path):
+    for row, cause in (("46082,58333;60;1", "spreadsheet's days"), ("5;3.600;1", "line 2: .* thousands")):
+        with pytest.raises(Problem, match=cause):
+            read(tmp_path, f"submit;duration;gpus\n{row}")
+
+
 def test_real_sacct_output_counts_neither_steps_nor_typed_gpus_twice(data):
     for name, count, hours in (("trace-uio", 84, 39.00), ("trace-fox-queue", 219, 25.70)):
         jobs = job_files.read(str(data / name / "fox-sacct.psv"), tz.UTC, 2e9).jobs

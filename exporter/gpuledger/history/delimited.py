@@ -66,4 +66,6 @@ def _named(names: Sequence[str], cells: list[str], separator: str) -> dict[str, 
         cells[free[0] : free[0] + surplus + 1] = ["|".join(cells[free[0] : free[0] + surplus + 1])]
     if any(map(str.strip, cells[len(names) :])) or any(names[len(cells) :]):
         raise ValueError(f"it has {len(cells)} cells, and the header {len(names)}")
+    if separator == ";" and (cell := next((c for c in cells if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", c)), None)):
+        raise ValueError(f"beside semicolons, the point in {cell} could mark thousands or decimals: leave it out")
     return dict(zip(names, map(str.strip, cells), strict=False))

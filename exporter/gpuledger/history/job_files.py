@@ -49,7 +49,7 @@ def _is_header(names: Set[str]) -> bool:
 def _number(text: str, column: str) -> float:
     if not _NUMBER.fullmatch(text) or float(text.replace(",", ".")) > 1e12:
         raise ValueError(f"{column} must be a number of zero or more, not {text!r:.80}")
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+    if "," in text and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise ValueError(f"the comma in {column} {text} could mark thousands or decimals: leave it out")
     return float(text.replace(",", "."))
 
@@ -124,8 +124,12 @@ def read(path: str, zone: tzinfo, now: float) -> JobFile:
             jobs.append((number, cells) if clock.doubt and clock.day_first is None else job)
     if clock.doubt and clock.day_first is None:
         raise Problem(f"{path}: {clock.doubt!r} could have the day or the month first: write the year first")
-    settled = (job if isinstance(job, Scheduled) else parsed(*job) for job in jobs)
-    return JobFile([job for job in settled if job], never_ran, without_gpus)
+    settled = list(filter(None, (job if isinstance(job, Scheduled) else parsed(*job) for job in jobs)))
+    if all(40_000 < job.submit < 50_000 for job in settled) and any(job.submit % 0.5 for job in settled):
+        raise Problem(
+            f"{path}: submit times such as {settled[0].submit} look like a spreadsheet's days: save them as dates"
+        )
+    return JobFile(settled, never_ran, without_gpus)
 
 
 def _job(cells: Mapping[str, str], clock: _Times, now: float) -> Scheduled | None:

@@ -2,10 +2,12 @@
 
 import heapq
 import json
+import math
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -41,6 +43,7 @@ class LedgerFile:
         """One transaction, so that the tables and the live record agree."""
         try:
             with closing(database.open_to_read(self.name)) as db:
+                db.execute("PRAGMA cache_size = -16384")
                 db.execute("BEGIN")
                 yield db
         except sqlite3.Error as error:
@@ -93,31 +96,33 @@ class LedgerFile:
         return [uses for uses in cut if uses]
 
     def capacity(self, period: Period, steps: int) -> Capacity:
-        length = period.seconds / steps
-        result = [dict.fromkeys(States._fields, 0.0) for _ in range(steps)]
-        values = {"length": length, **period._asdict()}
+        edges = [period.since + period.seconds * step / steps for step in range(steps)]
+        parts = [Period(*pair) for pair in pairwise([*edges, period.until])]
         states, sums = ", ".join(States._fields), ", ".join(f"total({state})" for state in States._fields)
-        step_of = "CAST(({} - :since) / :length AS INTEGER)".format
-        simple = f"since >= :since AND until < :until AND {step_of('since')} = {step_of('until')}"
+        spans: list[Any] = []
         with self._reading() as db:
-            spans = db.execute(
-                f"""SELECT gpu, min(since), max(until), {sums} FROM gpu_spans WHERE until > :since AND since < :until
-                GROUP BY gpu, CASE WHEN {simple} THEN {step_of("until")} ELSE -rowid END""",
-                values,
-            ).fetchall()
-            ahead, uuids = tables.read_live(db)[2], dict(db.execute("SELECT id, uuid FROM gpus"))
-            for serial, until, *saved in db.execute(f"SELECT id, until, {states} FROM gpus"):
-                if (live := ahead.get(serial)) and period.share_of(until, live[0]):
-                    spans.append((serial, until, live[0], *States(*live[1:7]).since(States(*saved))))
-        for _, since, until, *growth in spans:
-            for step in range(max(0, int((since - period.since) / length) - 1), steps):
-                start = period.since + step * length
-                if start > until:
-                    break
-                share = Period(start, start + length).share_of(since, until)
-                for state, microseconds in zip(States._fields, growth, strict=True):
-                    result[step][state] += share * microseconds / SECOND
-        return Capacity(result, {(self.node, uuids[span[0]]) for span in spans}, bool(self.simulated), [])
+            for part in (*parts, Period(period.until, math.inf)):
+                ending_in = "FROM gpu_spans WHERE until > :since AND until <= :until"
+                spans += db.execute(f"SELECT since, until, {states} {ending_in} AND since < :since", part._asdict())
+                if part in parts:
+                    spans += db.execute(
+                        f"SELECT :since, :until, {sums} {ending_in} AND since >= :since", part._asdict()
+                    )
+            ahead, cards = tables.read_live(db)[2], set[tuple[str, ...]]()
+            for serial, uuid, born, until, *saved in db.execute(
+                f"SELECT id, uuid, first_seen, until, {states} FROM gpus"
+            ):
+                if live := ahead.get(serial):
+                    spans.append((until, live[0], *States(*live[1:7]).since(States(*saved))))
+                if period.share_of(born, live[0] if live else until):
+                    cards.add((self.node, uuid))
+        result = [dict.fromkeys(States._fields, 0.0) for _ in parts]
+        for part, seconds in zip(parts, result, strict=True):
+            for since, until, *growth in spans:
+                if share := part.share_of(since, until):
+                    for state, microseconds in zip(States._fields, growth, strict=True):
+                        seconds[state] += share * microseconds / SECOND
+        return Capacity(result, cards, bool(self.simulated), [])
 
     def devices(self, period: Period) -> list[Device]:
         with self._reading() as db:
