@@ -3,6 +3,7 @@
 import getpass
 import socket
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 from xml.etree import ElementTree
 
@@ -50,7 +51,16 @@ class Gmond:
         return {}
 
     def when(self, name, value):
-        return until(lambda: (found := self.metrics()).get(name, {}).get("VAL") == value and found)
+        """All metrics, once the round that brought this value has arrived whole."""
+        until(lambda: self.metrics().get(name, {}).get("VAL") == value)
+
+        def settled():
+            before = self.metrics()
+            time.sleep(1)
+            after = self.metrics()
+            return all(before.get(key, {}).get("VAL") == metric["VAL"] for key, metric in after.items()) and after
+
+        return until(settled)
 
     def last_stored(self, host, name):
         for path in self.directory.glob(f"rrds/lab/{host}/{name}.rrd"):

@@ -31,13 +31,19 @@ class Bookkeeper:
         self._recent: dict[str, tuple[States, ...]] = {}
         self._recent_step = -1
 
+    def book(self, now: Moment, survey: Survey, census: Census | None) -> None:
+        """An interval that is committed and published with the next one entered."""
+        changes = self.books.book(now, survey, census)
+        if self._store:
+            self._store.add(changes)
+
     def enter(
         self, now: Moment, survey: Survey, census: Census | None, collectors: Mapping[str, Collector]
     ) -> Snapshot:
-        changes = self.books.book(now, survey, census)
+        self.book(now, survey, census)
         if self._store:
             started = time.monotonic()
-            error = self._store.commit(changes, self.books.accounts)
+            error = self._store.commit(self.books.accounts)
             collectors = {**collectors, "store": Collector(error, time.monotonic() - started)}
         if now.monotonic // _RECENT_STEP != self._recent_step:
             self._recent_step = now.monotonic // _RECENT_STEP

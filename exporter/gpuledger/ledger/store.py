@@ -1,6 +1,6 @@
 """Keeps the books on disk.
 
-Each interval overwrites one small record. The tables catch up every five minutes, and at once for
+Each commit overwrites one small record. The tables catch up every five minutes, and at once for
 an account that opens or closes. What a full disk refuses waits in memory.
 """
 
@@ -13,7 +13,7 @@ from gpuledger.config import Config
 from gpuledger.errors import Problem
 from gpuledger.jobs.census import JobKey
 from gpuledger.ledger import database, tables
-from gpuledger.ledger.accounts import Account, Accounts, Changes, Holding, JobAccount, Opening
+from gpuledger.ledger.accounts import Account, Accounts, Changes, Holding, JobAccount, Moment, Opening
 from gpuledger.ledger.register import Recalled
 
 SPAN_SECONDS = 300
@@ -35,7 +35,8 @@ class Store:
         self._ahead: dict[int, Account] = {}
         self._written: dict[int, tables.Row] = {}
         self._last_serial = 0
-        self._last: Changes | None = None
+        self._last: Moment | None = None
+        self._before_gap: list[Account] | None = None
         self._span: int | None = None
 
     def load(self) -> Opening:
@@ -62,16 +63,21 @@ class Store:
         except _UNREADABLE:
             return None  # the commit that follows reports it
 
-    def commit(self, changes: Changes, published: Accounts) -> str:
-        """Returns why the books could not be saved, or ""."""
-        # Downtime gets a span of its own, so that history does not smear it over the minutes before.
-        before_gap = [] if changes.observed else list(self._ahead.values())
+    def add(self, changes: Changes) -> None:
+        if not changes.observed and self._before_gap is None:
+            # Downtime gets a span of its own, so that history does not smear it over the minutes before.
+            self._before_gap = list(self._ahead.values())
         self._ahead |= changes.accounts
         self._last_serial = max(self._last_serial, max(changes.accounts, default=0))
-        self._last = changes
-        span = int(changes.moment.wall // SPAN_SECONDS)
+        self._last = changes.moment
+
+    def commit(self, published: Accounts) -> str:
+        """Saves what was added. Returns why it could not, or ""."""
+        assert self._last
+        before_gap, self._before_gap = self._before_gap, None
+        span = int(self._last.wall // SPAN_SECONDS)
         try:
-            self._write(changes, before_gap, settle_all=span != self._span or not changes.observed)
+            self._write(self._last, before_gap or [], settle_all=span != self._span or before_gap is not None)
         except (sqlite3.Error, OSError) as error:
             self._disconnect()
             self._recover(error, _by_serial(published))
@@ -88,7 +94,7 @@ class Store:
                 log.warning("cannot write %s: %s", self.path, error)
         self._disconnect()
 
-    def _write(self, changes: Changes, first: list[Account], settle_all: bool) -> None:
+    def _write(self, moment: Moment, first: list[Account], settle_all: bool) -> None:
         if self._db and not os.path.exists(self.path):
             raise OSError("it was deleted")
         db = self._connection()
@@ -100,15 +106,15 @@ class Store:
             elif row := tables.counters(account):
                 live.append(row)
         if not (first or settled or settle_all):
-            tables.write_live(db, changes.moment, self._last_serial, live)
+            tables.write_live(db, moment, self._last_serial, live)
             return
         with db:
             db.execute("BEGIN")
             for account in (*first, *(self._ahead[serial] for serial in settled)):
                 tables.write(db, account)
-            tables.write_live(db, changes.moment, self._last_serial, live)
+            tables.write_live(db, moment, self._last_serial, live)
             if settle_all:
-                tables.prune(db, changes.moment.wall, self._config.retention)
+                tables.prune(db, moment.wall, self._config.retention)
         if settle_all:
             self._written = {}
         for serial, description in settled.items():

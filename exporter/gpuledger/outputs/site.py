@@ -2,7 +2,7 @@
 
 import importlib
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from gpuledger.outputs import exposition, status_page
@@ -18,7 +18,9 @@ class Reply(NamedTuple):
 
 
 class Site:
-    def __init__(self, compat: Iterable[str] = ()) -> None:
+    def __init__(self, compat: Iterable[str] = (), hurry: Callable[[], None] = lambda: None) -> None:
+        """`hurry` has the readings that are still waiting published."""
+        self._hurry = hurry
         self._snapshot: Snapshot | None = None
         self._ready = threading.Event()
         self._writers = [(exposition.Writer(PREFIX, FAMILIES), samples)]
@@ -39,6 +41,7 @@ class Site:
     def latest(self) -> Snapshot:
         """Waits for the first interval."""
         self._ready.wait()
+        self._hurry()
         assert self._snapshot
         return self._snapshot.current()
 
@@ -53,8 +56,9 @@ class Site:
             return Reply(503, b"Starting.\n")
         if path == "/-/ready":
             return Reply(200, b"Ready.\n")
+        self._hurry()
         with self._rendering:  # so that any number of clients cost one rendering an interval
-            snapshot = snapshot.current()
+            snapshot = (self._snapshot or snapshot).current()
             rendered = self._rendered.get(path)
             if rendered is None or rendered[0] is not snapshot:
                 rendered = self._rendered[path] = snapshot, self._render(path, snapshot)
