@@ -73,7 +73,7 @@ class Clock(NamedTuple):
         return f"{self.show(period.since)} to {self.show(period.until)}"
 
     def read(self, text: str) -> float:
-        """A month or a day stands for its start, and a length of time for that long ago."""
+        """A month or a day stands for its start, a weekday for the last one, and a length of time for that long ago."""
         text, today = text.strip(), self._midnight(self.now)
         word = text.lower()
         named = {"now": self.now, "today": today.timestamp(), "yesterday": (today - timedelta(1)).timestamp()}
@@ -82,12 +82,19 @@ class Clock(NamedTuple):
         if re.fullmatch(r"@\d{1,11}(\.\d+)?|\d{9,10}(\.\d+)?", word):
             return float(word.lstrip("@"))
         ago = word.removeprefix("now").removeprefix("-").removesuffix("ago")
+        if re.fullmatch(r"\d+ ?M", text):
+            raise ValueError(f"{text} could be minutes or months: write {text[:-1]}min or {text[:-1]}mo")
         if ago and not _SPAN.sub("", ago):
             return self.now - span(ago)
         if re.fullmatch(r"\d{1,3}", word):
             raise ValueError(f"{text} needs a unit, as in {text}d or {text}h")
-        is_time_of_day = re.match(r"\d\d?:", word)
-        first, second = readings(text, today if is_time_of_day else today.replace(month=1, day=1))
+        default = today if re.match(r"\d\d?:", word) else today.replace(month=1, day=1)
+        if re.fullmatch(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*( \d\d?:[\d:]+)?", word):
+            default = today - timedelta(6)  # from which the parser goes forward to that weekday
+        try:
+            first, second = readings(text, default)
+        except ValueError as error:
+            raise ValueError(f"{error}, nor a length such as 7d") from error
         if first != second:
             raise ValueError(f"{text!r} could be {first:%Y-%m-%d} or {second:%Y-%m-%d}: write the year first")
         return first.timestamp()

@@ -5,7 +5,9 @@ import pty
 import subprocess
 
 import pytest
+from gpuledger.cli import printing
 from gpuledger.devices.readings import Activity, Card, Process, Survey, Xid
+from gpuledger.units import Column
 from pytest import approx
 
 from tests.support.daemon import COMMAND, answer, gpuledger
@@ -64,10 +66,45 @@ def test_each_finding_from_each_source_and_ids_as_typed(sources):
             assert answer("job", typed, *source)["job"] == "100_3"
         text = gpuledger("job", 103, *source).stdout
         assert "Dormant 2023-11-15 03:10 UTC to 2023-11-15 04:2" in text and "device-filter" in text
-        assert "idle since about 2023-11-15 02:5" in text and len(text.splitlines()) < 10
+        assert "was idle to its end from about 2023-11-15 02:5" in text and len(text.splitlines()) < 10
         ranks = answer("ranks", "--job", 102, *source)
         assert (ranks["imbalance"], ranks["stragglers"]) == (approx(0.75), [f"n1 GPU {gpu}" for gpu in (1, 2, 3)])
         assert [len(group["members"]) for group in ranks["groups"]] == [1, 3]
+
+
+def test_a_job_that_the_period_cuts_says_so(sources):
+    for source in sources:
+        assert "Leave them out" not in gpuledger("job", 103, *source).stdout
+        for flag in ("--since", "--until"):
+            assert "Leave them out" in gpuledger("job", 103, *source, flag, "2023-11-15 03:30").stdout
+    assert answer("job", 103, *sources[0])["simulated"]
+
+
+def test_a_narrow_terminal_loses_spare_columns_and_breaks_no_word(monkeypatch, capsys):
+    columns = [Column("id", "Job"), Column("flags", "sbatch"), Column("a", "Held for", str), Column("b", "Watts", str)]
+    row = {"id": "5000021", "flags": "--partition=a100 --gres=gpu:1", "a": "2 h 14 min", "b": 341}
+    monkeypatch.setattr(printing, "_WIDTH_IN_A_PIPE", 38)
+    printing.show(printing.table(columns, [row], spare=("b", "a")))
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split() for line in lines[2:4]] == [
+        ["5000021", "--partition=a100", "2", "h", "14", "min"],
+        ["--gres=gpu:1"],
+    ]
+    assert lines[-1] == "A wider terminal also shows: Watts."
+
+
+def test_top_does_not_call_a_faulty_cards_job_busy_or_its_user_idle(driver, node, serve):
+    node.slurm_task(11, 100, ALICE, gpus="0")
+    driver.cards[0].start(100)
+    driver.cards[0].load(90)
+    daemon = serve()
+    daemon.watch()
+    with driver.changing():
+        driver.cards[0].xid(48)
+        driver.cards[0].load(0)
+    daemon.when(lambda scrape: scrape.value("gpu_utilization_ratio", gpu=0) == 0)
+    top = answer("top", "--exporter", daemon.url)
+    assert (top["rows"][0]["state"], top["users"][0]["idle_gpus"], top["simulated"]) == ("idle", 0, False)
 
 
 def test_the_books_replay_without_their_waste(sources):

@@ -60,6 +60,20 @@ def test_comparisons(books):
     assert "--since must come first" in refusal("report", *books, "--since", "2024-04", "--until", "2024-04", status=2)
 
 
+def test_days_before_the_books_began_do_not_dilute_a_comparison(books):
+    for since in ("2024-03-25", "2024-03-04"):
+        report = answer("report", *books, *WEEKS, "--since", since, "--split", "2024-04")
+        assert report["total"]["previous_dormant_hours_per_day"] == approx(9.75 / 7)
+    assert "Only 25% of the earlier period" in report["notes"][0]
+
+
+def test_a_mistyped_filter_or_flag_gets_a_hint(books):
+    assert "did you mean 'alice'" in refusal("report", *books, *WEEKS, "--user", "alise")
+    assert "did you mean 'A100'" in refusal("report", *books, *WEEKS, "--model", "a10")
+    assert "gpuledger report --help" in refusal("report", "--sinse", "7d", status=2)
+    assert "minutes or months" in refusal("report", *books, "--since", "1M", status=2)
+
+
 def test_users_text_stays_text(books, page, tmp_path):
     def printed(kind):
         return gpuledger("report", "--by", "app", *books, *WEEKS, "--format", kind).stdout
@@ -100,6 +114,7 @@ def test_reconcile_explains_each_difference(books, tmp_path):
     assert explanations("11|alice|2024-01-01T00:00:00|Unknown|gres/gpu=1|node")["11"] == "agree"
     assert "only 1 of its 2 GPUs" in explanations(bob.replace("gpu=1", "gpu=2"))["22"]
     assert "last seen 1 h 00 min before its end" in explanations(bob.replace("T10", "T11"))["22"]
+    assert "after sacct's end" in explanations(bob.replace("25T00:00", "24T23:55").replace("T10", "T09"))["22"]
 
 
 def test_the_digest_mails_each_their_own_jobs_once(books, tmp_path):

@@ -64,7 +64,7 @@ def test_times_as_people_type_them():
         (("7d", "1 week ago", "now-168h", "7 Days"), "2026-03-26 11:00 CET"),
         (("2026-03", "March 2026", "2026/03/01", "1 Mar 2026"), "2026-03-01 00:00 CET"),
         (("2026-03-01 14:00", "2026-03-01T13:00:00Z", "@1772370000", "1772370000"), "2026-03-01 14:00 CET"),
-        (("yesterday", "2026-04"), "2026-04-01 00:00 CEST"),
+        (("yesterday", "2026-04", "Wednesday", "wed 0:00"), "2026-04-01 00:00 CEST"),
     ):
         assert {clock.show(clock.read(text)) for text in spellings} == {shown}
     for text in ("03/04/2026", "7", "2026-13", "2026-03-01 14:00 XYZ", ""):

@@ -62,6 +62,7 @@ class Story:
             **{field: getattr(first, field) for field in ("jobid", "user", "cluster", "account", "partition")},
             "app": app_of(self._stretches),
             "running": running,
+            "simulated": any(device.simulated for device in self._devices.values()),
             "since": self._clock.iso(self.life.since),
             "until": self._clock.iso(self.life.until),
             "period": self._clock.describe(self.life),
@@ -69,7 +70,7 @@ class Story:
             "gpus_used": totals.gpus_used,
             **_figures(self._stretches),
             "rows": [self._row(name, uses) for name, uses in self.gpus.items()],
-            "findings": [{"kind": kind, "text": text} for kind, text in self._findings(faults)],
+            "findings": [{"kind": kind, "text": text} for kind, text in self._findings(faults, running)],
         }
 
     def _row(self, name: str, uses: list[Use]) -> Row:
@@ -82,7 +83,7 @@ class Story:
             "dormant_stretches": [f"{iso(since)}/{iso(until)}" for since, until in _dormant_stretches(uses)],
         }
 
-    def _findings(self, faults: Sequence[Fault]) -> Iterator[tuple[str, str]]:
+    def _findings(self, faults: Sequence[Fault], running: bool) -> Iterator[tuple[str, str]]:
         totals = of_job(self._stretches)
         unused = [name for name, uses in self.gpus.items() if _was_never_used(uses)]
         if totals.unmeasured > 0.1 * totals.held:
@@ -92,7 +93,7 @@ class Story:
         elif unused:
             used = totals.gpus_used
             yield "partly_used", f"It used {used} of {len(self.gpus)} GPUs, and never {_listed(unused)}."
-        yield from self._timing()
+        yield from self._timing(running)
         if (found := stragglers.find(self.gpus, self.life)) and found.stragglers:
             lagging = "" if found.stragglers == unused else f": {_listed(found.stragglers)} lagged"
             yield "imbalance", f"The imbalance between its GPUs is {found.imbalance:.2f}{lagging}."
@@ -115,7 +116,7 @@ class Story:
             else:
                 yield "xid", f"The driver reported Xid {fault.xid} on {where}, which is seldom the hardware's fault."
 
-    def _timing(self) -> Iterator[tuple[str, str]]:
+    def _timing(self, running: bool) -> Iterator[tuple[str, str]]:
         working = [use for use in self._stretches if use.busy]
         if not working:
             return
@@ -127,10 +128,8 @@ class Story:
         if any(use.dormant for use in self._stretches if use.since >= last and use.until == self.life.until):
             quiet = self.life.until - last
             if quiet >= _SLOW_START_SECONDS:
-                yield (
-                    "idle_since",
-                    f"It has been idle since about {self._clock.show(last)}, for {units.duration(quiet)}.",
-                )
+                tense = "has been idle since" if running else "was idle to its end from"
+                yield "idle_since", f"It {tense} about {self._clock.show(last)}, for {units.duration(quiet)}."
 
     def _is_nearly_full(self, use: Use) -> bool:
         device = self._devices.get((use.uuid, use.mig))

@@ -69,15 +69,21 @@ def _explanation(parts: list[Use], runs: list[Scheduled], difference: float, per
             devices < gpus,
             f"only {devices} of its {gpus:g} GPUs are in the books: a node is missing, or no grant was seen",
         ),
-        (early > slack, f"held for {units.duration(abs(early))} before sacct's start: an earlier run (use sacct -D)"),
+        (
+            early > slack and difference > 0,
+            f"held for {units.duration(abs(early))} before sacct's start: an earlier run (use sacct -D)",
+        ),
         (devices > gpus and len(runs) == 1, f"held {devices} GPUs, and was granted {gpus:g}"),
         (
-            early < -slack,
+            early < -slack and difference < 0,
             f"first seen {units.duration(abs(early))} after its start: gpuledger was down, or it had no process",
         ),
-        (late < -slack, f"last seen {units.duration(abs(late))} before its end: gpuledger or the node was down"),
         (
-            late > slack,
+            late < -slack and difference < 0,
+            f"last seen {units.duration(abs(late))} before its end: gpuledger or the node was down",
+        ),
+        (
+            late > slack and difference > 0,
             f"held for {units.duration(abs(late))} after sacct's end: it was still running, suspended or ending",
         ),
     )

@@ -1,5 +1,6 @@
 """Where the hours went, as a document that every format is made from."""
 
+import difflib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from gpuledger.times import DAY, Clock, Period
 Row = dict[str, Any]
 _JOULES_PER_KWH = 3_600_000
 _GAPS_TOLD = 3
+_WELL_OBSERVED = 0.95
 _TREND_STEPS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, DAY, 7 * DAY, 28 * DAY, 365 * DAY)
 _COMPARED = ("allocated_hours", "busy_hours", "idle_hours", "dormant_hours", "dormant_hours_per_day", "efficiency")
 
@@ -36,7 +38,8 @@ def chosen(uses: Iterator[Use], filters: Mapping[str, Sequence[str]]) -> Iterato
     return (use for use in uses if all(getattr(use, field) in values for field, values in filters.items()))
 
 
-def figures(totals: Totals, period: Period, site: SiteSettings) -> Row:
+def figures(totals: Totals, days: float, site: SiteSettings) -> Row:
+    """`days` are those observed."""
     kwh = totals.joules / _JOULES_PER_KWH if totals.metered else None
     row = {
         "jobs": totals.jobs,
@@ -44,7 +47,7 @@ def figures(totals: Totals, period: Period, site: SiteSettings) -> Row:
         "gpus_used": totals.gpus_used,
         "allocated_hours": totals.held / 3600,
         **{f"{state}_hours": getattr(totals, state) / 3600 for state in ("busy", "idle", "dormant", "unmeasured")},
-        "dormant_hours_per_day": totals.dormant / 3600 / (period.seconds / DAY),
+        "dormant_hours_per_day": totals.dormant / 3600 / days if days else None,
         "efficiency": totals.efficiency,
         "energy_kwh": kwh,
     }
@@ -62,6 +65,15 @@ def figures(totals: Totals, period: Period, site: SiteSettings) -> Row:
 class Reporter:
     def __init__(self, history: History, site: SiteSettings, clock: Clock) -> None:
         self._history, self._site, self._clock = history, site, clock
+        self._observed: dict[Period, float] = {}
+
+    def _observed_share(self, period: Period) -> float:
+        if period not in self._observed:
+            self._observed[period] = _capacity(self._history.capacity(period, 1), period)["observed_share"]
+        return self._observed[period]
+
+    def _figures(self, totals: Totals, period: Period) -> Row:
+        return figures(totals, self._observed_share(period) * period.seconds / DAY, self._site)
 
     def _tally(self, question: Question, period: Period, keep_jobs: float = 0) -> Tally:
         return Tally(chosen(self._history.uses(period), question.filters), keep_jobs)
@@ -73,6 +85,8 @@ class Reporter:
         capacity = self._history.capacity(period, math.ceil(period.seconds / step) if question.with_charts else 1)
         if not tally.total().held:
             raise Problem(self._why_empty(question, capacity))
+        all_cards = _capacity(capacity, period)
+        self._observed[period] = all_cards["observed_share"]
         before = self._tally(question, question.earlier) if question.earlier else None
         if before and not before.total().held:
             before = None
@@ -87,7 +101,7 @@ class Reporter:
             "rows": self._rows(question, tally, before)[: question.limit],
             "total": self._row(question, tally.total(), before.total() if before else None),
             "users": len(tally.by("user")),
-            "capacity": _capacity(capacity, period),
+            "capacity": all_cards,
             "earlier": self._named(question.earlier) if before and question.earlier else None,
             "notes": list(self._notes(question, tally, capacity, compared=bool(before))),
         }
@@ -105,9 +119,9 @@ class Reporter:
         return {"since": clock.iso(period.since), "until": clock.iso(period.until), "period": clock.describe(period)}
 
     def _row(self, question: Question, totals: Totals, before: Totals | None) -> Row:
-        row = figures(totals, question.period, self._site)
+        row = self._figures(totals, question.period)
         if before and question.earlier:
-            earlier = figures(before, question.earlier, self._site)
+            earlier = self._figures(before, question.earlier)
             row |= {f"previous_{name}": earlier[name] for name in _COMPARED}
         return row
 
@@ -118,7 +132,7 @@ class Reporter:
         if by == "month":
             months = {month: self._tally(question, month).total() for month in self._clock.months(question.period)}
             return [
-                {"month": f"{self._clock.local(month.since):%Y-%m}"} | figures(totals, month, self._site)
+                {"month": f"{self._clock.local(month.since):%Y-%m}"} | self._figures(totals, month)
                 for month, totals in months.items()
                 if totals.held
             ]
@@ -136,7 +150,16 @@ class Reporter:
         wanted = "".join(
             f" with {field} {' or '.join(map(repr, values))}" for field, values in question.filters.items()
         )
-        return f"no job{wanted} held a GPU from {when}"
+        return f"no job{wanted} held a GPU from {when}{self._similar_names(question)}"
+
+    def _similar_names(self, question: Question) -> str:
+        for field, values in question.filters.items():
+            known = {getattr(use, field) for use in self._history.uses(question.period)}
+            for value in set(values) - known:
+                containing = sorted(name for name in known if value.lower() in name.lower())
+                if similar := containing[:3] or difflib.get_close_matches(value, known, cutoff=0.8):
+                    return f"; did you mean {' or '.join(map(repr, similar))}?"
+        return ""
 
     def _notes(self, question: Question, tally: Tally, capacity: Capacity, compared: bool) -> Iterator[str]:
         if capacity.simulated:
@@ -152,6 +175,8 @@ class Reporter:
             yield f"{tally.unseen_seconds / 3600:.2f} GPU-hours are of jobs that came and went between scrapes."
         if question.earlier and not compared:
             yield f"There is nothing to compare with from {self._clock.describe(question.earlier)}."
+        elif question.earlier and (share := self._observed_share(question.earlier)) < _WELL_OBSERVED:
+            yield f"Only {share:.0%} of the earlier period was observed. Figures per day count observed time alone."
 
 
 def _capacity(capacity: Capacity, period: Period) -> Row:

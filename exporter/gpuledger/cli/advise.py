@@ -4,6 +4,7 @@ import argparse
 import getpass
 from collections import Counter
 from collections.abc import Iterator
+from statistics import median
 from typing import Any
 
 from rich.console import RenderableType
@@ -55,7 +56,9 @@ def run(options: argparse.Namespace) -> None:
         found = [run for run in finished if run.user == user and options.app in (None, run.app)]
     if not found:
         whose = f"{options.user or getpass.getuser()}{f' running {options.app}' if options.app else ''}"
-        raise Problem(f"{history.name} has no such job of {whose} that ended from {clock.describe(period)}")
+        if job_id:
+            raise Problem(f"no job {job_id} belongs to {options.user}")
+        raise Problem(f"{history.name} has no job of {whose} that ended from {clock.describe(period)}; see --user")
 
     adviser, subjects = Adviser(finished, devices, seats, site.gres_types), []
     for usual in _usual_runs(found):
@@ -64,10 +67,14 @@ def run(options: argparse.Namespace) -> None:
             advice = Advice([], ["Too little evidence: it ran only once like this. Ask about that job by its ID."])
         if any((run.job, run.user) in running for run in usual):
             advice.notes.append("It is still running: the times are for its work so far, and its memory may yet grow.")
+        if advice.rows and advice.rows[0]["gpu_hours_saved"] <= 0:
+            advice.notes.append("No choice saves GPU-hours: keep the request, unless another starts or ends sooner.")
         subjects.append(_described(usual) | advice._asdict())
     rows = [{"app": subject["app"]} | row for subject in subjects for row in subject["rows"]]
-    document = {"period": clock.describe(period), "subjects": subjects, "rows": rows}
-    printing.print_result(options.format, document, lambda: [part for s in subjects for part in _told(s)][:-1])
+    simulated = any(device.simulated for device in devices)
+    document = {"period": clock.describe(period), "simulated": simulated, "subjects": subjects, "rows": rows}
+    told = ["Simulated data."] * simulated + [part for subject in subjects for part in _told(subject)]
+    printing.print_result(options.format, document, lambda: told[:-1])
 
 
 def _usual_runs(found: list[runs.Run]) -> Iterator[list[runs.Run]]:
@@ -84,6 +91,7 @@ def _described(usual: list[runs.Run]) -> dict[str, Any]:
         "app": first.app,
         "jobs": [run.job for run in usual],
         "asked_for": f"{first.totals.gpus_allocated} x {' '.join(filter(None, first.kind))}",
+        "run_seconds": median(run.seconds for run in usual),
         "peak_memory_bytes": max((max(run.peaks) for run in usual if run.peaks), default=None),
     }
 
@@ -91,10 +99,11 @@ def _described(usual: list[runs.Run]) -> dict[str, Any]:
 def _told(subject: dict[str, Any]) -> Iterator[RenderableType]:
     jobs, peak = subject["jobs"], subject["peak_memory_bytes"]
     which = f"job {jobs[0]}" if len(jobs) == 1 else f"{len(jobs)} jobs"
+    had = f"{subject['asked_for']} for {'' if len(jobs) == 1 else 'a median '}{units.duration(subject['run_seconds'])}"
     memory = "" if peak is None else f", with a peak of {units.size(peak)} on a GPU"
-    yield f"{subject['app'] or 'No application'} of {subject['user']} ({which}) had {subject['asked_for']}{memory}."
+    yield f"{subject['app'] or 'No application'} of {subject['user']} ({which}) had {had}{memory}."
     ranges = (" to ".join(units.duration(row[f"{end}_seconds"]) for end in ("low", "high")) for row in subject["rows"])
     rows = [row | {"range": text} for row, text in zip(subject["rows"], ranges, strict=True)]
-    yield from [printing.table(_COLUMNS, rows)] if rows else []
+    yield from [printing.table(_COLUMNS, rows, spare=("basis", "free_now", "range"))] if rows else []
     yield from subject["notes"] or ([] if rows else ["The site has nothing that would suit it better."])
     yield ""

@@ -18,6 +18,7 @@ from gpuledger.times import Clock, Period
 from gpuledger.units import Column
 
 SEARCHED = "2y"
+_EDGE_SECONDS = 45
 _MOST_GPUS, _MOST_STRETCHES, _MOST_TOLD_IN_FULL = 16, 4, 3
 _HOURS = [
     Column(f"{s}_hours", s.capitalize(), lambda hours: units.duration(round(hours * 3600)))
@@ -62,13 +63,19 @@ def find(history: History, typed: str, period: Period, clock: Clock) -> tuple[Jo
 
 def run(options: argparse.Namespace) -> None:
     site, clock = sources.site(options), sources.clock(options)
-    found, jobs, devices = find(sources.history(options, site), options.id, sources.period(options, clock), clock)
-    stories = []
+    period = sources.period(options, clock)
+    found, jobs, devices = find(sources.history(options, site), options.id, period, clock)
+    stories: list[dict[str, Any]] = []
     for stretches in jobs:
         name = stretches[0][:3]
         faults, running = [fault for fault in found.faults if fault.job == name], name in found.running
         if options.user in (None, stretches[0].user):
-            stories.append(Story(stretches, devices, site, clock).document(faults, running))
+            story = Story(stretches, devices, site, clock)
+            margin = _EDGE_SECONDS + story.life.seconds / 500
+            cut = story.life.since < period.since + margin or (
+                options.until != "now" and story.life.until > period.until - margin
+            )
+            stories.append(story.document(faults, running) | {"reaches_the_periods_edge": cut})
     if not stories:
         raise Problem(f"no job {options.id} belongs to {options.user}")
     document = stories[0] if len(stories) == 1 else {"jobs": stories, "rows": [r for s in stories for r in s["rows"]]}
@@ -86,15 +93,18 @@ def _told(stories: list[dict[str, Any]], clock: Clock) -> list[RenderableType]:
 
 def _in_full(story: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
     about = ", ".join(filter(None, (story[key] for key in ("app", "account", "partition", "cluster"))))
-    yield f"Job {story['job']} of {story['user']}" + (f" ({about})" if about else "")
+    simulated = ", simulated data" if story["simulated"] else ""
+    yield f"Job {story['job']} of {story['user']}" + (f" ({about})" if about else "") + simulated
     busy = "" if story["efficiency"] is None else f", {units.percent(story['efficiency'])} busy"
     state = ", still running" if story["running"] else ""
     yield f"{story['period']}{state}: {units.amount(story['allocated_hours'])} GPU-hours{busy}"
+    if story["reaches_the_periods_edge"]:
+        yield "All of this is about the part within --since and --until. Leave them out to see the whole job."
     rows = story["rows"]
     if len(rows) > _MOST_GPUS:
         rows = sorted(rows, key=lambda row: row["busy_hours"])[:_MOST_GPUS]
         yield f"The {_MOST_GPUS} least busy of its {len(story['rows'])} GPUs; --format csv has all:"
-    yield printing.table(_GPUS, rows)
+    yield printing.table(_GPUS, rows, spare=("energy_kwh", "dormant_hours", "peak_memory_bytes"))
     dormant: dict[str, list[str]] = {}
     for row in rows:
         for stretch in row["dormant_stretches"]:

@@ -46,7 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"gpuledger.cli.{name}")
             module.configure(command)
             command.set_defaults(run=module.run, parser=command)
-    options = parser.parse_args(arguments)
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        getattr(options, "parser", parser).error(f"unrecognized arguments: {' '.join(unknown)}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a terminal that has no sparklines
     logging.basicConfig(level=logging.INFO, format="gpuledger: %(message)s")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -17,7 +18,7 @@ from gpuledger.errors import Problem
 from gpuledger.units import Column
 
 Row = Mapping[str, Any]
-_WIDTH_IN_A_PIPE = 240
+_WIDTH_IN_A_PIPE, _GAP, _LONGEST_WORD = 240, 2, 32
 
 
 def add_format(parser: argparse.ArgumentParser, *more: str) -> None:
@@ -29,17 +30,41 @@ def plain(text: object) -> Text:
     return Text("".join(c if c.isprintable() or c == "\n" else "?" for c in str(text)))
 
 
-def table(columns: Sequence[Column], rows: Sequence[Row]) -> Table:
-    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in columns:
-        result.add_column(column.heading, justify="right" if column.number else "left", overflow="fold")
-    for row in rows:
-        result.add_row(*(plain(column.text(row)) for column in columns))
+def _console() -> Console:
+    return Console(width=None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE, highlight=False)
+
+
+def table(columns: Sequence[Column], rows: Sequence[Row], spare: Sequence[str] = ()) -> Table:
+    """In a narrow terminal the `spare` columns go, in that order, before a number or a word is broken."""
+    cells = {column: [plain(column.text(row)) for row in rows] for column in columns}
+    least = {
+        column: max(
+            min(cell_len(part), _LONGEST_WORD)
+            for text in (column.heading, *texts)
+            for part in ([text.plain] if column.number and isinstance(text, Text) else str(text).split(" "))
+        )
+        for column, texts in cells.items()
+    }
+    room, hidden = _console().width + _GAP, []
+    for column in (column for key in spare for column in columns if column.key == key):
+        if sum(least.values()) + _GAP * len(least) > room:
+            hidden.append(column.heading)
+            del least[column], cells[column]
+    widths = {column: max([len(column.heading), *(text.cell_len for text in texts)]) for column, texts in cells.items()}
+    for _ in range(sum(widths.values()) + _GAP * len(widths) - room):
+        widths[max(widths, key=lambda column: (widths[column] - least[column], widths[column]))] -= 1
+
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False, caption_justify="left")
+    result.caption = plain(f"A wider terminal also shows: {', '.join(hidden)}.") if hidden else None
+    for column, width in widths.items():
+        result.add_column(column.heading, justify="right" if column.number else "left", overflow="fold", width=width)
+    for row in zip(*cells.values(), strict=True):
+        result.add_row(*row)
     return result
 
 
 def show(*parts: RenderableType) -> None:
-    console = Console(width=None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE, highlight=False)
+    console = _console()
     with console.capture() as capture:
         for part in parts:
             console.print(plain(part) if isinstance(part, str) else part)

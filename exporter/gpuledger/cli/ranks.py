@@ -1,6 +1,7 @@
 """`gpuledger ranks`."""
 
 import argparse
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -34,6 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if bool(options.files) == bool(options.job):
         options.parser.error("give either files of folded stacks or --job ID")
+    if len(options.files) == 1 and options.files[0].isdigit() and not os.path.exists(options.files[0]):
+        options.parser.error(f"there is no file {options.files[0]}: for a job, write --job {options.files[0]}")
     document = _of_job(options) if options.job else _of_stacks(options)
     printing.print_result(options.format, document, lambda: list((_told_of_job if options.job else _told)(document)))
 

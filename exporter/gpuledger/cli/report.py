@@ -20,6 +20,7 @@ from gpuledger.units import Column
 
 _FILTERS = ("user", "account", "partition", "app", "model", "node")
 _JOBS_SHOWN = 50
+_SPARE = ("co2_kg", "energy_cost", "energy_kwh", "jobs", "cost", "busy_hours", "idle_hours", "app", "gpus")
 _RECONCILED = [
     Column("job", "Job"),
     Column("user", "User"),
@@ -90,7 +91,7 @@ def _tables(document: dict[str, Any]) -> Iterator[RenderableType]:
     yield f"GPU-hours by {document['by']}, {document['period']}"
     if document["earlier"]:
         yield f"Before: {document['earlier']['period']}"
-    yield printing.table(report_columns.columns(document), report_columns.rows_and_total(document))
+    yield printing.table(report_columns.columns(document), report_columns.rows_and_total(document), _SPARE)
     if document["by"] == "job" and len(document["rows"]) < document["total"]["jobs"]:
         yield f"These are the {len(document['rows'])} most dormant jobs; --limit shows more."
     yield ""

@@ -31,6 +31,7 @@ _GPUS = [
     Column("held_seconds", "Held for", units.duration),
     Column("idle_seconds", "Idle for", lambda seconds: units.duration(seconds) if seconds else ""),
 ]
+_SPARE = ("power_watts", "held_seconds", "memory_used_bytes", "efficiency", "app")
 _USERS = [
     Column("user", "User"),
     Column("jobs", "Jobs", str),
@@ -84,7 +85,12 @@ def _state(seat: Seat) -> str:
         return "unknown" if not seat.up else "stray" if seat.utilization else "free"
     if not seat.up or seat.efficiency is None:
         return "unmeasured"
-    return "idle" if not seat.efficiency or (seat.quiet_seconds or 0) >= _IDLE_AFTER_SECONDS else "busy"
+    return "idle" if seat.utilization == 0 or _has_long_been_idle(seat) else "busy"
+
+
+def _has_long_been_idle(seat: Seat) -> bool:
+    """Quiet time stands still while a job is suspended or its card is faulty."""
+    return seat.efficiency == 0 or (seat.quiet_seconds or 0) >= _IDLE_AFTER_SECONDS
 
 
 def _document(source: Callable[[], list[Seat]], only_user: str | None) -> dict[str, Any]:
@@ -97,18 +103,19 @@ def _document(source: Callable[[], list[Seat]], only_user: str | None) -> dict[s
         device, state = seat.device, _state(seat)
         row = {"device": f"{device.gpu}/{device.mig}".rstrip("/"), "state": state, "job": seat.array_id or seat.jobid}
         row |= {key: getattr(device, key) for key in ("node", "gpu", "uuid", "mig", "model")}
-        figures = {key: value for key, value in seat._asdict().items() if key not in ("device", "simulated")}
+        figures = {key: value for key, value in seat._asdict().items() if key != "device"}
         rows.append(row | figures | {"idle_seconds": seat.quiet_seconds if state == "idle" else 0})
         if seat.jobid:
             user = users.setdefault(seat.user, {"user": seat.user, "jobs": set(), "gpus": 0, "idle_gpus": 0})
             share = device.share / sharers[device]
             user["jobs"].add(seat.jobid)
             user["gpus"] += share
-            user["idle_gpus"] += share * (state == "idle")
+            user["idle_gpus"] += share * (state == "idle" and _has_long_been_idle(seat))
     ranked = sorted(users.values(), key=lambda user: (-user["idle_gpus"], -user["gpus"]))
     return {
         "time": time.strftime("%Y-%m-%d %H:%M:%S %Z"),
-        "simulated": any(seat.simulated for seat in seats),
+        "simulated": any(seat.device.simulated for seat in seats),
+        "user": only_user,
         "rows": rows,
         "users": [user | {"jobs": len(user["jobs"])} for user in ranked],
     }
@@ -117,6 +124,6 @@ def _document(source: Callable[[], list[Seat]], only_user: str | None) -> dict[s
 def _tables(document: dict[str, Any]) -> list[RenderableType]:
     heading = document["time"] + (", simulated data" if document["simulated"] else "")
     if not document["rows"]:
-        return [f"{heading}: that user holds no GPU."]
+        return [f"{heading}: {document['user']!r} holds no GPU."]
     users = ["", printing.table(_USERS, document["users"])] if document["users"] else []
-    return [heading, printing.table(_GPUS, document["rows"]), *users]  # type: ignore[list-item]
+    return [heading, printing.table(_GPUS, document["rows"], _SPARE), *users]  # type: ignore[list-item]

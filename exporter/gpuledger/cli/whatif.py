@@ -22,7 +22,7 @@ from gpuledger.times import Clock
 from gpuledger.units import Column
 
 MAX_SIZES = 200
-_BAR_WIDTH = 24
+_BAR_WIDTH = 20
 _WAITS = {"mean": "Mean wait", "p50": "Median", "p90": "90%", "p99": "99%"}
 _COLUMNS = [
     Column("gpus", "GPUs", str),
@@ -83,6 +83,9 @@ def run(options: argparse.Namespace) -> None:
     if recorded["mean_wait_seconds"]:
         notes.append(f"The recorded mean wait was {units.duration(recorded['mean_wait_seconds'])}.")
     heading = f"{len(replayed):,} jobs, {'with backfill' if policy.backfill else 'first come, first served'}"
+    heading += ", unused GPUs not requested" if policy.drop_unused else ""
+    if policy.end_idle_after is not None:
+        heading += f", ended when idle for {units.duration(policy.end_idle_after)}"
     document = rows[0] | {"rows": rows, "recorded": recorded, "policy": options.policy, "notes": notes}
     if options.format == "html":
         from gpuledger.documents import replay_page
@@ -95,7 +98,8 @@ def run(options: argparse.Namespace) -> None:
 def _plotted(rows: list[dict[str, Any]]) -> RenderableType:
     longest = max(row["mean_wait_seconds"] or 0 for row in rows) or 1
     rows = [row | {"bar": "█" * round(_BAR_WIDTH * (row["mean_wait_seconds"] or 0) / longest)} for row in rows]
-    return printing.table(_COLUMNS + [Column("bar", "Mean wait, plotted")] * (len(rows) > 1), rows)
+    spare = ("p99_wait_seconds", "p50_wait_seconds", "too_large", "bar")
+    return printing.table(_COLUMNS + [Column("bar", "Mean wait, plotted")] * (len(rows) > 1), rows, spare)
 
 
 def _from_file(options: argparse.Namespace, clock: Clock) -> tuple[list[Scheduled], list[str]]:
@@ -109,9 +113,10 @@ def _from_file(options: argparse.Namespace, clock: Clock) -> tuple[list[Schedule
 
 def _from_history(options: argparse.Namespace, clock: Clock) -> tuple[list[Scheduled], list[str]]:
     period = sources.period(options, clock)
-    uses = sources.history(options, sources.site(options)).uses(period)
+    history = sources.history(options, sources.site(options))
     note = f"From the books, {clock.describe(period)}. They have no submit times, so each job arrives when it started."
-    return [job for parts in jobs_of(uses) for job in _as_scheduled(parts)], [note]
+    notes = ["The jobs are simulated data."] * any(device.simulated for device in history.devices(period)) + [note]
+    return [job for parts in jobs_of(history.uses(period)) for job in _as_scheduled(parts)], notes
 
 
 def _as_scheduled(parts: list[Use]) -> Iterator[Scheduled]:

@@ -68,6 +68,7 @@ def letters(history: History, site: SiteSettings, clock: Clock, period: Period) 
             f"- {label(row['user'])}: {amount(row['dormant_hours'])} of {amount(row['allocated_hours'])} GPU-hours"
             + (f"; {outcomes[row['user']]}" if row["user"] in outcomes else "")
             for row in report["rows"][:_MOST_LINES]
+            if row["dormant_hours"]
         ),
         f"\nTo see more:\n\n    gpuledger report --since {week} --compare",
     ]
@@ -80,7 +81,8 @@ def _to_user(user: str, tally: Tally, when: str) -> str:
     jobs = [(names, totals) for names, totals in tally.worst_jobs() if totals.dormant]
     listed = "\n".join(
         f"- Job {label(names['job'])} ({label(names['app']) or 'no application'}): {amount(totals.dormant / 3600)} of "
-        f"{amount(totals.held / 3600)} GPU-hours dormant; it used {totals.gpus_used} of {totals.gpus_allocated} GPUs"
+        f"{amount(totals.held / 3600)} GPU-hours dormant; that week it used {totals.gpus_used} of "
+        f"{totals.gpus_allocated} GPUs"
         for names, totals in jobs
     )
     return f"""Hello {label(user)},

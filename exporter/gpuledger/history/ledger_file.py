@@ -131,6 +131,7 @@ class LedgerFile:
 
     def _devices_of(self, card: Card) -> Iterator[Device]:
         whole = Device(self.node, card.gpu, card.uuid, card.model, card.memory_bytes, card.power_limit_watts)
+        whole = whole._replace(simulated=bool(self.simulated))
         yield whole._replace(share=0.0) if card.slices else whole
         for part in card.instances:
             share = part.slices / card.slices
@@ -143,7 +144,7 @@ class LedgerFile:
     def seats(self, opening: Opening, is_current: bool) -> Iterator[Seat]:
         accounts = opening.accounts
         for device in (d for gpu in accounts.gpus.values() for d in self._devices_of(gpu.card) if d.share):
-            seat = Seat(device, is_current, simulated=bool(self.simulated))
+            seat = Seat(device, is_current)
             held = {key: h for (key, at), h in accounts.holdings.items() if h.held and at == (device.uuid, device.mig)}
             if not (held and is_current):
                 yield seat

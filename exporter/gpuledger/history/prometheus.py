@@ -22,7 +22,7 @@ _NEGLIGIBLE_SECONDS = 0.01
 
 class Prometheus:
     def __init__(self, client: Client, cluster: str | None = None, progress: Progress = iter) -> None:
-        self.name = client.name
+        self.name = client.name if cluster is None else f"{client.name} (cluster {cluster!r})"
         self._client, self._progress = client, progress
         self._matchers = "" if cluster is None else f"cluster={quoted(cluster)}"
 

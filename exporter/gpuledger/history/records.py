@@ -51,6 +51,7 @@ class Device(NamedTuple):
     profile: str = ""
     share: float = 1.0
     """0 for a card that is split into instances."""
+    simulated: bool = False
 
 
 JobName = tuple[str, ...]
@@ -96,7 +97,6 @@ class Seat(NamedTuple):
     held_seconds: float | None = None
     efficiency: float | None = None
     quiet_seconds: float | None = None
-    simulated: bool = False
 
 
 class History(Protocol):

@@ -25,13 +25,14 @@ FOR_DEVICES = (
     "mig_info",
     "mig_share_ratio",
     "mig_memory_total_bytes",
+    "simulated",
 )
 FOR_USES = ("gpu_info", "job_info", "job_gpu_info", "job_memory_peak_bytes")
 FOR_SEATS = (
     *FOR_DEVICES,
     *(f"{level}_{name}" for level in ("gpu", "mig") for name in ("utilization_ratio", "memory_used_bytes")),
     *(f"job_{name}" for name in ("info", "gpu_info", "gpu_seconds_total", "quiet_seconds", "memory_used_bytes")),
-    *("job_start_timestamp_seconds", "gpu_up", "gpu_power_watts", "simulated"),
+    *("job_start_timestamp_seconds", "gpu_up", "gpu_power_watts"),
 )
 
 
@@ -81,6 +82,7 @@ def devices(vectors: Vectors) -> dict[tuple[str, ...], Device]:
     for key, card in descriptions(vectors["gpu_info"], "uuid", "mig").items():
         figures = figure["gpu_memory_total_bytes"].get(key), figure["gpu_power_limit_watts"].get(key)
         found[key] = Device(node_of(card), int(card["gpu"]), card["uuid"], card.get("model", ""), *figures)
+        found[key] = found[key]._replace(simulated=(*pick(card), "", "") in figure["simulated"])
     for key, part in descriptions(vectors["mig_info"], "uuid", "mig").items():
         if (card_key := (*key[:-1], "")) in found:
             found[card_key] = found[card_key]._replace(share=0.0)
@@ -108,7 +110,7 @@ def seats(vectors: Vectors, now: float) -> list[Seat]:
         readings = (of_device[f"{level}_{name}"].get(key) for name in ("utilization_ratio", "memory_used_bytes"))
         seat = Seat(device, bool(of_device["gpu_up"].get(card)), *readings)  # type: ignore[arg-type]
         watts = None if device.mig else of_device["gpu_power_watts"].get(card)
-        seat = seat._replace(power_watts=watts, simulated=bool(of_device["simulated"]))
+        seat = seat._replace(power_watts=watts)
         if device.share and not holders[key]:
             found.append(seat)
         for labels in holders[key]:
