@@ -67,7 +67,10 @@ class SimulatedNode:
             activity = {"": Activity(busy, (Process(card.gpu + 1, 1 << 33),), busy / 2, busy / 3)}
             readings.append(
                 self._template._replace(
-                    card=card, activity=activity, gauges=self._template.gauges | moving, power_watts=100 + 300 * busy
+                    card=card,
+                    activity=activity,
+                    moving_gauges=self._template.gauges | moving,
+                    power_watts=100 + 300 * busy,
                 )
             )
         return self.rig.step(readings, census(*owners.values(), pids=owners), wall - self.rig.now.wall)

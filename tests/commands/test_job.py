@@ -35,7 +35,7 @@ def sources(tmp_path_factory):
     directory = tmp_path_factory.mktemp("books")
     past, rig = Past(directory / "prom"), Rig(directory, interval=60, node="n1")
     gauges = {("gpu_power_limit_watts",): 400, ("gpu_memory_total_bytes",): 40 * GIB}
-    idle = [reading(card, 0, watts=60)._replace(gauges=gauges) for card in CARDS]
+    idle = [reading(card, 0, watts=60)._replace(moving_gauges=gauges) for card in CARDS]
     past.scrape(rig.step(idle, census(), 0))
     for number, (findings, (gpus, load)) in enumerate(JOBS.items(), 1):
         presence = job(100 + number, "alice", *CARDS[:gpus], array_id=f"100_{number}")

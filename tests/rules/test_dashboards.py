@@ -32,7 +32,9 @@ def server(tmp_path_factory):
     """Two nodes, scraped each 60 s and each 15 s. Alice's job keeps two GPUs 75% busy; Bob's leaves one."""
     past = Past(tmp_path_factory.mktemp("prom"))
     alice, bob = job(11, "alice", A, app="train.py"), job(22, "bob", B, account="other", app="idle.py")
-    working = reading(A, 0, watts=100)._replace(activity={"": Activity(0.75, (Process(1, 2**30),))}, gauges=GAUGES)
+    working = reading(A, 0, watts=100)._replace(
+        activity={"": Activity(0.75, (Process(1, 2**30),))}, moving_gauges=GAUGES
+    )
     for name, scrapes, jobs in (("n1", 60, [alice, bob]), ("n2", 15, [alice])):
         rig = Rig(interval=60, node=name)
         for number, seconds in enumerate([0, *[scrapes] * (HOURS * 3600 // scrapes)]):

@@ -1,8 +1,10 @@
 """Gets a survey out of a driver that may be missing, upgraded, hung or crashing."""
 
 import time
+from collections.abc import Sequence
 from mmap import mmap
 
+from gpuledger.daemon.vigil import Sighting
 from gpuledger.daemon.workers import RETRY_SECONDS, Crashed, Silent, Worker
 from gpuledger.devices.readings import Survey
 
@@ -10,7 +12,8 @@ _LONGEST_RETRY_SECONDS = 60
 
 
 class DriverWatch:
-    def __init__(self, worker: Worker, in_driver: mmap) -> None:
+    def __init__(self, worker: Worker, in_driver: mmap, interval: float) -> None:
+        self._interval = interval
         self._worker = worker
         self._in_driver = in_driver
         self._retry_at: float | None = None
@@ -18,33 +21,35 @@ class DriverWatch:
         self._crashing: list[int] = []
         self._in_turn = False
 
-    def survey(self, shared: list[str], expected_cards: int) -> Survey:
+    def survey(self, shared: list[str], expected_cards: int, most: int) -> Sequence[Sighting]:
         now = time.monotonic()
         if self._retry_at is not None and now >= self._retry_at:
             # NVML sees a new driver, or a card that has come back, only in a new process.
             self._retry_at, self._crashing = None, []
             self._start_afresh()
-        survey = self._ask(shared)
-        if survey is None:
-            return Survey(error="the driver does not answer, or crashes")
+        batch = self._ask(shared, most)
+        if batch is None:
+            return [Sighting.now(Survey(error="the driver does not answer, or crashes"))]
+        survey = batch[-1].survey
         if not survey.error and len(survey.readings) >= expected_cards:
             self._retry_at, self._pause, self._in_turn = None, RETRY_SECONDS, False
         elif self._retry_at is None:
             self._retry_at = now + (self._pause if survey.readings else RETRY_SECONDS)
             self._pause = min(_LONGEST_RETRY_SECONDS, 2 * self._pause)
-        return survey
+        return batch
 
-    def release(self) -> Survey:
+    def release(self) -> Sequence[Sighting]:
         self._worker.stop()
         self._retry_at = None
-        return Survey(error="the driver is released until `gpuledger resume`")
+        return [Sighting.now(Survey(error="the driver is released until `gpuledger resume`"))]
 
-    def _ask(self, shared: list[str]) -> Survey | None:
+    def _ask(self, shared: list[str], most: int) -> Sequence[Sighting] | None:
         """After a crash, find the card that caused it and read the others in the same interval."""
         for _ in range(3):
             try:
-                survey: Survey = self._worker.ask((shared, list(self._crashing), self._in_turn))
-                return survey
+                request = most, shared, list(self._crashing), self._in_turn
+                batch: Sequence[Sighting] = self._worker.ask(request, (most - 1) * self._interval)
+                return batch
             except Crashed:
                 suspects = [index for index, flag in enumerate(self._in_driver[:]) if flag]
                 if not suspects:

@@ -11,70 +11,72 @@ from gpuledger.daemon.settings import Settings
 from gpuledger.devices.readings import Card, Device, Survey
 from gpuledger.jobs.census import Census
 from gpuledger.jobs.procfs import boot_id
-from gpuledger.ledger.accounts import Moment
+from gpuledger.ledger.accounts import SECOND, Moment
 from gpuledger.ledger.books import Books
 from gpuledger.outputs.snapshot import Collector
 
+_MOST_INTERVALS, _MOST_SECONDS = 5, 5
+_QUIET_AFTER_INTERVALS = 5
+"""A job's cgroup goes a moment after its processes."""
+
+_Request = tuple[list[Card], dict[int, set[Device]]]
+
 
 class Look(NamedTuple):
-    now: Moment
-    survey: Survey
-    census: Census | None
+    intervals: list[tuple[Moment, Survey, Census | None]]
     collectors: dict[str, Collector]
     released: bool
-    is_news: bool
-    """Something is wrong, or the cards, their processes or the jobs have changed."""
 
 
 class Lookout:
     def __init__(self, settings: Settings, books: Books, control: socket.socket, in_driver: mmap) -> None:
-        self._state_dir = settings.state_dir
+        self._state_dir, self._interval = settings.state_dir, settings.interval
         self._boot = boot_id(settings.procfs)
         self._books = books
-        self._driver = DriverWatch(workers.Worker("devices", control), in_driver)
+        self._driver = DriverWatch(workers.Worker("devices", control), in_driver, settings.interval)
         self._jobs = workers.Worker("jobs", control, workers.plain_census_request)
-        self._is_frequent = settings.interval <= 1
+        self._survey = Survey()
         self._census: Census | None = None
-        self._census_stands = False
-        self._seen: object = None
-        self._request: workers.CensusRequest = [], {}
+        self._request: _Request = [], {}
+        self._quiet_intervals = 0
+
+    @property
+    def batch_size(self) -> int:
+        """The most intervals that the next look may take."""
+        if self._quiet_intervals < _QUIET_AFTER_INTERVALS:
+            return 1
+        return max(1, min(_MOST_INTERVALS, int(_MOST_SECONDS / self._interval)))
 
     def look(self) -> Look:
         gpus = self._books.accounts.gpus
-        cards = [gpu.card for gpu in gpus.values() if gpu.boot == self._boot]
+        cards = {uuid: gpu.card for uuid, gpu in gpus.items() if gpu.boot == self._boot}
         started = time.monotonic()
         if released := state_dir.is_released(self._state_dir):
-            survey = self._driver.release()
+            batch = self._driver.release()
         else:
-            shared = [card.uuid for card in cards if len(self._books.held((card.uuid, ""))) > 1]
-            survey = self._driver.survey(shared, len(gpus))
-        now = Moment(self._boot, time.monotonic_ns() // 1000, time.time_ns() // 1_000_000 / 1000)
-        surveyed = time.monotonic()
+            shared = [uuid for uuid in cards if len(self._books.held((uuid, ""))) > 1]
+            batch = self._driver.survey(shared, len(gpus), self.batch_size)
+        surveyed, survey, before = time.monotonic(), batch[-1].survey, self._census
+        if is_news := survey.is_news_after(self._survey) or len(cards) != len(survey.readings):
+            self._request = self._new_request(survey, cards)
         try:
-            changed, error = self._renew_census(survey, cards), ""
+            self._census, error = self._jobs.ask((*self._request, len(batch))), ""
         except workers.Silent as silence:
-            self._census, changed, error = None, True, str(silence)
+            self._census, error = None, str(silence)
+        is_quiet = not is_news and self._census is not None and self._census == before and not self._census.settling
+        self._survey, self._quiet_intervals = survey, self._quiet_intervals + 1 if is_quiet else 0
+        intervals = [
+            (Moment(self._boot, each.monotonic, each.wall), each.survey, self._census if each is batch[-1] else before)
+            for each in batch
+        ]
+        reading_seconds = batch[-1].monotonic / SECOND - started - (len(batch) - 1) * self._interval
         collectors = {
-            "devices": Collector(survey.error, surveyed - started),
+            "devices": Collector(survey.error, max(0, reading_seconds)),
             "jobs": Collector(error, time.monotonic() - surveyed),
         }
-        return Look(now, survey, self._census, collectors, released, changed or bool(survey.error or survey.xids))
+        return Look(intervals, collectors, released)
 
-    def _renew_census(self, survey: Survey, cards: list[Card]) -> bool:
-        """Whether anything has changed. While nothing does, a census serves twice."""
-        stands, self._census_stands = self._census_stands, False
-        lists = [activity.processes for reading in survey.readings for activity in reading.activity.values()]
-        seen = cards, [reading.card for reading in survey.readings], lists
-        if changed := seen != self._seen or None in lists or len(cards) != len(survey.readings):
-            self._seen, self._request = seen, self._new_request(survey, {card.uuid: card for card in cards})
-        elif stands:
-            return False
-        before, self._census = self._census, self._jobs.ask(self._request)
-        changed = changed or self._census is not before
-        self._census_stands = self._is_frequent and not changed
-        return changed
-
-    def _new_request(self, survey: Survey, cards: dict[str, Card]) -> workers.CensusRequest:
+    def _new_request(self, survey: Survey, cards: dict[str, Card]) -> _Request:
         pids: dict[int, set[Device]] = {}
         listed = set()
         for card, activities, *_ in survey.readings:

@@ -19,6 +19,7 @@ from typing import NamedTuple
 from gpuledger import linux
 from gpuledger.daemon import books_process, state_dir, workers
 from gpuledger.daemon.settings import Settings
+from gpuledger.daemon.vigil import Bell
 from gpuledger.devices.surveyor import MAX_CARDS
 from gpuledger.errors import Problem
 
@@ -44,6 +45,7 @@ class Supervisor:
         self._state_lock = state_lock
         self._in_driver = mmap.mmap(-1, MAX_CARDS)
         self._heartbeat = mmap.mmap(-1, 8)
+        self._bell = Bell()
         self._children: dict[int, _Child] = {}
         self._current: dict[str, int] = {}
         self._control: socket.socket | None = None
@@ -80,7 +82,9 @@ class Supervisor:
         with theirs:
             self._fork(
                 _Child("books"),
-                lambda: books_process.run(self._settings, self._listener, theirs, self._in_driver, self._heartbeat),
+                lambda: books_process.run(
+                    self._settings, self._listener, theirs, self._in_driver, self._heartbeat, self._bell
+                ),
             )
 
     def _end_stalled_books(self) -> None:
@@ -120,7 +124,7 @@ class Supervisor:
             ours.close()
             self._listener.close()
             os.close(self._state_lock)
-            workers.run(role, theirs, self._settings, self._in_driver)
+            workers.run(role, theirs, self._settings, self._in_driver, self._bell)
 
         with theirs:
             self._fork(_Child(role, lock), work)

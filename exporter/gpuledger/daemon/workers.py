@@ -9,6 +9,7 @@ from typing import Any
 from gpuledger import linux
 from gpuledger.daemon import channel
 from gpuledger.daemon.settings import Settings
+from gpuledger.daemon.vigil import Bell, Vigil
 from gpuledger.devices.readings import Card, Device
 from gpuledger.devices.surveyor import Surveyor
 from gpuledger.jobs.census_taker import CensusTaker
@@ -19,29 +20,28 @@ RETRY_SECONDS = 5.0
 _REPLACE_SILENT_AFTER_SECONDS = 45
 """Long enough for a driver that is not in persistence mode to start."""
 
-CensusRequest = tuple[list[Card], dict[int, set[Device]]]
+CensusRequest = tuple[list[Card], dict[int, set[Device]], int]
 
 
-def run(role: str, connection: socket.socket, settings: Settings, in_driver: mmap) -> None:
+def run(role: str, connection: socket.socket, settings: Settings, in_driver: mmap, bell: Bell) -> None:
     if role == "devices":
         linux.drop_capabilities()
-        channel.answer_requests(
-            connection, tuple, Surveyor(in_driver, bool(settings.compat or settings.ganglia)).survey
-        )
+        surveyor = Surveyor(in_driver, bool(settings.compat or settings.ganglia))
+        channel.answer_requests(connection, tuple, Vigil(surveyor.survey, settings.interval, bell).keep)
     else:
         taker = CensusTaker(settings.procfs, settings.cgroupfs, settings.config)
         channel.answer_requests(connection, _parse_census_request, taker.take)
 
 
 def plain_census_request(request: CensusRequest) -> object:
-    cards, pids = request
-    return [card.as_plain() for card in cards], [(pid, list(devices)) for pid, devices in pids.items()]
+    cards, pids, cycles = request
+    return [card.as_plain() for card in cards], [(pid, list(devices)) for pid, devices in pids.items()], cycles
 
 
 def _parse_census_request(plain: Any) -> CensusRequest:
-    cards, pids = plain
+    cards, pids, cycles = plain
     devices = {int(pid): {(uuid, mig) for uuid, mig in listed} for pid, listed in pids}
-    return [Card.from_plain(card) for card in cards], devices
+    return [Card.from_plain(card) for card in cards], devices, int(cycles)
 
 
 class Silent(Exception):
@@ -61,7 +61,7 @@ class Worker:
         self._unanswered_since: float | None = None
         self._not_before = 0.0
 
-    def ask(self, request: object) -> Any:
+    def ask(self, request: object, expected_seconds: float = 0) -> Any:
         """Waits for a slow worker once. After that it is only polled, until it answers or is replaced."""
         now = time.monotonic()
         silence = now - (self._unanswered_since or now)
@@ -73,7 +73,7 @@ class Worker:
             if self._unanswered_since is None or self._channel.receive(0) is not None:  # a late answer is stale
                 self._unanswered_since = now
                 self._channel.send(request, self._plain)
-                if (answer := self._channel.receive(PATIENCE_SECONDS)) is not None:
+                if (answer := self._channel.receive(expected_seconds + PATIENCE_SECONDS)) is not None:
                     self._unanswered_since = None
                     return answer
         except OSError as error:

@@ -7,11 +7,12 @@ from gpuledger.devices import gpm, mig, sensors
 from gpuledger.devices.extras import read_extras
 from gpuledger.devices.health import Checkup, Health
 from gpuledger.devices.nvml import api, optional
-from gpuledger.devices.plausible import MAX_COUNTER, Sieve
+from gpuledger.devices.plausible import Sieve
 from gpuledger.devices.processes import Processes
 from gpuledger.devices.readings import Activity, Card, Gauges, Reading
 from gpuledger.devices.traffic import Traffic
 from gpuledger.devices.utilization import Utilization
+from gpuledger.devices.vitals import Vitals
 from gpuledger.devices.xids import XidListener
 from gpuledger.text import label
 
@@ -41,6 +42,7 @@ class CardReader:
         )
         xids.watch(handle, self._card.uuid)
         self._utilization = Utilization(sieve)
+        self._vitals = Vitals(handle, sieve)
         self._health = Health(handle, sieve)
         self._traffic = Traffic(handle, sieve)
         self._layout = mig.WHOLE_CARD
@@ -50,13 +52,14 @@ class CardReader:
         self._monitors = {"": gpm.Monitor(handle, sieve)} if self._has_gpm else {}
         self._checkup = Checkup({}, {}, False)
         self._slow: Gauges = {}
+        self._memory: Gauges | None = None
+        self._steady: Gauges = {}
         self._counters: Gauges = {}
         self._extras: dict[str, float | str] = {}
         self._cycle = 0
         self._checked = 0.0
 
     def read(self, shared: frozenset[str]) -> Reading:
-        handle, sieve = self._handle, self._sieve
         if not self._is_measured or self._cycle % AMBIENT_EVERY == 0:  # under MIG a card has no utilization
             self._follow_layout()
         monitored = {device: monitor.read() for device, monitor in self._monitors.items()}
@@ -65,14 +68,10 @@ class CardReader:
             self._read_slowly(overdue or self._cycle % HEALTH_EVERY == 0, monitored)
         self._cycle += 1
 
-        used, total, reserved = sensors.memory(handle, sieve)
-        power = sensors.watts(api.nvmlDeviceGetPowerUsage, handle, sieve)
-        gauges: sensors.Gauges = {
-            ("gpu_memory_used_bytes",): used,
-            ("gpu_memory_total_bytes",): total,
-            ("gpu_memory_reserved_bytes",): reserved,
-            ("gpu_power_watts",): power,
-        }
+        if (memory := self._vitals.memory()) is not self._memory:
+            self._memory, self._steady = memory, self._slow | memory
+        power = self._vitals.watts()
+        gauges: sensors.Gauges = {("gpu_power_watts",): power}
         if self._layout.slices:
             activity = {id_: self._instance(id_, monitored.get(id_, {}), gauges) for id_ in self._layout.handles}
         else:
@@ -81,10 +80,9 @@ class CardReader:
         self._is_measured = gauges.get(("gpu_utilization_ratio",)) is not None
         if not (self._is_measured or self._layout.slices) and self._follow_layout():
             return self.read(shared)
-        energy = sieve.within("energy", optional(api.nvmlDeviceGetTotalEnergyConsumption, handle), MAX_COUNTER)
-        gathered = self._slow | _present(gauges)
+        energy, faulty = self._vitals.millijoules(), self._checkup.faulty
         return Reading(
-            self._card, activity, gathered, power, energy, self._checkup.faulty, self._counters, self._extras
+            self._card, activity, _present(gauges), power, energy, faulty, self._counters, self._extras, self._steady
         )
 
     def _follow_layout(self) -> bool:
@@ -116,7 +114,7 @@ class CardReader:
             for unit in _UNITS:
                 key = (f"mig_{unit}_active_ratio", device) if device else (f"gpu_{unit}_active_ratio",)
                 gauges[key] = ratios.get(unit)
-        self._slow = _present(gauges | self._checkup.gauges)
+        self._slow, self._memory = _present(gauges | self._checkup.gauges), None
 
     def _whole_card(self, is_shared: bool, ratios: dict[str, float]) -> Activity:
         busy = self._utilization.of_card(self._handle)

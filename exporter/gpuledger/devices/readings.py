@@ -75,13 +75,19 @@ class Reading(NamedTuple):
     card: Card
     activity: dict[str, Activity]
     """By MIG instance id, or "" for the whole card."""
-    gauges: Gauges
+    moving_gauges: Gauges
     power_watts: float | None = None
     energy_millijoules: int | None = None
     faulty: bool = False
     counters: Gauges = {}  # noqa: RUF012
     """The driver's own, which may restart with it."""
     extras: dict[str, float | str] = {}  # noqa: RUF012
+    steady_gauges: Gauges = {}  # noqa: RUF012
+    """Kept apart as one object while none of them changes, so that it is not sent again."""
+
+    @property
+    def gauges(self) -> Gauges:
+        return self.steady_gauges | self.moving_gauges
 
 
 class Xid(NamedTuple):
@@ -100,3 +106,16 @@ class Survey(NamedTuple):
     dropped: tuple[str, ...] = ()
     """The name of each impossible value that was thrown away."""
     xids: tuple[Xid, ...] = ()
+
+    def is_news_after(self, before: "Survey") -> bool:
+        """Something is wrong or cannot be seen, or a card or a process has come, gone or changed."""
+        if self.error or self.xids or len(self.readings) != len(before.readings):
+            return True
+        for reading, earlier in zip(self.readings, before.readings, strict=True):
+            if reading.card != earlier.card:
+                return True
+            for mig, activity in reading.activity.items():
+                now, then = activity.processes, earlier.activity[mig].processes
+                if now is None or then is None or (now != then and [p.pid for p in now] != [p.pid for p in then]):
+                    return True
+        return False

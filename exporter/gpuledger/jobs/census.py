@@ -40,6 +40,8 @@ class Census(NamedTuple):
     """Granted to a job whose user cannot be learnt yet."""
     blind_spots: tuple[str, ...] = ()
     """What the daemon cannot see on this node, as keys of BLIND_SPOTS."""
+    settling: bool = False
+    """A job is starting or ending, so the next census should come soon."""
 
 
 BLIND_SPOTS = {

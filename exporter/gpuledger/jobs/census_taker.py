@@ -17,8 +17,8 @@ from gpuledger.jobs.scheduled import Inventory, ScheduledJob
 from gpuledger.jobs.schedulers import SCHEDULERS
 from gpuledger.jobs.users import UserNames
 
-_RECHECK_EVERY = 30  # cycles
-_STEADY_CYCLES = 5
+_RECHECK_EVERY = 60  # cycles
+_STEADY_CYCLES = 10
 """While no job or GPU process comes or goes, the last census stands this long."""
 _MISSING_AFTER = 3
 """Cycles. For less, a process that cannot be found has simply ended."""
@@ -53,9 +53,12 @@ class CensusTaker:
         """Of all jobs in the last census, with or without GPUs."""
         return list(self._jobs)
 
-    def take(self, cards: Sequence[Card], pids: dict[int, set[Device]]) -> Census:
-        """`pids` has each GPU process's devices: none for one that was last seen on a card now unreadable."""
-        self._cycle += 1
+    def take(self, cards: Sequence[Card], pids: dict[int, set[Device]], cycles: int = 1) -> Census:
+        """`pids` has each GPU process's devices: none for one that was last seen on a card now unreadable.
+
+        `cycles` have passed since the last census.
+        """
+        self._cycle += cycles
         scanned = list(self._finder.scan().values())
         in_cgroups = {cgroup.scheduler for cgroup in scanned}
         scanned += (tree for tree in self._trees.scan() if tree.scheduler not in in_cgroups)
@@ -95,7 +98,8 @@ class CensusTaker:
             elif not placement.cgroup:
                 owners[pid] = None
         unnamed = frozenset().union(*(job.granted for cgroup, job in self._jobs.items() if not presences[cgroup]))
-        return Census(jobs, owners, unnamed, self._report_blind_spots())
+        settling = any(map(ScheduledJob.is_settling, self._jobs.values()))
+        return Census(jobs, owners, unnamed, self._report_blind_spots(), settling)
 
     def _follow(self, cgroup: JobCgroup, on_gpu: dict[Status, set[Device]]) -> ScheduledJob:
         if (job := self._jobs.get(cgroup)) and not job.is_succeeded(on_gpu):

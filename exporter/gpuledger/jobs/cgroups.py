@@ -10,7 +10,7 @@ from gpuledger.jobs.procfs import FIRST_PERSONAL_UID
 
 _PERSONAL = re.compile(r"user-\d{4,}\.slice")
 _V1_HIERARCHIES = ("freezer", "devices", "cpuacct", "cpuset", "memory", "systemd", "unified")
-_SHALLOW_SEARCH_EVERY, _SEARCH_FOR_MORE_EVERY, _DEEP_SEARCH_EVERY = 5, 20, 120  # scans
+_SHALLOW_SEARCH_EVERY, _SEARCH_FOR_MORE_EVERY, _DEEP_SEARCH_EVERY = 2, 10, 60  # scans
 _DEEP_SEARCH_LEVELS = 6
 _MAX_DIRECTORIES = 512
 """Of one job. Its user can make any number."""

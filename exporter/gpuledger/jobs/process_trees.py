@@ -10,7 +10,7 @@ from gpuledger.jobs.schedulers.base import Scheduler
 
 _MAX_ANCESTORS = 32
 _MAX_PROCESSES = 256
-_SEARCH_EVERY = 5  # scans
+_SEARCH_EVERY = 2  # scans
 _SERVICES = re.compile(r"(sge|uge|gridengine|pbs|torque|lsf|condor|flux).*\.service")
 
 

@@ -19,7 +19,7 @@ from gpuledger.text import label
 
 _EAGER_CYCLES = 5
 """A new job is looked at in every cycle this long, since its steps and rules are still being set up."""
-_LOOK_EVERY = 10  # cycles
+_LOOK_EVERY = 20  # cycles
 _ASK_UNLIKELY_AFTER_CYCLES = 60
 """A job that shows no sign of a GPU is asked about only once it has lasted, to spare the controller."""
 _ASK_EMPTY_EVERY_SECONDS = 60
@@ -87,6 +87,9 @@ class ScheduledJob:
         if self._presence is None or not self._presence.job.app or self._presence.source in _WEAK_SOURCES:
             self._read_members()
         self._ask(self._id)
+
+    def is_settling(self) -> bool:
+        return self._cycle < _EAGER_CYCLES or 0 < self._empty_cycles <= 2
 
     def is_steady(self) -> bool:
         """Whether it can go a few cycles without a look, if its GPU processes stay the same."""
