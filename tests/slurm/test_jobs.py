@@ -40,10 +40,11 @@ def test_batch_srun_idle_salloc_and_a_forged_environment(service, driver):
 
 def test_array_tasks(service):
     array = sbatch("bob", "--gres=gpu:2 --array=7-8")
-    scrape = service.when(lambda scrape: len(scrape.holdings()) == 4)
+    service.when(lambda scrape: len(scrape.holdings()) == 4)
     tasks = {tuple(line.split()) for line in sh("squeue -ho '%A %i'").splitlines()}
     assert {name for _, name in tasks} == {f"{array}_7", f"{array}_8"}
-    assert {(job, name) for job, name in scrape.labels("job_info", "jobid", "array_id") if name} == tasks
+    # A task holds its GPUs a moment before its name is known.
+    service.when(lambda scrape: {task for task in scrape.labels("job_info", "jobid", "array_id") if task[1]} == tasks)
 
 
 def test_suspension_and_requeue(service):
