@@ -12,7 +12,7 @@ groups:
         last_over_time(gpuledger_user_gpu_seconds_total[2m] offset 30s)
           and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) < 3600
       )
-- name: gpuledger-user-dormancy-and-energy
+- name: gpuledger-user-dormancy
   interval: 1m
   rules:
   - record: user:gpuledger_dormant_seconds:step1m
@@ -24,6 +24,9 @@ groups:
         last_over_time(gpuledger_user_dormant_seconds_total[2m] offset 30s)
           and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) < 3600
       )
+- name: gpuledger-user-energy
+  interval: 1m
+  rules:
   - record: user:gpuledger_energy_joules:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
@@ -33,7 +36,7 @@ groups:
         last_over_time(gpuledger_user_energy_joules_total[2m] offset 30s)
           and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) < 3600
       )
-- name: gpuledger-cluster
+- name: gpuledger-cluster-time
   interval: 1m
   rules:
   - record: cluster:gpuledger_gpu_seconds:step1m
@@ -45,6 +48,9 @@ groups:
         last_over_time(gpuledger_gpu_seconds_total[2m] offset 30s)
           and ignoring (state) time() - last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) < 3600
       ) * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, last_over_time(gpuledger_gpu_info[2m] offset 30s)))
+- name: gpuledger-cluster-energy
+  interval: 1m
+  rules:
   - record: cluster:gpuledger_energy_joules:step1m
     expr: |
       sum by (cluster, model, state) ((

@@ -72,7 +72,7 @@ def test_rules_dashboards_and_report_give_the_true_totals(units, tmp_path):
     replay = [flag for flag in units.command("rules") if not flag.startswith(("-rule=", "-notifier"))]
     replay += [f"-replay.timeFrom={since}", f"-replay.timeTo={end}", "-replay.rulesDelay=1ms"]
     groups = (tmp_path / "alerts/recording.rules.yml").read_text().split("- name: ")[1:]
-    for stage in (groups[:3], *([group] for group in groups[3:])):  # each reads what the one before recorded
+    for stage in (groups[:-3], *([group] for group in groups[-3:])):  # each reads what the one before recorded
         get(f"{server.url}/internal/force_flush")
         (tmp_path / "stage.yml").write_text("- name: ".join(["groups:\n", *stage]))
         subprocess.run([*replay, f"-rule={tmp_path}/stage.yml"], check=True, capture_output=True)

@@ -62,12 +62,12 @@ def groups() -> list[dict[str, Any]]:
     stems = [rule["record"].removesuffix("1m") for rule in (*by_user, *by_cluster, *regrouped)]
     hourly = [{"record": f"{stem}1h", "expr": f"sum_over_time({stem}1m[1h] offset 150s)"} for stem in stems]
     daily = [{"record": f"{stem}1d", "expr": f"sum_over_time({stem}1h[1d] offset 10m)"} for stem in stems]
+    # Prometheus gives a group one core, so each of the costly rules has its own.
+    steps = ("user-time", "user-dormancy", "user-energy", "cluster-time", "cluster-energy")
     return [
         {"name": f"gpuledger-{name}", "interval": interval, "rules": rules}
         for name, interval, rules in (
-            ("user-time", "1m", by_user[:1]),
-            ("user-dormancy-and-energy", "1m", by_user[1:]),
-            ("cluster", "1m", by_cluster),
+            *((name, "1m", [rule]) for name, rule in zip(steps, (*by_user, *by_cluster), strict=True)),
             ("regrouped", "1m", regrouped + counts),
             ("hourly", "1h", hourly),
             ("daily", "1d", daily),
