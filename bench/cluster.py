@@ -1,14 +1,18 @@
 """1,000 simulated nodes of 8 GPUs, with job churn and 500 users, scraped by one real Prometheus."""
 
 import argparse
+import json
 import mmap
 import os
 import random
 import re
+import resource
 import sys
 import tempfile
 import time
+import urllib.request
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -18,6 +22,7 @@ from gpuledger.outputs import web
 from gpuledger.outputs.site import Site
 from gpuledger.simulate import recorder
 
+from bench import remote_write
 from bench.targets import at_most, missed
 from scripts import backfill, run, servers
 from tests.fake_nvml.driver import Driver, build
@@ -25,6 +30,8 @@ from tests.support.daemon import get
 from tests.support.rig import Rig, census, job
 
 SCRAPE_SECONDS, USERS, MEDIAN_JOB_SECONDS = 15, 500, 2 * 3600
+NEW_USERS = 0.1
+"""Of 303 GPU jobs in the two recordings of Oslo's Fox cluster, 29 were their user's first on their node."""
 READ_FOR_AN_HOUR = re.compile(r"gpuledger_(user_|gpu_(seconds|energy|first_seen))")
 
 
@@ -42,11 +49,12 @@ def sound_reading(directory):
 
 
 class SimulatedNode:
-    def __init__(self, number, template, start):
+    def __init__(self, number, template, start, new_users):
         self.name, self._template, self._chance = f"n{number}", template, random.Random(number)
         self._cards = [template.card._replace(uuid=f"GPU-{number:032}-{gpu}", gpu=gpu, minor=gpu) for gpu in range(8)]
         self._jobs, self._next_id = dict.fromkeys(self._cards, (None, 0)), number * 100_000
         self.rig, self.site = Rig(interval=3600, start=start - 26 * 3600, node=self.name), Site()
+        self._new_users, self._due, self._phase = new_users, 0, number % 60
         for ago in (*range(26 * 3600, 0, -1800), 0):  # users' series stay for 25 hours
             self.advance(start - ago)
 
@@ -55,7 +63,8 @@ class SimulatedNode:
         for card, (presence, end) in self._jobs.items():
             if wall >= end:
                 self._next_id += 1
-                user = int(USERS * chance.random() ** 2)
+                stays = presence and chance.random() >= self._new_users
+                user = int(presence.job.user.removeprefix("user")) if stays else int(USERS * chance.random() ** 2)
                 presence = job(self._next_id, f"user{user}", card, account=f"account{user % 50}", app="train.py")
                 self._jobs[card] = presence, wall + MEDIAN_JOB_SECONDS * chance.lognormvariate(0, 1)
             owners[card.gpu + 1], busy = presence, round(chance.random(), 2)
@@ -75,16 +84,23 @@ class SimulatedNode:
             )
         return self.rig.step(readings, census(*owners.values(), pids=owners), wall - self.rig.now.wall)
 
-    def answer(self, path):
-        self.site.publish(self.advance(time.time()))
-        return self.site.answer(path)
+    def users(self):
+        return {presence.job.user for presence, _ in self._jobs.values()}
+
+    def metrics(self):
+        """New once a minute, since the nodes would otherwise take half of Prometheus's machine."""
+        if time.time() >= self._due:
+            self.site.publish(self.advance(time.time()))
+            self._reply = self.site.answer("/metrics")
+            self._due = time.time() // 60 * 60 + 60 + self._phase
+        return self._reply
 
 
-def disk_per_node_day(directory, template):
+def disk_per_node_day(directory, template, new_users):
     """From the block that Prometheus's own writer makes of ten nodes' six hours."""
     start = time.time() // 86400 * 86400
     with (directory / "ten.txt").open("w") as file:
-        for node in (SimulatedNode(number, template, start) for number in range(10)):
+        for node in (SimulatedNode(number, template, start, new_users) for number in range(10)):
             writer = recorder.Recorder(file, "simulated", node.name)
             for seconds in range(SCRAPE_SECONDS, 6 * 3600, SCRAPE_SECONDS):
                 writer.record(node.advance(start + seconds))
@@ -94,54 +110,81 @@ def disk_per_node_day(directory, template):
     return sum(path.stat().st_size for path in directory.glob("ten/data/**/*") if path.is_file()) * 4 / 10
 
 
-def load_last_hour(directory, nodes, now):
-    """The series that the rules read an hour back, with values that grow towards the present ones."""
-    stamps = [(1 - ago / 86400, f"{now - ago:.3f}") for ago in range(3600, 0, -SCRAPE_SECONDS)]
-    for first in range(0, len(nodes), 200):
-        with (directory / "hour.txt").open("w") as file:
-            for node in nodes[first : first + 200]:
-                for line in filter(READ_FOR_AN_HOUR.match, node.rig.scrape().text.splitlines()):
-                    name, value = line.rsplit(" ", 1)
-                    name = name.replace("{", f'{{cluster="simulated",instance="{node.name}",job="gpuledger",')
-                    grows = "_total" in name and float(value)
-                    file.write("".join(f"{name} {grows * share if grows else value} {at}\n" for share, at in stamps))
-            file.write(recorder.END)
-        backfill.load(directory, directory / "hour.txt")
+def load_last_hour(server, nodes):
+    """The series that the rules read an hour back. Counters in use grow towards their present values."""
+    agos = range(3600 - SCRAPE_SECONDS, 0, -SCRAPE_SECONDS)
+    now = time.time()
+    writer = remote_write.Writer(server.url, [now - ago for ago in agos])
+
+    def past(node):
+        for line in filter(READ_FOR_AN_HOUR.match, node.rig.scrape().text.splitlines()):
+            labels = dict(re.findall(r'(\w+)="(.*?)"', line), __name__=line.partition("{")[0], job="gpuledger")
+            value = float(line.rpartition(" ")[2])
+            grows = "_total{" in line and ("uuid" in labels or labels["user"] in node.users())
+            values = [value * (1 - ago / 86400) for ago in agos] if grows else [value] * len(agos)
+            yield labels | {"cluster": "simulated", "instance": node.name}, values
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(writer.write, map(past, nodes)))
+
+
+def serve(nodes):
+    """One server stands in for all. Returns Prometheus's config."""
+    web.MAX_CONNECTIONS = 2 * len(nodes)
+    listener = web.listen("127.0.0.1", 0)
+    by_path = {f"/{node.name}": node for node in nodes}
+    web.Server(listener, lambda path: by_path[path].metrics()).start()
+    address = f"127.0.0.1:{listener.getsockname()[1]}"
+    labels = ({"cluster": "simulated", "instance": path[1:], "__metrics_path__": path} for path in by_path)
+    targets = [{"targets": [address], "labels": own} for own in labels]
+    return servers.scraping(address, f"{SCRAPE_SECONDS}s", static_configs=targets)
+
+
+def reload(server, directory, config):
+    (directory / "prometheus.yml").write_text(json.dumps(config))
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{server.url}/-/reload", b"").close()
+
+
+def rule_times(server, minutes):
+    times = defaultdict(list)
+    for _ in range(minutes):
+        time.sleep(60)
+        for group in (group for group in server.api("rules")["groups"] if group["interval"] == 60):
+            assert not [rule["lastError"] for rule in group["rules"] if rule.get("lastError")], group
+            times[group["name"]].append(group["evaluationTime"])
+    return times
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
-    count = parser.parse_args().nodes
+    parser.add_argument("--new-users", type=float, default=NEW_USERS, help="share of jobs that change a GPU's user")
+    options = parser.parse_args()
+    count, new_users = options.nodes, options.new_users
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
         template = sound_reading(directory)
-        print(f"disk: {disk_per_node_day(directory, template) / 2**20:.1f} MiB a node a day", flush=True)
-        nodes = {node.name: node for node in (SimulatedNode(number, template, time.time()) for number in range(count))}
-        load_last_hour(directory, list(nodes.values()), time.time())
-        listener = web.listen("127.0.0.1", 0)
-        web.Server(listener, lambda path: nodes[path[1:]].answer("/metrics")).start()
-        address = f"127.0.0.1:{listener.getsockname()[1]}"
-        labels = ({"cluster": "simulated", "instance": name, "__metrics_path__": f"/{name}"} for name in nodes)
-        targets = [{"targets": [address], "labels": own} for own in labels]
-        with servers.prometheus(
-            directory, servers.scraping(address, "15s", static_configs=targets) | run.RULES
-        ) as server:
-            times = defaultdict(list)
-            for _ in range(4):
-                time.sleep(60)
-                for group in (group for group in server.api("rules")["groups"] if group["interval"] == 60):
-                    assert not [rule["lastError"] for rule in group["rules"] if rule.get("lastError")], group
-                    times[group["name"]].append(group["evaluationTime"])
+        print(f"disk: {disk_per_node_day(directory, template, new_users) / 2**20:.1f} MiB a node a day", flush=True)
+        nodes = [SimulatedNode(number, template, time.time(), new_users) for number in range(count)]
+        with servers.prometheus(directory, {}, flags=[remote_write.FLAG, "--web.enable-lifecycle"]) as server:
+            load_last_hour(server, nodes)
+            scraping = serve(nodes)
+            reload(server, directory, scraping)
+            time.sleep(120)
+            reload(server, directory, scraping | run.RULES)
+            times = rule_times(server, 6)
             up, series = (
-                server.query(query)[()] for query in ("avg(avg_over_time(up[2m]))", "avg(scrape_samples_scraped)")
+                server.query(query)[()] for query in ("avg(avg_over_time(up[6m]))", "avg(scrape_samples_scraped)")
             )
             memory = float(re.search(r"^process_resident_memory_bytes (.*)", get(f"{server.url}/metrics")[1], re.M)[1])
+    users = sum(len(node.rig.scrape().select("user_first_seen_timestamp_seconds")) for node in nodes[:50])
+    print(f"{users / len(nodes[:50]):.0f} users a node")
     print(
         f"{count} nodes, {up:.1%} of scrapes answered; {series:.0f} series a node; Prometheus: {memory / 2**30:.1f} GiB"
     )
     for group, seconds in times.items():
-        at_most(f"{group} (median {median(seconds[1:]):.2g} s), slowest", max(seconds), 10, " s")
+        at_most(f"{group} (median {median(seconds):.2g} s), slowest", max(seconds), 10, " s")
 
 
 if __name__ == "__main__":

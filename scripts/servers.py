@@ -64,7 +64,9 @@ class Prometheus:
 
 
 @contextmanager
-def prometheus(directory: Path, config: Mapping[str, Any], port: int = 0) -> Iterator[Prometheus]:
+def prometheus(
+    directory: Path, config: Mapping[str, Any], port: int = 0, flags: Sequence[str] = ()
+) -> Iterator[Prometheus]:
     directory.mkdir(parents=True, exist_ok=True)
     (directory / "prometheus.yml").write_text(json.dumps(config, indent=2))
     address = free_address(port)
@@ -74,6 +76,7 @@ def prometheus(directory: Path, config: Mapping[str, Any], port: int = 0) -> Ite
         f"--storage.tsdb.path={directory}/data",
         "--storage.tsdb.retention.time=20y",
         f"--web.listen-address={address}",
+        *flags,
     ]
     with running(command, directory / "prometheus.log", f"http://{address}/-/ready"):
         yield Prometheus(f"http://{address}")
