@@ -22,7 +22,9 @@
 #exempt_jobs: []
 #unscheduled_nodes: []         # where work outside a scheduler is normal; ["*"] for lab servers
 
+## Prometheus
 #scrape_job: gpuledger
+#rule_shards: 1                # up to 8: splits the costly recording rules. Use about 1 for each 300 nodes
 #runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md
 
 ## Mail, for Alertmanager and the weekly digest

@@ -16,15 +16,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
+from gpuledger.assets import bundle
 from gpuledger.devices.readings import Activity, Process
 from gpuledger.devices.surveyor import Surveyor
 from gpuledger.outputs import web
 from gpuledger.outputs.site import Site
 from gpuledger.simulate import recorder
+from gpuledger.site_settings import SiteSettings
 
 from bench import remote_write
 from bench.targets import at_most, missed
-from scripts import backfill, run, servers
+from scripts import backfill, servers
 from tests.fake_nvml.driver import Driver, build
 from tests.support.daemon import get
 from tests.support.rig import Rig, census, job
@@ -140,6 +142,13 @@ def serve(nodes):
     return servers.scraping(address, f"{SCRAPE_SECONDS}s", static_configs=targets)
 
 
+def rules(directory, shards):
+    (directory / "alerts").mkdir()
+    for name, text in bundle.generated(SiteSettings(rule_shards=shards)).items():
+        (directory / name).write_text(text)
+    return {"rule_files": ["alerts/*.rules.yml"]}
+
+
 def reload(server, directory, config):
     (directory / "prometheus.yml").write_text(json.dumps(config))
     urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{server.url}/-/reload", b"").close()
@@ -159,20 +168,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--new-users", type=float, default=NEW_USERS, help="share of jobs that change a GPU's user")
+    parser.add_argument("--shards", type=int, default=3, help="rule_shards in site.yml")
     options = parser.parse_args()
     count, new_users = options.nodes, options.new_users
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
         template = sound_reading(directory)
-        print(f"disk: {disk_per_node_day(directory, template, new_users) / 2**20:.1f} MiB a node a day", flush=True)
+        disk = disk_per_node_day(directory, template, new_users)
+        print(f"disk: {disk / 2**20:.1f} MiB a node a day", flush=True)
         nodes = [SimulatedNode(number, template, time.time(), new_users) for number in range(count)]
         with servers.prometheus(directory, {}, flags=[remote_write.FLAG, "--web.enable-lifecycle"]) as server:
             load_last_hour(server, nodes)
             scraping = serve(nodes)
             reload(server, directory, scraping)
             time.sleep(120)
-            reload(server, directory, scraping | run.RULES)
+            reload(server, directory, scraping | rules(directory, options.shards))
             times = rule_times(server, 6)
             up, series = (
                 server.query(query)[()] for query in ("avg(avg_over_time(up[6m]))", "avg(scrape_samples_scraped)")

@@ -25,9 +25,9 @@ def load(directory: Path, openmetrics: Path) -> None:
     subprocess.run([*command, openmetrics, directory / "data"], check=True, stdout=subprocess.DEVNULL)
 
 
-def record(directory: Path, start: float, end: float) -> None:
+def record(directory: Path, start: float, end: float, shards: int = 1) -> None:
     """A rule can be evaluated once those that it reads are loaded, which takes a restart."""
-    waiting = [(rule, seconds(group["interval"])) for group in recording.groups() for rule in group["rules"]]
+    waiting = [(rule, seconds(group["interval"])) for group in recording.groups(shards) for rule in group["rules"]]
     results = directory / "recorded.txt"
     while waiting:
         names = [rule["record"] for rule, _ in waiting]
@@ -47,7 +47,8 @@ def _evaluate(server: servers.Prometheus, start: float, end: float, rule: dict[s
     while first <= end:
         last = min(end, first + (_MAX_STEPS - 1) * step)
         for row in server.api("query_range", query=rule["expr"], start=first, end=last, step=step)["result"]:
-            name = series(rule["record"], (pair for pair in row["metric"].items() if pair[0] != "__name__"))
+            labels = row["metric"] | rule.get("labels", {})
+            name = series(rule["record"], (pair for pair in labels.items() if pair[0] != "__name__"))
             lines += (f"{name} {value} {stamp}\n" for stamp, value in row["values"])
         first += _MAX_STEPS * step
     return "".join(lines)

@@ -33,6 +33,7 @@ class SiteSettings(NamedTuple):
     exempt_jobs: tuple[str, ...] = ()
     unscheduled_nodes: tuple[str, ...] = ()
     scrape_job: str = "gpuledger"
+    rule_shards: int = 1
     runbook_url: str = "file:///etc/gpuledger/assets/alerts/runbook.md"
     smtp_server: str = "localhost:25"
     smtp_tls: bool = False
@@ -95,6 +96,12 @@ def _gres_types(value: object) -> dict[str, str]:
     return {str(device): _name(name) for device, name in value.items()}
 
 
+def _shards(value: object) -> int:
+    if type(value) is not int or not 1 <= value <= 8:
+        raise ValueError("a whole number from 1 to 8")
+    return value
+
+
 def _readers(reader: read.Reader, keys: str) -> dict[str, read.Reader]:
     return dict.fromkeys(keys.split(), reader)
 
@@ -115,6 +122,7 @@ _READERS = {
     "admin_addresses": read.each(_address),
     "addresses": _addresses,
     "gres_types": _gres_types,
+    "rule_shards": _shards,
 }
 
 

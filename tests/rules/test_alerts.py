@@ -74,11 +74,13 @@ def test_the_sample_site_file_shows_every_key_with_its_default(tmp_path):
 
 def test_assets_are_valid_with_every_setting_in_use(tmp_path):
     lines = [line[1:] for line in (REPOSITORY / "alerts/site.yml").read_text().splitlines() if line[1:2].isalpha()]
-    (tmp_path / "site.yml").write_text("\n".join(lines).replace("mail_owners: false", "mail_owners: true"))
+    text = "\n".join(lines).replace("mail_owners: false", "mail_owners: true")
+    (tmp_path / "site.yml").write_text(text.replace("rule_shards: 1", "rule_shards: 8"))
     assert gpuledger("assets", tmp_path / "out", "--site", tmp_path / "site.yml").returncode == 0
     for command in (
         [tools.find("promtool"), "check", "config", "deploy/prometheus/prometheus.yml"],
         [tools.find("amtool"), "check-config", "alerts/alertmanager.yml"],
     ):
         subprocess.run(command, cwd=tmp_path / "out", check=True)
+    assert "gpuledger-user-time-7" in (tmp_path / "out/alerts/recording.rules.yml").read_text()
     assert "USD per GPU-hour" in (tmp_path / "out/dashboards/gpuledger-cluster.json").read_text()

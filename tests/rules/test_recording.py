@@ -87,3 +87,18 @@ def test_a_new_prometheus_does_not_book_the_past_and_a_long_gap_is_left_out(tmp_
             past.scrape(snapshot)
     with past.prometheus(rules_from=START) as server:
         assert totals(server, past, "user:gpuledger_gpu_seconds:step1m", "user") == {"alice": 2 * 3600}
+
+
+def test_shards_count_each_user_and_gpu_once(tmp_path):
+    past, users = Past(tmp_path), ("alice", "bob", "carol", "1001", "1002", "ADMIN", "zo\u00eb", "host$")
+    cards = [A._replace(uuid=f"GPU-{gpu}", gpu=gpu, minor=gpu) for gpu in range(4, 12)]
+    rig, jobs = Rig(interval=30), [job(card.gpu, user, card) for user, card in zip(users, cards, strict=True)]
+    for _ in range(61):
+        past.scrape(rig.step([reading(card, 1) for card in cards], census(*jobs)))
+    with past.prometheus(shards=3) as server:
+        for grain in ("1m", "1d"):
+            by_user = totals(server, past, f"user:gpuledger_gpu_seconds:step{grain}", "user")
+            assert by_user == approx(dict.fromkeys(users, 1800))
+            by_shard = totals(server, past, f"cluster:gpuledger_gpu_seconds:step{grain}", "shard")
+            assert by_shard == approx({"": 3 * 1800, "1": 3 * 1800, "2": 2 * 1800})
+        assert totals(server, past, "model:gpuledger_gpu_seconds:step1d", "model") == approx({"A100": 8 * 1800})

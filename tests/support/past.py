@@ -19,13 +19,13 @@ class Past:
         self._times.append(snapshot.wall)
 
     @contextmanager
-    def prometheus(self, rules=True, rules_from=None):
+    def prometheus(self, rules=True, rules_from=None, shards=1):
         with self._file:
             self._file.write(recorder.END)
         backfill.load(self.directory, self.directory / "past.txt")
         self.end = max(self._times) + 3 * 86400
         """By then every roll-up has been taken."""
         if rules:
-            backfill.record(self.directory, rules_from or min(self._times), self.end)
+            backfill.record(self.directory, rules_from or min(self._times), self.end, shards)
         with servers.prometheus(self.directory, {}) as server:
             yield server

@@ -45,7 +45,7 @@ def generated(site: SiteSettings) -> dict[str, str]:
     for kind, listed in alerts.items():
         runbook += [f"## {kind.capitalize()}\n", *(alert.as_runbook_entry() for alert in listed)]
     return {
-        "alerts/recording.rules.yml": _yaml({"groups": recording.groups()}),
+        "alerts/recording.rules.yml": _yaml({"groups": recording.groups(site.rule_shards)}),
         "alerts/alerting.rules.yml": _yaml({"groups": groups}),
         "alerts/alertmanager.yml": _yaml(alertmanager.config(site)),
         "alerts/runbook.md": "\n".join(runbook),

@@ -1,5 +1,6 @@
 """The recording rules. docs/trends.md explains the step, and why not `increase`."""
 
+from string import ascii_lowercase, digits
 from typing import Any
 
 USER_COUNTERS = ("gpu_seconds", "dormant_seconds", "energy_joules")
@@ -7,10 +8,18 @@ GPU_COUNTERS = ("gpu_seconds", "energy_joules")
 _GROUPINGS = ("account", "partition", "model")
 
 
-def _step(counter: str, first_seen: str) -> str:
+def _matcher(label: str, shard: int, shards: int) -> str:
+    """By the label's last character. The first shard takes all that the others leave."""
+    if shards == 1:
+        return ""
+    endings = [(digits + ascii_lowercase)[number::shards] for number in range(shards)]
+    return f'{{{label}=~".*[{endings[shard]}]"}}' if shard else f'{{{label}!~".*[{"".join(endings[1:])}]"}}'
+
+
+def _step(counter: str, first_seen: str, matcher: str) -> str:
     """What each series of a counter gained in the last minute. Only the old value is worth an hour's search."""
     new, old, born, born_before = (
-        f"last_over_time({name}{window})"
+        f"last_over_time({name}{matcher}{window})"
         for name in (counter, first_seen)
         for window in ("[2m] offset 30s", "[1h] offset 90s")
     )
@@ -23,34 +32,46 @@ def _step(counter: str, first_seen: str) -> str:
     )
 
 
-def _user_step(name: str) -> dict[str, str]:
-    step = _step(f"gpuledger_user_{name}_total", "gpuledger_user_first_seen_timestamp_seconds")
+def _user_step(name: str, shard: int, shards: int) -> dict[str, Any]:
+    matcher = _matcher("user", shard, shards)
+    step = _step(f"gpuledger_user_{name}_total", "gpuledger_user_first_seen_timestamp_seconds", matcher)
     labels = ", ".join(("cluster", "user", *_GROUPINGS, "state"))
     return {"record": f"user:gpuledger_{name}:step1m", "expr": f"sum by ({labels}) (\n{step})\n"}
 
 
-def _cluster_step(name: str) -> dict[str, str]:
-    step = _step(f"gpuledger_gpu_{name.removeprefix('gpu_')}_total", "gpuledger_gpu_first_seen_timestamp_seconds")
+def _cluster_step(name: str, shard: int, shards: int) -> dict[str, Any]:
+    matcher = _matcher("gpu", shard, shards)
+    counter = f"gpuledger_gpu_{name.removeprefix('gpu_')}_total"
+    step = _step(counter, "gpuledger_gpu_first_seen_timestamp_seconds", matcher)
     # A driver upgrade gives a card two info series for a moment.
     card = "cluster, instance, uuid"
-    model = f"topk by ({card}) (1, last_over_time(gpuledger_gpu_info[2m] offset 30s))"
+    model = f"topk by ({card}) (1, last_over_time(gpuledger_gpu_info{matcher}[2m] offset 30s))"
     return {
         "record": f"cluster:gpuledger_{name}:step1m",
         "expr": f"sum by (cluster, model, state) ((\n{step}) * on ({card}) group_left (model) {model})\n",
+        **({"labels": {"shard": str(shard)}} if shard else {}),
     }
 
 
-def groups() -> list[dict[str, Any]]:
+def _steps(shard: int, shards: int) -> dict[str, dict[str, Any]]:
+    """Prometheus gives a group one core, so each of these costly rules has its own."""
+    rules = [_user_step(name, shard, shards) for name in USER_COUNTERS]
+    rules += [_cluster_step(name, shard, shards) for name in GPU_COUNTERS]
+    names = ("user-time", "user-dormancy", "user-energy", "cluster-time", "cluster-energy")
+    return {f"{name}-{shard}" if shard else name: rule for name, rule in zip(names, rules, strict=True)}
+
+
+def groups(shards: int = 1) -> list[dict[str, Any]]:
     """A rule that reads another looks far enough back for it to be stored, and cuts between its samples."""
-    by_user = [_user_step(name) for name in USER_COUNTERS]
-    by_cluster = [_cluster_step(name) for name in GPU_COUNTERS]
+    steps = {name: rule for shard in range(shards) for name, rule in _steps(shard, shards).items()}
+    by_user = [f"user:gpuledger_{name}:step1m" for name in USER_COUNTERS]
     regrouped = [
         {
-            "record": rule["record"].replace("user:", f"{label}:"),
-            "expr": f"sum by (cluster, {label}, state) (sum_over_time({rule['record']}[1m] offset 90s))",
+            "record": record.replace("user:", f"{label}:"),
+            "expr": f"sum by (cluster, {label}, state) (sum_over_time({record}[1m] offset 90s))",
         }
         for label in _GROUPINGS
-        for rule in by_user
+        for record in by_user
     ]
     counts = [
         {"record": "instance:gpuledger_gpus:count", "expr": "count without (gpu, uuid) (gpuledger_gpu_up)"},
@@ -59,15 +80,13 @@ def groups() -> list[dict[str, Any]]:
             "expr": 'count by (cluster, user, source) (gpuledger_job_gpu_info{source="environment"})',
         },
     ]
-    stems = [rule["record"].removesuffix("1m") for rule in (*by_user, *by_cluster, *regrouped)]
+    stems = dict.fromkeys(rule["record"].removesuffix("1m") for rule in (*steps.values(), *regrouped))
     hourly = [{"record": f"{stem}1h", "expr": f"sum_over_time({stem}1m[1h] offset 150s)"} for stem in stems]
     daily = [{"record": f"{stem}1d", "expr": f"sum_over_time({stem}1h[1d] offset 10m)"} for stem in stems]
-    # Prometheus gives a group one core, so each of the costly rules has its own.
-    steps = ("user-time", "user-dormancy", "user-energy", "cluster-time", "cluster-energy")
     return [
         {"name": f"gpuledger-{name}", "interval": interval, "rules": rules}
         for name, interval, rules in (
-            *((name, "1m", [rule]) for name, rule in zip(steps, (*by_user, *by_cluster), strict=True)),
+            *((name, "1m", [rule]) for name, rule in steps.items()),
             ("regrouped", "1m", regrouped + counts),
             ("hourly", "1h", hourly),
             ("daily", "1d", daily),
