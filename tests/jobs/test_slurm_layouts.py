@@ -132,3 +132,13 @@ def test_recorded_cgroup_trees_give_their_slurm_jobs(data, driver, serve, tmp_pa
     assert daemon.watch().after.labels("job_info", "jobid", "user", "scheduler") == {
         (job, "20821", "slurm") for job in ("4", "10", "11")
     }
+
+
+@pytest.mark.parametrize(("answers", "labels"), [(True, ("physics", "gpu")), (False, ("", ""))])
+def test_a_job_whose_script_has_not_begun_waits_a_while_for_a_slow_controller(node, serve, tmp_path, answers, labels):
+    node.slurm_record(11, ALICE, 1)
+    node.command("scontrol", f"sleep {3 if answers else 20}; cat {node.etc}/job-$4")
+    node.process(90, 0, f"slurm/uid_{ALICE}/job_11/step_extern", ["sleep"], hierarchy="freezer")
+    mapping = node.write(tmp_path / "map/1", "11\n").parent
+    scrape = serve("--interval", "0.5", config=f"mapping_dirs: [{mapping}]").when(lambda scrape: scrape.holdings())
+    assert scrape.labels("job_info", "account", "partition") == {labels}

@@ -10,9 +10,13 @@ from tests.slurm.guest import MINORS, granted, held, pid_of, sbatch, sh, spawn, 
 def test_batch_srun_idle_salloc_and_a_forged_environment(service, driver):
     Path("/opt/train.py").write_text("import time; time.sleep(999)")
     training = sbatch("alice", "--gres=gpu:1 -A physics", "exec python3 /opt/train.py --token SECRET")
+    # One launch at a time: several make the emulated controller so slow that the environment is used instead.
+    service.when(lambda scrape: len(scrape.holdings()) == 1)
     lies = f"SLURM_JOB_GPUS=0,1,2,3 SLURM_JOB_ID={training} SLURM_JOB_UID=1001 SLURM_JOB_ACCOUNT=physics"
     forged = sbatch("bob", "--gres=gpu:1", f"exec env {lies} sleep 999")
+    service.when(lambda scrape: len(scrape.holdings()) == 2)
     step = start("alice", "srun --gres=gpu:1 -p debug sleep 998")
+    service.when(lambda scrape: len(scrape.holdings()) == 3)
     idle = start("bob", "salloc --gres=gpu:1 sleep 997")
     sbatch("alice", "")
     (gpu,) = granted(training)

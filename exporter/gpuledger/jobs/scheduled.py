@@ -19,6 +19,8 @@ from gpuledger.text import label
 
 _EAGER_CYCLES = 5
 """A new job is looked at in every cycle this long, since its steps and rules are still being set up."""
+_PATIENT_CYCLES = 15
+"""Account and partition never change once booked, so a job with neither waits this long for a slow scheduler."""
 _LOOK_EVERY = 20  # cycles
 _ASK_UNLIKELY_AFTER_CYCLES = 60
 """A job that shows no sign of a GPU is asked about only once it has lasted, to spare the controller."""
@@ -44,7 +46,7 @@ class ScheduledJob:
         self._empty_cycles = 0
         self._inventory = Inventory((), {})
         self._id: str | None = None
-        self._populated = self._was_populated = self._due = self._was_on_gpu = False
+        self._populated = self._was_populated = self._due = self._was_on_gpu = self._waiting = False
         self._on_gpu: dict[Status, set[Device]] = {}
         self._members: list[tuple[str, Status]] = []
         self._confinement: Grant | None = None
@@ -70,7 +72,7 @@ class ScheduledJob:
         self._was_populated |= populated
         self._empty_cycles = 0 if populated else self._empty_cycles + 1
         answered = self._request is not None and self._request.done
-        eager = self._cycle < _EAGER_CYCLES or self._empty_cycles == 2
+        eager = self._cycle < _EAGER_CYCLES or self._empty_cycles == 2 or self._waiting
         self._due = changed or answered or eager or self._cycle % _LOOK_EVERY < cycles
         if not self._due:
             return
@@ -81,7 +83,7 @@ class ScheduledJob:
         if self._id and populated and self._record is None:
             self._record = self._scheduler.local_record(self._id, self.cgroup)
         if self._id is None or self._has_no_gpus():
-            self._due = False
+            self._due = self._waiting = False
             return
         self._freezers = self._scheduler.freezers(self.cgroup)
         if self._presence is None or not self._presence.job.app or self._presence.source in _WEAK_SOURCES:
@@ -89,11 +91,11 @@ class ScheduledJob:
         self._ask(self._id)
 
     def is_settling(self) -> bool:
-        return self._cycle < _EAGER_CYCLES or 0 < self._empty_cycles <= 2
+        return self._cycle < _EAGER_CYCLES or self._waiting or 0 < self._empty_cycles <= 2
 
     def is_steady(self) -> bool:
         """Whether it can go a few cycles without a look, if its GPU processes stay the same."""
-        if self._cycle < _EAGER_CYCLES or self._request or self._scheduler.reuses_cgroups:
+        if self._cycle < _EAGER_CYCLES or self._request or self._waiting or self._scheduler.reuses_cgroups:
             return False
         return bool(self._on_gpu) or (self._populated and self.cgroup.is_populated())
 
@@ -159,14 +161,16 @@ class ScheduledJob:
         # Once a job's processes have gone, a mapping file is more likely stale than true.
         allocated = self._record.running if self._record else mapped and not self._was_populated
         if not (self._populated or allocated):
-            self.granted, self._presence, self._was_on_gpu = frozenset(), None, False
+            self.granted, self._presence = frozenset(), None
+            self._was_on_gpu = self._waiting = False
             return
         grant = self._grant(mapped)
         used = set().union(*self._on_gpu.values())
         # Where the scheduler's numbers can be read in two ways, the job's own processes decide.
         self.granted = max(grant.readings, key=lambda devices: (len(devices & used), devices == self.granted))
         job = self._presence.job if self._presence else self._identify(job_id, mapped)
-        if job is None:
+        self._waiting = job is not None and self._should_wait(job)
+        if job is None or self._waiting:
             return
         if self._on_gpu and not self._was_on_gpu:
             job = job._replace(app=app_name(self._scheduler.procfs, min(self._on_gpu)))
@@ -177,6 +181,12 @@ class ScheduledJob:
         self._presence = Presence(job._replace(array_id=label(array_id)), self.granted, grant.source)
         if not (self.granted or self._was_on_gpu):
             self._presence = None  # its labels are not fixed until it holds something
+
+    def _should_wait(self, job: Job) -> bool:
+        """Once it waits, it holds out for the scheduler's word even if an environment turns up."""
+        if self._presence or self._record or self._on_gpu or self._cycle >= _PATIENT_CYCLES:
+            return False
+        return (self._waiting or not (job.account or job.partition)) and self._scheduler.is_answering()
 
     def _grant(self, mapped: mapping_files.Mapped | None) -> Grant:
         if self._confinement:

@@ -73,6 +73,10 @@ class Scheduler:
         """Start fetching the scheduler's own record; None if it cannot be asked now."""
         return None
 
+    def is_answering(self) -> bool:
+        """Whether a request was under way at the last `ask`, and is likely to be answered."""
+        return False
+
     def from_environment(self, variables: dict[str, str]) -> Record:
         return Record()
 

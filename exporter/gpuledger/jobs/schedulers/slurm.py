@@ -95,6 +95,9 @@ class Slurm(Scheduler):
         (self.blind_spots.add if self._controller.is_failing else self.blind_spots.discard)("scheduler")
         return self._controller.ask(job_id, self._node(cgroup))
 
+    def is_answering(self) -> bool:
+        return self._controller.is_answering
+
     def from_environment(self, variables: dict[str, str]) -> Record:
         gpus = variables.get("SLURM_JOB_GPUS") or variables.get("SLURM_STEP_GPUS")
         array, task = variables.get("SLURM_ARRAY_JOB_ID", ""), variables.get("SLURM_ARRAY_TASK_ID", "")

@@ -27,6 +27,10 @@ class Controller:
     def is_failing(self) -> bool:
         return self._backoff > 0
 
+    @property
+    def is_answering(self) -> bool:
+        return bool(self._under_way) and not self.is_failing
+
     def ask(self, job_id: str, node: str) -> Task[Record | None] | None:
         now = self._clock()
         self._tokens = min(BURST, self._tokens + (now - self._refilled) * REQUESTS_PER_SECOND)
