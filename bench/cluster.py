@@ -10,7 +10,6 @@ import resource
 import sys
 import tempfile
 import time
-import urllib.request
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -116,15 +115,16 @@ def load_last_hour(server, nodes):
     """The series that the rules read an hour back. Counters in use grow towards their present values."""
     agos = range(3600 - SCRAPE_SECONDS, 0, -SCRAPE_SECONDS)
     now = time.time()
-    writer = remote_write.Writer(server.url, [now - ago for ago in agos])
+    writer = remote_write.Writer(server, [now - ago for ago in agos])
 
     def past(node):
-        for line in filter(READ_FOR_AN_HOUR.match, node.rig.scrape().text.splitlines()):
-            labels = dict(re.findall(r'(\w+)="(.*?)"', line), __name__=line.partition("{")[0], job="gpuledger")
-            value = float(line.rpartition(" ")[2])
-            grows = "_total{" in line and ("uuid" in labels or labels["user"] in node.users())
+        users, target = node.users(), {"job": "gpuledger", "cluster": "simulated", "instance": node.name}
+        for name, labels, value, *_ in node.rig.scrape().samples:
+            if not READ_FOR_AN_HOUR.match(name):
+                continue
+            grows = name.endswith("_total") and ("uuid" in labels or labels["user"] in users)
             values = [value * (1 - ago / 86400) for ago in agos] if grows else [value] * len(agos)
-            yield labels | {"cluster": "simulated", "instance": node.name}, values
+            yield labels | target | {"__name__": name}, values
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(writer.write, map(past, nodes)))
@@ -151,7 +151,7 @@ def rules(directory, shards):
 
 def reload(server, directory, config):
     (directory / "prometheus.yml").write_text(json.dumps(config))
-    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{server.url}/-/reload", b"").close()
+    server.post("-/reload")
 
 
 def rule_times(server, minutes):

@@ -1,7 +1,6 @@
 """Puts a past into a running Prometheus's memory, where its own last hour is. promtool can only write blocks."""
 
 import struct
-import urllib.request
 
 FLAG = "--web.enable-remote-write-receiver"
 
@@ -16,8 +15,8 @@ def _field(number, content):
 
 
 class Writer:
-    def __init__(self, url, times):
-        self._url = f"{url}/api/v1/write"
+    def __init__(self, server, times):
+        self._server = server
         self._samples = b"".join(_field(2, b"\x09" + bytes(8) + b"\x10" + _varint(int(at * 1000))) for at in times)
         self._count = len(times)
 
@@ -32,4 +31,4 @@ class Writer:
         """Each is its labels, and a value for each of the times."""
         message = b"".join(self._series(labels, values) for labels, values in series)
         one_snappy_literal = _varint(len(message)) + b"\xfc" + struct.pack("<I", len(message) - 1) + message
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self._url, one_snappy_literal).close()
+        self._server.post("api/v1/write", one_snappy_literal)

@@ -56,6 +56,9 @@ class Prometheus:
         with _DIRECT.open(f"{self.url}/api/v1/{path}?{urllib.parse.urlencode(parameters)}", timeout=120) as reply:
             return json.load(reply)["data"]
 
+    def post(self, path: str, body: bytes = b"") -> None:
+        _DIRECT.open(f"{self.url}/{path}", body).close()
+
     def query(self, expression: str, *labels: str, **parameters: object) -> dict[Any, float]:
         """The values by one label, or by a tuple of several."""
         rows = self.api("query", query=expression, **parameters)["result"]

@@ -3,7 +3,6 @@
 import re
 import shlex
 import subprocess
-import urllib.request
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
@@ -65,8 +64,8 @@ def test_rules_dashboards_and_report_give_the_true_totals(units, tmp_path):
             past.scrape(snapshot)
     with past.prometheus(rules=False):
         samples = re.sub(r"\.(\d{3})$", r"\1", (tmp_path / "past/past.txt").read_text(), flags=re.M)  # milliseconds
-    server, direct = units.server, urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    direct.open(f"{server.url}/api/v1/import/prometheus", samples.encode())
+    server = units.server
+    server.post("api/v1/import/prometheus", samples.encode())
 
     since, end = (f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%SZ}" for at in (START + 17, past.end))
     replay = [flag for flag in units.command("rules") if not flag.startswith(("-rule=", "-notifier"))]

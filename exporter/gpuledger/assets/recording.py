@@ -64,14 +64,13 @@ def _steps(shard: int, shards: int) -> dict[str, dict[str, Any]]:
 def groups(shards: int = 1) -> list[dict[str, Any]]:
     """A rule that reads another looks far enough back for it to be stored, and cuts between its samples."""
     steps = {name: rule for shard in range(shards) for name, rule in _steps(shard, shards).items()}
-    by_user = [f"user:gpuledger_{name}:step1m" for name in USER_COUNTERS]
     regrouped = [
         {
-            "record": record.replace("user:", f"{label}:"),
-            "expr": f"sum by (cluster, {label}, state) (sum_over_time({record}[1m] offset 90s))",
+            "record": f"{label}:gpuledger_{name}:step1m",
+            "expr": f"sum by (cluster, {label}, state) (sum_over_time(user:gpuledger_{name}:step1m[1m] offset 90s))",
         }
         for label in _GROUPINGS
-        for record in by_user
+        for name in USER_COUNTERS
     ]
     counts = [
         {"record": "instance:gpuledger_gpus:count", "expr": "count without (gpu, uuid) (gpuledger_gpu_up)"},
