@@ -7,7 +7,7 @@ from itertools import permutations
 from pathlib import Path
 from statistics import fmean, median
 
-from gpuledger.analysis.ratio_model import Sample, fit
+from gpuledger.analysis.ratio_model import Observation, fit
 
 DATA = Path(__file__).parents[2] / "shared/data"
 MISO_WATTS, MISO_MEBIBYTES = 250, 40960
@@ -31,7 +31,7 @@ def mig_samples(data):
             "memory": float(row["full_mem_used_mib"]) / MISO_MEBIBYTES,
         }
         slowdown = float(row["mean_step_s"]) / whole[row["model"], row["batch_size"]]
-        found[int(row["slice"][0])].append(Sample(row["model"], features, slowdown))
+        found[int(row["slice"][0])].append(Observation(row["model"], features, slowdown))
     return dict(found)
 
 
@@ -66,7 +66,7 @@ def model_samples(runs, with_third):
         for devices in permutations(on, 3 if with_third else 2):
             (seconds, readings), (there, _), *third = (on[device] for device in devices)
             features = readings | ({"third": math.log(third[0][0] / seconds)} if third else {})
-            found[devices].append(Sample(workload[0], features, there / seconds))
+            found[devices].append(Observation(workload[0], features, there / seconds))
     return dict(found)
 
 

@@ -16,12 +16,13 @@ from pathlib import Path
 from statistics import median
 
 from gpuledger.assets import bundle
-from gpuledger.devices.readings import Activity, Process
-from gpuledger.devices.surveyor import Surveyor
+from gpuledger.devices.collector import DeviceCollector
+from gpuledger.devices.records import Activity, Process
 from gpuledger.outputs import web
-from gpuledger.outputs.site import Site
+from gpuledger.outputs.routes import Routes
+from gpuledger.outputs.sensor_names import METRIC_NAMES
+from gpuledger.settings.site import SiteSettings
 from gpuledger.simulate import recorder
-from gpuledger.site_settings import SiteSettings
 
 from bench import remote_write
 from bench.targets import at_most, missed
@@ -43,10 +44,10 @@ def sound_reading(directory):
         driver.add_card().report_health()
         driver.cards[0].monitor(sm=50)
     os.environ.update(driver.environment)
-    surveyor = Surveyor(mmap.mmap(-1, 1))
-    surveyor.survey()
+    collector = DeviceCollector(mmap.mmap(-1, 1))
+    collector.survey()
     time.sleep(0.2)
-    return surveyor.survey().readings[0]._replace(energy_millijoules=None)
+    return collector.survey().readings[0]._replace(energy_millijoules=None)
 
 
 class SimulatedNode:
@@ -54,7 +55,7 @@ class SimulatedNode:
         self.name, self._template, self._chance = f"n{number}", template, random.Random(number)
         self._cards = [template.card._replace(uuid=f"GPU-{number:032}-{gpu}", gpu=gpu, minor=gpu) for gpu in range(8)]
         self._jobs, self._next_id = dict.fromkeys(self._cards, (None, 0)), number * 100_000
-        self.rig, self.site = Rig(interval=3600, start=start - 26 * 3600, node=self.name), Site()
+        self.rig, self.site = Rig(interval=3600, start=start - 26 * 3600, node=self.name), Routes()
         self._new_users, self._due, self._phase = new_users, 0, number % 60
         for ago in (*range(26 * 3600, 0, -1800), 0):  # users' series stay for 25 hours
             self.advance(start - ago)
@@ -71,15 +72,15 @@ class SimulatedNode:
             owners[card.gpu + 1], busy = presence, round(chance.random(), 2)
             moving = {
                 key: round(chance.random(), 3)
-                for key in self._template.gauges
-                if re.search("ratio|watts|second", key[0])
+                for key in self._template.values
+                if re.search("ratio|watts|second", METRIC_NAMES[key[0]])
             }
             activity = {"": Activity(busy, (Process(card.gpu + 1, 1 << 33),), busy / 2, busy / 3)}
             readings.append(
                 self._template._replace(
                     card=card,
                     activity=activity,
-                    moving_gauges=self._template.gauges | moving,
+                    fast_values=self._template.values | moving,
                     power_watts=100 + 300 * busy,
                 )
             )
@@ -135,7 +136,7 @@ def serve(nodes):
     web.MAX_CONNECTIONS = 2 * len(nodes)
     listener = web.listen("127.0.0.1", 0)
     by_path = {f"/{node.name}": node for node in nodes}
-    web.Server(listener, lambda path: by_path[path].metrics()).start()
+    web.HttpServer(listener, lambda path, accept: by_path[path].metrics()).start()
     address = f"127.0.0.1:{listener.getsockname()[1]}"
     labels = ({"cluster": "simulated", "instance": path[1:], "__metrics_path__": path} for path in by_path)
     targets = [{"targets": [address], "labels": own} for own in labels]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpuledger.analysis import structure
 from gpuledger.analysis.replay import Policy, replay
-from gpuledger.history.job_files import Scheduled
+from gpuledger.inputs.job_files import JobRun
 
 from bench.targets import at_most, missed
 from tests.support.churn import Churn
@@ -75,7 +75,7 @@ def replays():
     for _ in range(1_000_000):
         now += chance.expovariate(1 / 50)
         duration = chance.expovariate(1 / 3600)
-        jobs.append(Scheduled(now, duration, chance.choice((1, 1, 1, 2, 4, 8)), limit=2 * duration))
+        jobs.append(JobRun(now, duration, chance.choice((1, 1, 1, 2, 4, 8)), limit=2 * duration))
     for backfill in (False, True):
         started = time.perf_counter()
         result = replay(jobs, 220, Policy(backfill))

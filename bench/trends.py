@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 
 from gpuledger.assets import job_alerts, recording
-from gpuledger.settings_file import seconds
+from gpuledger.inputs.durations import seconds
+from gpuledger.settings.site import SiteSettings
 from gpuledger.simulate import recorder
-from gpuledger.site_settings import SiteSettings
 
 from bench.targets import at_most, missed
 from scripts import backfill, servers

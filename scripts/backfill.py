@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from gpuledger.assets import recording
-from gpuledger.outputs.exposition import series
-from gpuledger.settings_file import seconds
+from gpuledger.common.promql import series
+from gpuledger.inputs.durations import seconds
 from gpuledger.simulate.recorder import END
 
 from scripts import servers, tools

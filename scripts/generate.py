@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gpuledger.assets import bundle
 from gpuledger.outputs import families
-from gpuledger.site_settings import SiteSettings
+from gpuledger.settings.site import SiteSettings
 
 from dashboards.generator import dashboards
 from scripts.servers import REPOSITORY

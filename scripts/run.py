@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from gpuledger.devices import nvml
+from gpuledger.devices import probe
 from gpuledger.simulate import cluster
 
 from scripts import backfill, servers
@@ -20,12 +20,8 @@ RULES = {"rule_files": [str(servers.REPOSITORY / "alerts/*.rules.yml")]}
 
 
 def driver_problem() -> str:
-    try:
-        nvml.start()
-    except nvml.DriverError as error:
-        return nvml.describe(error)
-    nvml.api.nvmlShutdown()
-    return ""
+    sample = probe.sample()
+    return "" if sample.readings or sample.unreadable else sample.error
 
 
 def _exporter(stack: ExitStack, address: str, directory: Path, *arguments: str | Path) -> None:

@@ -8,7 +8,7 @@ import kubernetes_validate
 import yaml
 from dockerfile_parse import DockerfileParser
 from gpuledger.assets import bundle
-from gpuledger.site_settings import SiteSettings
+from gpuledger.settings.site import SiteSettings
 
 from scripts import package
 from scripts.servers import REPOSITORY

@@ -1,6 +1,7 @@
 """Where do the cluster's GPU-hours go?"""
 
-from gpuledger.units import STATE_COLOURS
+from gpuledger.common.units import STATE_COLOURS
+from gpuledger.definitions import wasted
 from grafana_foundation_sdk.builders.dashboard import TextBoxVariable
 from grafana_foundation_sdk.models.dashboard import VariableOption
 
@@ -21,7 +22,7 @@ def _share(states: str, by: str = "") -> str:
 
 def _idle_jobs() -> list[Column]:
     job = "cluster, jobid, user"
-    dormant = f"gpuledger_job_dormant_seconds_total{{{CLUSTER}}}"
+    dormant = f"gpuledger_job_{wasted.COUNTER}_total{{{CLUSTER}}}"
     still = f"increase({dormant}[5m]) > 0 and gpuledger_job_quiet_seconds{{{CLUSTER}}}"
     worst = f"topk(20, sum by ({job}) ({dormant} and {still}))"
     return [

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpuledger.units import DORMANT_COLOUR, STATE_COLOURS
+from gpuledger.common.units import DORMANT_COLOUR, STATE_COLOURS
 from grafana_foundation_sdk.builders import barchart, common, prometheus, stat, statetimeline, table, timeseries
 from grafana_foundation_sdk.models import common as options
 from grafana_foundation_sdk.models import dashboard as model

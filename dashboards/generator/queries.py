@@ -1,5 +1,7 @@
 """Pieces of PromQL that several dashboards use."""
 
+from gpuledger.definitions.idle import MEASURED_STATES
+
 from dashboards.generator.panels import HOURS, SHARE, Column, bar
 
 CLUSTER = 'cluster=~"$cluster"'
@@ -17,7 +19,7 @@ def hours(rule: str, matchers: str, by: str = "") -> str:
 
 
 def efficiency(rule: str, matchers: str, by: str = "") -> str:
-    busy, measured = (total(rule, f'{matchers}, state=~"{states}"', by) for states in ("busy", "busy|idle"))
+    busy, measured = (total(rule, f'{matchers}, state=~"{states}"', by) for states in ("busy", MEASURED_STATES))
     return f"{busy} / ({measured} > 0)"
 
 
@@ -47,7 +49,7 @@ def job_total(name: str, matchers: str, by: str = "") -> str:
 
 
 def job_efficiency(matchers: str, by: str = "") -> str:
-    busy, measured = (job_total("gpu_seconds", f'{matchers}, state=~"{s}"', by) for s in ("busy", "busy|idle"))
+    busy, measured = (job_total("gpu_seconds", f'{matchers}, state=~"{s}"', by) for s in ("busy", MEASURED_STATES))
     return f"{busy} / ({measured} > 0)"
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gpuledger.definitions import wasted
 from grafana_foundation_sdk.models.dashboard import VariableHide, VariableOption
 
 from dashboards.generator.boards import Board, board, choice
@@ -41,7 +42,7 @@ def _calendar(label: str, span: str) -> dict[str, str]:
 
 
 def build() -> Board:
-    users = total("user:gpuledger_dormant_seconds:step$grain", _CHOSEN, "user")
+    users = total(f"user:gpuledger_{wasted.COUNTER}:step$grain", _CHOSEN, "user")
     idle = hours(_SECONDS, f'{_CHOSEN}, state="idle"')
     trend = "Whatever the range above. Dormant hours are shown apart from the rest of the idle ones."
     panels = [

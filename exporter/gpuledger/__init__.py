@@ -1,3 +1,7 @@
 """Books every GPU-second of a node to a job and its user, or to nobody."""
 
-__version__ = "0.1.0"
+from gpuledger import _compat
+
+__version__ = "0.2.0"
+
+_compat.install()

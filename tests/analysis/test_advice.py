@@ -1,7 +1,7 @@
 import pytest
 from gpuledger.analysis.advice import SLICE_MODELS
 from gpuledger.analysis.ratio_model import fit
-from gpuledger.devices.readings import Activity, Card, Instance, Process, Reading
+from gpuledger.devices.records import Activity, Card, Instance, Process, Reading
 from pytest import approx
 
 from bench import advise as evaluation

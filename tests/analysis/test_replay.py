@@ -3,7 +3,7 @@ import random
 
 import pytest
 from gpuledger.analysis.replay import Policy, Pool, Request, replay
-from gpuledger.history.job_files import Scheduled
+from gpuledger.inputs.job_files import JobRun
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
@@ -32,7 +32,7 @@ def test_waits_agree_with_erlang_c(servers, load):
     chance, now, jobs, offered = random.Random(1), 0, [], servers * load
     for _ in range(200_000):
         now += chance.expovariate(offered)
-        jobs.append(Scheduled(now, chance.expovariate(1), 1))
+        jobs.append(JobRun(now, chance.expovariate(1), 1))
     queued = offered**servers / math.factorial(servers) / (1 - load)
     must_wait = queued / (queued + sum(offered**k / math.factorial(k) for k in range(servers)))
     result = replay(jobs, servers, Policy())

@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 from gpuledger.cli import printing
-from gpuledger.devices.readings import Activity, Card, Process, Survey, Xid
-from gpuledger.units import Column
+from gpuledger.common.units import Column
+from gpuledger.devices.records import Activity, Card, DeviceSample, Process, Xid
+from gpuledger.devices.sensors import Sensor
 from pytest import approx
 
 from tests.support.daemon import COMMAND, answer, gpuledger
@@ -34,8 +35,8 @@ def sources(tmp_path_factory):
     """Each job runs for two hours, as a task of the array 100."""
     directory = tmp_path_factory.mktemp("books")
     past, rig = Past(directory / "prom"), Rig(directory, interval=60, node="n1")
-    gauges = {("gpu_power_limit_watts",): 400, ("gpu_memory_total_bytes",): 40 * GIB}
-    idle = [reading(card, 0, watts=60)._replace(moving_gauges=gauges) for card in CARDS]
+    values = {(Sensor.POWER_LIMIT,): 400, (Sensor.MEMORY_TOTAL,): 40 * GIB}
+    idle = [reading(card, 0, watts=60)._replace(fast_values=values) for card in CARDS]
     past.scrape(rig.step(idle, census(), 0))
     for number, (findings, (gpus, load)) in enumerate(JOBS.items(), 1):
         presence = job(100 + number, "alice", *CARDS[:gpus], array_id=f"100_{number}")
@@ -47,7 +48,9 @@ def sources(tmp_path_factory):
                 for before, (busy, watts, memory) in zip(idle, loads, strict=False)
             ]
             xids = (Xid("GPU-0", 48),) * ("fault" in findings and minute == 119)
-            past.scrape(rig.step(Survey((*readings, *idle[gpus:]), xids=xids), census(presence, pids={1: presence})))
+            past.scrape(
+                rig.step(DeviceSample((*readings, *idle[gpus:]), xids=xids), census(presence, pids={1: presence}))
+            )
         for _ in range(5):
             past.scrape(rig.step(idle, census()))
     period = "--since", f"@{START - 60}", "--until", f"@{rig.now.wall}", "--timezone", "UTC"

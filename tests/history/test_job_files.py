@@ -1,8 +1,8 @@
 import pytest
 from dateutil import tz
-from gpuledger.errors import Problem
-from gpuledger.history import job_files
-from gpuledger.times import Clock, Period
+from gpuledger.common.errors import Problem
+from gpuledger.inputs import job_files
+from gpuledger.inputs.times import Clock, Period
 from pytest import approx
 
 CLEAN = "submit,duration,gpus\n2026-03-01 14:00,90.5,2\n2026-03-13 09:00,3600,1\n"

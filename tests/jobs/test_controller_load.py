@@ -1,7 +1,7 @@
-from gpuledger.config import Config
-from gpuledger.devices.readings import Card
-from gpuledger.jobs.census_taker import CensusTaker
+from gpuledger.devices.records import Card
+from gpuledger.jobs.collector import JobCollector
 from gpuledger.jobs.schedulers.slurm_controller import BURST, Controller
+from gpuledger.settings.config import Config
 
 from tests.support.node import ALICE
 
@@ -23,6 +23,6 @@ def test_jobs_are_booked_meanwhile_and_a_burst_is_limited(node, monkeypatch):
     monkeypatch.setenv("PATH", str(node.bin))
     for job in range(1, 101):
         node.slurm_task(job, 100 + job, ALICE, gpus="0")
-    census = CensusTaker(str(node.proc), str(node.cgroups), Config()).take([Card("GPU-A", 0, 0)], {})
+    census = JobCollector(str(node.proc), str(node.cgroups), Config()).take([Card("GPU-A", 0, 0)], {})
     assert len(census.jobs) == 100
     assert 1 <= len((node.etc / "asked").read_text().split()) <= BURST + 1

@@ -1,6 +1,6 @@
 """Programs in the shape that Slurm writes. Real ones are read from a real kernel in tests/slurm."""
 
-from gpuledger.devices.readings import Card, Instance
+from gpuledger.devices.records import Card, Instance
 from gpuledger.jobs.grants.device_files import device_files
 from gpuledger.jobs.grants.device_filter import evaluate
 

@@ -1,4 +1,4 @@
-from gpuledger.devices.readings import Activity, Instance, Process, Reading
+from gpuledger.devices.records import Activity, Instance, Process, Reading
 from pytest import approx
 
 from tests.support.rig import A, B, Rig, census, job, reading, states

@@ -3,9 +3,9 @@
 import tempfile
 from itertools import pairwise
 
-from gpuledger.devices.readings import Activity, Card, Instance, Process, Reading
+from gpuledger.devices.records import Activity, Card, Instance, Process, Reading
 from gpuledger.ledger.accounts import SECOND
-from gpuledger.ledger.entries import apportion
+from gpuledger.ledger.shares import apportion
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

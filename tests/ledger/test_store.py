@@ -2,7 +2,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from gpuledger.errors import Problem
+from gpuledger.common.errors import Problem
 
 from tests.support.rig import A, Rig, census, job, reading, states
 

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from gpuledger.errors import Problem
+from gpuledger.common.errors import Problem
 from gpuledger.outputs.ganglia import packets
-from gpuledger.outputs.ganglia.channels import Channel, from_gmond_conf
+from gpuledger.outputs.ganglia.channels import SendChannel, from_gmond_conf
 
 from scripts.servers import REPOSITORY
 from tests.fake_nvml.driver import GIB, LOST
@@ -113,7 +113,7 @@ def test_a_gmond_conf_as_sites_write_it(tmp_path):
         "udp_send_channel {\n  #bind_hostname = yes # {\n  mcast_join = 239.2.11.71 // default\n  ttl = 3\n}\n"
         'collection_group { metric { name = "a}" } }\ninclude ("conf.d/*.conf")\n'
     )
-    assert from_gmond_conf(str(tmp_path / "gmond.conf")) == [Channel("239.2.11.71", 8649, 3), Channel("b", 1)]
+    assert from_gmond_conf(str(tmp_path / "gmond.conf")) == [SendChannel("239.2.11.71", 8649, 3), SendChannel("b", 1)]
     for text, cause in (
         ("globals {}", "no udp_send_channel"),
         ("udp_send_channel { host = a", "never closed"),

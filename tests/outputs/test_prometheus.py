@@ -4,12 +4,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import requests
 import yaml
 from gpuledger.outputs.families import FAMILIES, PREFIX
+from prometheus_client.openmetrics.parser import text_string_to_metric_families as openmetrics_families
 from pytest import approx
 
 from scripts import servers, tools
 from tests.support.node import ALICE, BOB, SCOPE
+from tests.support.scrape import Scrape
 from tests.support.waiting import until
 
 GOLDEN = Path(__file__).with_name("golden.prom")
@@ -17,7 +20,7 @@ VOLATILE = re.compile(r"^(gpuledger_\w*(?:seconds|joules|dropped)\w*(?:\{.*\})?)
 
 
 @pytest.fixture
-def everything(driver, node, serve):
+def everything(driver, node, serve, request):
     """A node that shows every family."""
     first, second = driver.cards
     first.values["load"] = [(0, 80)]
@@ -35,7 +38,7 @@ def everything(driver, node, serve):
     (instance,) = driver.partition(second, {1: 3})
     instance.start(201)
     instance.monitor(any=90)
-    daemon = serve()
+    daemon = serve(*getattr(request, "param", ()))
     daemon.when(lambda scrape: len(scrape.holdings()) == 3 and scrape.select("blind_spot_info"))
     with driver.changing():
         instance.end(201)
@@ -44,14 +47,39 @@ def everything(driver, node, serve):
     return daemon
 
 
+def pinned(text):
+    """The types and the series, whatever the order of labels and the spelling of numbers."""
+    text = re.sub(r'version="[^"]*"', 'version="_"', VOLATILE.sub(r"\1 0", text))
+    types, samples = ([line for line in text.splitlines() if line.startswith(start)] for start in ("# TYPE", PREFIX))
+    return set(types), Scrape("\n".join(samples)).series
+
+
 def test_the_golden_scrape_pins_every_name_and_label(everything):
     """UPDATE_GOLDEN=1 rewrites it."""
-    lines = VOLATILE.sub(r"\1 _", everything.scrape().text).splitlines(keepends=True)
-    text = "".join(sorted(re.sub(r'version="[^"]*"', 'version="_"', line) for line in lines if "# HELP" not in line))
+    text = everything.scrape().text
     if os.environ.get("UPDATE_GOLDEN"):
-        GOLDEN.write_text(text)
-    assert text == GOLDEN.read_text()
+        lines = VOLATILE.sub(r"\1 _", re.sub(r'version="[^"]*"', 'version="_"', text)).splitlines(keepends=True)
+        GOLDEN.write_text("".join(sorted(line for line in lines if "# HELP" not in line)))
+    assert pinned(text) == pinned(GOLDEN.read_text())
     assert {name for name in FAMILIES if f"# TYPE {PREFIX}{name} " not in text} == {"simulated"}
+
+
+@pytest.mark.parametrize("everything", [("--compat", "dcgm", "--compat", "jobstats")], indirect=True)
+def test_a_scraper_gets_the_format_that_it_asks_for(everything):
+    def ask(accept):
+        with requests.Session() as session:
+            session.trust_env = False
+            reply = session.get(f"{everything.url}/metrics", headers={"Accept": accept})
+        return reply.headers["Content-Type"], reply.text
+
+    kind, text = ask("application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5")
+    assert kind.startswith("application/openmetrics-text; version=1.0.0")
+    families = list(openmetrics_families(text))  # this parser is strict
+    for accept in ("*/*", "text/plain;version=0.0.4", "application/openmetrics-text;version=junk"):
+        kind, plain = ask(accept)
+        assert kind == "text/plain; version=0.0.4; charset=utf-8"
+    assert "# TYPE DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION counter" in plain
+    assert {sample.name for family in families for sample in family.samples} == set(re.findall(r"^\w+", plain, re.M))
 
 
 def test_promtool_finds_nothing_wrong(everything):

@@ -2,7 +2,8 @@ import socket
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from gpuledger.outputs.site import Site
+from gpuledger.devices.sensors import Sensor
+from gpuledger.outputs.routes import Routes
 from gpuledger.outputs.web import MAX_CONNECTIONS
 
 from tests.support.daemon import children, get
@@ -40,8 +41,8 @@ def test_an_oversized_request_is_dropped(serve):
 
 
 def test_a_stalled_daemon_serves_its_counters_and_no_gauges():
-    rig, site = Rig(), Site()
-    rig.run(5, [reading(A, 1)._replace(moving_gauges={("gpu_power_watts",): 100})], census(job(11, "alice", A)))
+    rig, site = Rig(), Routes()
+    rig.run(5, [reading(A, 1)._replace(fast_values={(Sensor.POWER,): 100})], census(job(11, "alice", A)))
     site.publish(rig.snapshot._replace(expires=0))
     scrape = Scrape(site.answer("/metrics").body.decode())
     assert (scrape.value("gpu_up"), scrape.value("gpu_power_watts")) == (0, None)

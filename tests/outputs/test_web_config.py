@@ -7,7 +7,7 @@ import pytest
 import requests
 import trustme
 import yaml
-from gpuledger.errors import Problem
+from gpuledger.common.errors import Problem
 from gpuledger.outputs import web_config
 from gpuledger.outputs.web import MAX_CONNECTIONS
 

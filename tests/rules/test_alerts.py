@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 import yaml
-from gpuledger import site_settings
 from gpuledger.assets import bundle
-from gpuledger.site_settings import SiteSettings
+from gpuledger.settings import site as site_settings
+from gpuledger.settings.site import SiteSettings
 
 from scripts import tools
 from scripts.servers import REPOSITORY

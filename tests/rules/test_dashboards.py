@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 import yaml
-from gpuledger.devices.readings import Activity, Process, Survey, Xid
-from gpuledger.units import STATE_COLOURS
+from gpuledger.common.units import STATE_COLOURS
+from gpuledger.devices.records import Activity, DeviceSample, Process, Xid
+from gpuledger.devices.sensors import Sensor
 from pytest import approx
 
 from scripts import tools
@@ -19,11 +20,11 @@ from tests.support.rig import START, A, B, Rig, census, job, reading
 
 HOURS = 54
 END = START + HOURS * 3600
-GAUGES = {(f"gpu_{name}",): 1 for name in ("utilization_ratio", "memory_used_bytes", "temperature_celsius")} | {
-    ("gpu_memory_bandwidth_utilization_ratio",): 0.5,
-    ("gpu_clock_hertz", "sm"): 1e9,
-    ("gpu_power_watts",): 100,
-    ("gpu_row_remap_pending",): 1,
+VALUES = {(sensor,): 1 for sensor in (Sensor.UTILIZATION, Sensor.MEMORY_USED, Sensor.TEMPERATURE)} | {
+    (Sensor.MEMORY_ACTIVITY,): 0.5,
+    (Sensor.CLOCK, "sm"): 1e9,
+    (Sensor.POWER,): 100,
+    (Sensor.REMAP_PENDING,): 1,
 }
 
 
@@ -32,15 +33,13 @@ def server(tmp_path_factory):
     """Two nodes, scraped each 60 s and each 15 s. Alice's job keeps two GPUs 75% busy; Bob's leaves one."""
     past = Past(tmp_path_factory.mktemp("prom"))
     alice, bob = job(11, "alice", A, app="train.py"), job(22, "bob", B, account="other", app="idle.py")
-    working = reading(A, 0, watts=100)._replace(
-        activity={"": Activity(0.75, (Process(1, 2**30),))}, moving_gauges=GAUGES
-    )
+    working = reading(A, 0, watts=100)._replace(activity={"": Activity(0.75, (Process(1, 2**30),))}, fast_values=VALUES)
     for name, scrapes, jobs in (("n1", 60, [alice, bob]), ("n2", 15, [alice])):
         rig = Rig(interval=60, node=name)
         for number, seconds in enumerate([0, *[scrapes] * (HOURS * 3600 // scrapes)]):
-            slowed = {("gpu_throttled_seconds_total", "hw_thermal"): number}
-            readings = working._replace(counters=slowed), reading(B, 0, watts=100)
-            survey = Survey(readings, xids=(Xid(A.uuid, 48),) if rig.now.wall == END - 600 else ())
+            slowed = {(Sensor.THROTTLED_TIME, "hw_thermal"): number}
+            readings = working._replace(totals=slowed), reading(B, 0, watts=100)
+            survey = DeviceSample(readings, xids=(Xid(A.uuid, 48),) if rig.now.wall == END - 600 else ())
             past.scrape(rig.step(survey, census(*jobs, pids={1: alice}), seconds))
     with past.prometheus() as prometheus:
         yield prometheus

@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 
-from gpuledger.devices.readings import Card
+from gpuledger.devices.records import Card
 
 from tests.support.rig import census, job, reading
 

@@ -1,12 +1,12 @@
 """The ledger and its outputs in this process, on a clock that the test moves."""
 
-from gpuledger.config import Config
-from gpuledger.daemon.bookkeeper import Bookkeeper
-from gpuledger.devices.readings import Activity, Card, Process, Reading, Survey
-from gpuledger.jobs.census import Census, Job, Presence
+from gpuledger.daemon.pipeline import Pipeline
+from gpuledger.devices.records import Activity, Card, DeviceSample, Process, Reading
+from gpuledger.jobs.records import Job, JobSample, RunningJob
 from gpuledger.ledger.accounts import SECOND, Moment
 from gpuledger.ledger.store import Store
-from gpuledger.outputs.site import Site
+from gpuledger.outputs.routes import Routes
+from gpuledger.settings.config import Config
 
 from tests.support.scrape import Scrape
 
@@ -17,7 +17,7 @@ START = 1_700_000_100.0
 def job(job_id, user, *cards, source="device-filter", suspended=False, **about):
     about = {"scheduler": "slurm", "account": "lab", "partition": "main", "account_source": "scheduler"} | about
     granted = frozenset(card if len(card) == 2 else (card.uuid, "") for card in cards)
-    return Presence(Job(str(job_id), sum(user.encode()), user, **about), granted, source, suspended)
+    return RunningJob(Job(str(job_id), sum(user.encode()), user, **about), granted, source, suspended)
 
 
 def key(presence):
@@ -27,7 +27,7 @@ def key(presence):
 def census(*jobs, pids=None):
     """`pids` maps each GPU process to its job."""
     owners = {pid: owner and key(owner) for pid, owner in (pids or {}).items()}
-    return Census({key(presence): presence for presence in jobs}, owners)
+    return JobSample({key(presence): presence for presence in jobs}, owners)
 
 
 def reading(card, busy, *processes, watts=None, **more):
@@ -40,13 +40,13 @@ class Rig:
         self.directory, self.interval, self.node, self.config = directory, interval, node, Config(**settings)
         self._ledger_name = "" if node == "node" else node
         self.now = Moment("first boot", 1000 * SECOND, start)
-        self.site = Site()
+        self.site = Routes()
         self.restart()
 
     def restart(self):
         """As after SIGKILL: nothing is closed."""
         self.store = self.directory and Store(str(self.directory), self.config, self._ledger_name)
-        self.keeper = Bookkeeper(self.node, self.config, self.interval, self.store)
+        self.pipeline = Pipeline(self.node, self.config, self.interval, self.store)
         self._fresh = True
 
     def wait(self, seconds):
@@ -58,8 +58,8 @@ class Rig:
 
     def step(self, readings, seen, seconds=None):
         self.wait(self.interval if seconds is None else seconds)
-        survey = readings if isinstance(readings, Survey) else Survey(tuple(readings))
-        self.snapshot = self.keeper.enter(self.now, survey, seen, {})
+        survey = readings if isinstance(readings, DeviceSample) else DeviceSample(tuple(readings))
+        self.snapshot = self.pipeline.enter(self.now, survey, seen, {})
         self._fresh = False
         return self.snapshot
 

@@ -1,4 +1,4 @@
-"""Reads a scrape with prometheus_client's parser, which shares no code with our writer."""
+"""Reads a scrape with prometheus_client's parser."""
 
 from prometheus_client.parser import text_string_to_metric_families
 

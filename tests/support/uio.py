@@ -3,7 +3,7 @@
 import csv
 from itertools import groupby
 
-from gpuledger.devices.readings import Card, Process
+from gpuledger.devices.records import Card, Process
 
 from tests.support.rig import census, job, reading
 

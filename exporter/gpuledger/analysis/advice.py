@@ -7,19 +7,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from gpuledger import units
 from gpuledger.analysis import ratio_model
-from gpuledger.analysis.ratio_model import Estimate, Model, Sample
+from gpuledger.analysis.ratio_model import Estimate, Observation, RatioModel
 from gpuledger.analysis.runs import Kind, Run
-from gpuledger.history.records import Device, Seat
+from gpuledger.common import units
+from gpuledger.history.records import DeviceInfo, DeviceStatus
 
 MIN_MEASURED_SECONDS, MIN_RUNS = 600, 2
 MEMORY_HEADROOM = 1.05
 SLICE_MODELS = {
-    4: Model(-0.094, {"memory_activity": 0.324, "power": 0.449}, 0.111, (0.017, 0.561)),
-    3: Model(-0.219, {"power": 0.937}, 0.159, (0.0, 0.716)),
-    2: Model(-0.252, {"power": 1.595}, 0.278, (0.100, 1.353)),
-    1: Model(-0.149, {"power": 2.364}, 0.471, (0.211, 2.136)),
+    4: RatioModel(-0.094, {"memory_activity": 0.324, "power": 0.449}, 0.111, (0.017, 0.561)),
+    3: RatioModel(-0.219, {"power": 0.937}, 0.159, (0.0, 0.716)),
+    2: RatioModel(-0.252, {"power": 1.595}, 0.278, (0.100, 1.353)),
+    1: RatioModel(-0.149, {"power": 2.364}, 0.471, (0.211, 2.136)),
 }
 """By sevenths of the card. Fitted to the measurements of Li et al., "MISO" (SoCC 2022), on an A100."""
 
@@ -52,10 +52,14 @@ def _features(runs: Sequence[Run]) -> dict[str, float]:
 
 class Adviser:
     def __init__(
-        self, history: Sequence[Run], devices: Sequence[Device], seats: Sequence[Seat], gres_types: Mapping[str, str]
+        self,
+        history: Sequence[Run],
+        devices: Sequence[DeviceInfo],
+        seats: Sequence[DeviceStatus],
+        gres_types: Mapping[str, str],
     ) -> None:
         self._history, self._gres_types = history, gres_types
-        self._devices: dict[Kind, list[Device]] = defaultdict(list)
+        self._devices: dict[Kind, list[DeviceInfo]] = defaultdict(list)
         for device in (device for device in devices if device.share):
             self._devices[Kind(device.model, device.profile)].append(device)
         free = Counter(Kind(seat.device.model, seat.device.profile) for seat in seats if seat.up and not seat.jobid)
@@ -129,12 +133,14 @@ class Adviser:
                 ), f"{len({sample.family for sample in samples})} applications that ran on both"
         return None
 
-    def _samples(self, here: Kind, there: Kind, third: Kind | None, known: Mapping[str, float]) -> Iterator[Sample]:
+    def _samples(
+        self, here: Kind, there: Kind, third: Kind | None, known: Mapping[str, float]
+    ) -> Iterator[Observation]:
         for (_, app, _), on in self._runs.items():
             if all(on.get(kind) for kind in filter(None, (here, there, third))):
                 features = {name: value for name, value in _features(on[here]).items() if name in known}
                 features |= {"third": math.log(_seconds(on[third]) / _seconds(on[here]))} if third else {}
-                yield Sample(app, features, _seconds(on[there]) / _seconds(on[here]))
+                yield Observation(app, features, _seconds(on[there]) / _seconds(on[here]))
 
     def _row(self, runs: list[Run], kind: Kind, count: int, estimate: Estimate, basis: str) -> Row:
         seconds, lengths = _seconds(runs), [run.seconds for run in runs]

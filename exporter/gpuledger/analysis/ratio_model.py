@@ -17,7 +17,7 @@ _RIDGE = 1e-3
 Features = Mapping[str, float]
 
 
-class Sample(NamedTuple):
+class Observation(NamedTuple):
     family: str
     features: Features
     ratio: float
@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
     high: float
 
 
-class Model(NamedTuple):
+class RatioModel(NamedTuple):
     """Of the ratio's logarithm."""
 
     intercept: float
@@ -46,7 +46,7 @@ class Model(NamedTuple):
         return Estimate(*(math.exp(self.logarithm(features) + shift) for shift in (0, -self.spread, self.spread)))
 
 
-def fit(samples: Sequence[Sample]) -> Model | None:
+def fit(samples: Sequence[Observation]) -> RatioModel | None:
     """None on thin evidence. The range covers RANGE_SHARE of the errors on families left out."""
     families = len({sample.family for sample in samples})
     if families < MIN_FAMILIES:
@@ -59,17 +59,17 @@ def fit(samples: Sequence[Sample]) -> Model | None:
     return _regress(samples, best)._replace(spread=sorted(errors[best])[rank - 1])
 
 
-def _errors(samples: Sequence[Sample], terms: Sequence[str]) -> list[float]:
+def _errors(samples: Sequence[Observation], terms: Sequence[str]) -> list[float]:
     families = {sample.family for sample in samples}
     models = {family: _regress([s for s in samples if s.family != family], terms) for family in families}
     return [abs(models[s.family].logarithm(s.features) - math.log(s.ratio)) for s in samples]
 
 
-def _regress(samples: Sequence[Sample], terms: Sequence[str]) -> Model:
+def _regress(samples: Sequence[Observation], terms: Sequence[str]) -> RatioModel:
     """Least squares by Gauss-Jordan elimination; with no terms, the median."""
     logarithms = [math.log(sample.ratio) for sample in samples]
     if not terms:
-        return Model(median(logarithms), {})
+        return RatioModel(median(logarithms), {})
     rows = [[1.0, *(s.features[term] for term in terms), y] for s, y in zip(samples, logarithms, strict=True)]
     size = len(terms) + 1
     system = [[sum(r[i] * r[j] for r in rows) + _RIDGE * (i == j) for j in range(size + 1)] for i in range(size)]
@@ -78,4 +78,4 @@ def _regress(samples: Sequence[Sample], terms: Sequence[str]) -> Model:
         system = [[a - row[i] * b for a, b in zip(row, pivot, strict=True)] for row in system]
         system[i] = pivot
     intercept, *slopes = (row[-1] for row in system)
-    return Model(intercept, dict(zip(terms, slopes, strict=True)), 0.0, (min(logarithms), max(logarithms)))
+    return RatioModel(intercept, dict(zip(terms, slopes, strict=True)), 0.0, (min(logarithms), max(logarithms)))

@@ -4,23 +4,41 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from gpuledger import units
-from gpuledger.analysis.totals import jobs_of, name_of, of_job
-from gpuledger.history.job_files import Scheduled
-from gpuledger.history.records import Use
-from gpuledger.times import Period
+from gpuledger.common import units
+from gpuledger.common.errors import Problem
+from gpuledger.history.base import Filters, History
+from gpuledger.history.records import UsageRecord
+from gpuledger.history.totals import jobs_of, name_of, of_job
+from gpuledger.inputs import job_files
+from gpuledger.inputs.job_files import JobRun
+from gpuledger.inputs.times import Clock, Period
 
 AGREE = "agree"
+FILTER_FIELDS = ("user", "partition")
+"""Those that both sides have."""
 _SLACK_SECONDS, _SLACK_SHARE = 10, 0.001
 """sacct counts whole seconds, and a job's cgroup comes and goes a moment after its record."""
 
 
-def _seconds(run: Scheduled, period: Period) -> float:
+def _seconds(run: JobRun, period: Period) -> float:
     start = run.submit if run.start is None else run.start
     return run.duration * period.share_of(start, start + run.duration)
 
 
-def reconcile(uses: Iterable[Use], scheduled: Iterable[Scheduled], period: Period) -> list[dict[str, Any]]:
+def document(history: History, path: str, period: Period, filters: Filters, clock: Clock) -> dict[str, Any]:
+    """`path` has the output of sacct."""
+    runs = job_files.read(path, clock.zone, clock.now).jobs
+    if any(not (run.jobid or run.raw_id) or run.start is None for run in runs):
+        raise Problem(f"{path} needs the columns JobID and Start")
+    runs = [run for run in runs if all(getattr(run, name) in values for name, values in filters.items())]
+    rows, when = reconcile(history.uses(period, filters), runs, period), clock.describe(period)
+    if not rows:
+        raise Problem(f"neither {history.name} nor {path} has a GPU job from {when}")
+    total = {key: sum(row[key] for row in rows) for key in ("allocated_hours", "sacct_hours", "difference_hours")}
+    return {"period": when, "rows": rows, "total": total}
+
+
+def reconcile(uses: Iterable[UsageRecord], scheduled: Iterable[JobRun], period: Period) -> list[dict[str, Any]]:
     """The largest difference comes first."""
     runs = defaultdict(list)
     for run in scheduled:
@@ -43,7 +61,7 @@ def reconcile(uses: Iterable[Use], scheduled: Iterable[Scheduled], period: Perio
     return sorted(rows, key=lambda row: (row["explanation"] == AGREE, -abs(row["difference_hours"])))
 
 
-def _explanation(parts: list[Use], runs: list[Scheduled], difference: float, period: Period) -> str:
+def _explanation(parts: list[UsageRecord], runs: list[JobRun], difference: float, period: Period) -> str:
     if not parts:
         return (
             f"not in the books: gpuledger was not running on {runs[0].nodes or 'its nodes'}, or they are not read here"

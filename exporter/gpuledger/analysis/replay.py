@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import simpy
 
-from gpuledger.history.job_files import Scheduled
+from gpuledger.inputs.job_files import JobRun
 
 TOKENS_PER_GPU = 1000
 """Whole numbers, so that shares of a GPU add up exactly."""
@@ -29,7 +29,7 @@ class Policy(NamedTuple):
     end_idle_after: float | None = None
     drop_unused: bool = False
 
-    def request(self, job: Scheduled) -> Request:
+    def request(self, job: JobRun) -> Request:
         duration, gpus = job.duration, job.gpus
         if self.end_idle_after is not None and job.idle_tail is not None:
             duration -= max(0.0, min(job.idle_tail, duration) - self.end_idle_after)
@@ -106,7 +106,7 @@ class Pool:
                 self._start(request)
 
 
-def replay(jobs: Sequence[Scheduled], gpus: int, policy: Policy, opening: float | None = None) -> dict[str, Any]:
+def replay(jobs: Sequence[JobRun], gpus: int, policy: Policy, opening: float | None = None) -> dict[str, Any]:
     """A job that had started before `opening` keeps its GPUs until its end, and is not counted."""
     capacity, since = gpus * TOKENS_PER_GPU, min(job.submit for job in jobs) if opening is None else opening
     running, arriving, saved, too_large = [], [], 0.0, 0

@@ -2,19 +2,23 @@
 
 import difflib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gpuledger import units
-from gpuledger.analysis.tally import Tally
-from gpuledger.analysis.totals import Totals
-from gpuledger.errors import Problem
-from gpuledger.history.records import Capacity, History, Use
+from gpuledger.common import units
+from gpuledger.common.errors import Problem
+from gpuledger.definitions import wasted
+from gpuledger.history.base import Filters, History
+from gpuledger.history.grouping import GROUPINGS, GroupedTotals
+from gpuledger.history.records import Capacity
+from gpuledger.history.totals import Totals
+from gpuledger.inputs.durations import DAY
+from gpuledger.inputs.times import Clock, Period
 from gpuledger.ledger.accounts import HELD_STATES, States
-from gpuledger.site_settings import SiteSettings
-from gpuledger.times import DAY, Clock, Period
+from gpuledger.settings.site import SiteSettings
 
 Row = dict[str, Any]
+BY = (*GROUPINGS, "month", "job")
 _JOULES_PER_KWH = 3_600_000
 _GAPS_TOLD = 3
 _WELL_OBSERVED = 0.95
@@ -22,20 +26,13 @@ _TREND_STEPS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, DAY, 7 * DAY, 28 * DAY, 
 _COMPARED = ("allocated_hours", "busy_hours", "idle_hours", "dormant_hours", "dormant_hours_per_day", "efficiency")
 
 
-class Question(NamedTuple):
+class ReportQuery(NamedTuple):
     period: Period
     by: str = "user"
-    filters: Mapping[str, Sequence[str]] = {}
-    """By a field of Use, the values that pass."""
+    filters: Filters = {}  # noqa: RUF012
     earlier: Period | None = None
     limit: int | None = None
     with_charts: bool = False
-
-
-def chosen(uses: Iterator[Use], filters: Mapping[str, Sequence[str]]) -> Iterator[Use]:
-    if not filters:
-        return uses
-    return (use for use in uses if all(getattr(use, field) in values for field, values in filters.items()))
 
 
 def figures(totals: Totals, days: float, site: SiteSettings) -> Row:
@@ -62,7 +59,7 @@ def figures(totals: Totals, days: float, site: SiteSettings) -> Row:
     return row
 
 
-class Reporter:
+class ReportBuilder:
     def __init__(self, history: History, site: SiteSettings, clock: Clock) -> None:
         self._history, self._site, self._clock = history, site, clock
         self._observed: dict[Period, float] = {}
@@ -75,19 +72,19 @@ class Reporter:
     def _figures(self, totals: Totals, period: Period) -> Row:
         return figures(totals, self._observed_share(period) * period.seconds / DAY, self._site)
 
-    def _tally(self, question: Question, period: Period, keep_jobs: float = 0) -> Tally:
-        return Tally(chosen(self._history.uses(period), question.filters), keep_jobs)
+    def _totals(self, question: ReportQuery, period: Period, keep_jobs: float = 0) -> GroupedTotals:
+        return self._history.totals(period, question.filters, keep_jobs)
 
-    def report(self, question: Question) -> Row:
+    def report(self, question: ReportQuery) -> Row:
         period, by, clock = question.period, question.by, self._clock
-        tally = self._tally(question, period, (question.limit or math.inf) if by == "job" else 0)
+        grouped = self._totals(question, period, (question.limit or math.inf) if by == "job" else 0)
         step = next(length for length in _TREND_STEPS if period.seconds / length <= 64)
         capacity = self._history.capacity(period, math.ceil(period.seconds / step) if question.with_charts else 1)
-        if not tally.total().held:
+        if not grouped.total().held:
             raise Problem(self._why_empty(question, capacity))
         all_cards = _capacity(capacity, period)
         self._observed[period] = all_cards["observed_share"]
-        before = self._tally(question, question.earlier) if question.earlier else None
+        before = self._totals(question, question.earlier) if question.earlier else None
         if before and not before.total().held:
             before = None
         document = {
@@ -98,19 +95,19 @@ class Reporter:
             "timezone": clock.local(period.until).tzname(),
             "filters": question.filters,
             "currency": self._site.currency,
-            "rows": self._rows(question, tally, before)[: question.limit],
-            "total": self._row(question, tally.total(), before.total() if before else None),
-            "users": len(tally.by("user")),
+            "rows": self._rows(question, grouped, before)[: question.limit],
+            "total": self._row(question, grouped.total(), before.total() if before else None),
+            "users": len(grouped.by("user")),
             "capacity": all_cards,
             "earlier": self._named(question.earlier) if before and question.earlier else None,
-            "notes": list(self._notes(question, tally, capacity, compared=bool(before))),
+            "notes": list(self._notes(question, grouped, capacity, compared=bool(before))),
         }
         if question.with_charts:
             document["charts"] = {
                 "steps": capacity.steps,
-                "jobs_by_efficiency": tally.jobs_by_efficiency,
-                "hours_by_efficiency": [seconds / 3600 for seconds in tally.seconds_by_efficiency],
-                **{key: self._rows(question._replace(by=key), tally, before) for key in ("user", "app")},
+                "jobs_by_efficiency": grouped.jobs_by_efficiency,
+                "hours_by_efficiency": [seconds / 3600 for seconds in grouped.seconds_by_efficiency],
+                **{key: self._rows(question._replace(by=key), grouped, before) for key in ("user", "app")},
             }
         return document
 
@@ -118,32 +115,33 @@ class Reporter:
         clock = self._clock
         return {"since": clock.iso(period.since), "until": clock.iso(period.until), "period": clock.describe(period)}
 
-    def _row(self, question: Question, totals: Totals, before: Totals | None) -> Row:
+    def _row(self, question: ReportQuery, totals: Totals, before: Totals | None) -> Row:
         row = self._figures(totals, question.period)
         if before and question.earlier:
             earlier = self._figures(before, question.earlier)
             row |= {f"previous_{name}": earlier[name] for name in _COMPARED}
         return row
 
-    def _rows(self, question: Question, tally: Tally, before: Tally | None) -> list[Row]:
+    def _rows(self, question: ReportQuery, grouped: GroupedTotals, before: GroupedTotals | None) -> list[Row]:
         by = question.by
         if by == "job":
-            return [names | self._row(question, totals, None) for names, totals in tally.worst_jobs()]
+            return [names | self._row(question, totals, None) for names, totals in grouped.worst_jobs()]
         if by == "month":
-            months = {month: self._tally(question, month).total() for month in self._clock.months(question.period)}
+            months = {month: self._totals(question, month).total() for month in self._clock.months(question.period)}
             return [
                 {"month": f"{self._clock.local(month.since):%Y-%m}"} | self._figures(totals, month)
                 for month, totals in months.items()
                 if totals.held
             ]
-        now, earlier = tally.by(by), before.by(by) if before else {}
-        rows = [
-            {by: key} | self._row(question, now.get(key, Totals()), earlier.get(key, Totals()) if before else None)
-            for key in sorted(now.keys() | earlier.keys())
+        now, earlier = grouped.by(by), before.by(by) if before else {}
+        groups = {key: now.get(key, Totals()) for key in sorted(now.keys() | earlier.keys())}
+        worst_first = sorted(groups, key=lambda key: (*wasted.rank(groups[key]), groups[key].held), reverse=True)
+        return [
+            {by: key} | self._row(question, groups[key], earlier.get(key, Totals()) if before else None)
+            for key in worst_first
         ]
-        return sorted(rows, key=lambda row: (-row["dormant_hours"], -row["idle_hours"], -row["allocated_hours"]))
 
-    def _why_empty(self, question: Question, capacity: Capacity) -> str:
+    def _why_empty(self, question: ReportQuery, capacity: Capacity) -> str:
         when = self._clock.describe(question.period)
         if not capacity.cards:
             return f"{self._history.name} has no record of any GPU from {when}"
@@ -152,16 +150,18 @@ class Reporter:
         )
         return f"no job{wanted} held a GPU from {when}{self._similar_names(question)}"
 
-    def _similar_names(self, question: Question) -> str:
+    def _similar_names(self, question: ReportQuery) -> str:
         for field, values in question.filters.items():
-            known = {getattr(use, field) for use in self._history.uses(question.period)}
+            known = self._history.names(field, question.period)
             for value in set(values) - known:
                 containing = sorted(name for name in known if value.lower() in name.lower())
                 if similar := containing[:3] or difflib.get_close_matches(value, known, cutoff=0.8):
                     return f"; did you mean {' or '.join(map(repr, similar))}?"
         return ""
 
-    def _notes(self, question: Question, tally: Tally, capacity: Capacity, compared: bool) -> Iterator[str]:
+    def _notes(
+        self, question: ReportQuery, grouped: GroupedTotals, capacity: Capacity, compared: bool
+    ) -> Iterator[str]:
         if capacity.simulated:
             yield "Simulated data: these GPUs, jobs and users do not exist."
         for node, gap in capacity.gaps[:_GAPS_TOLD]:
@@ -171,8 +171,8 @@ class Reporter:
             )
         if len(capacity.gaps) > _GAPS_TOLD:
             yield f"It has {len(capacity.gaps) - _GAPS_TOLD} more gaps of over an hour."
-        if tally.unseen_seconds > 0.001 * tally.total().held:
-            yield f"{tally.unseen_seconds / 3600:.2f} GPU-hours are of jobs that came and went between scrapes."
+        if grouped.unseen_seconds > 0.001 * grouped.total().held:
+            yield f"{grouped.unseen_seconds / 3600:.2f} GPU-hours are of jobs that came and went between scrapes."
         if question.earlier and not compared:
             yield f"There is nothing to compare with from {self._clock.describe(question.earlier)}."
         elif question.earlier and (share := self._observed_share(question.earlier)) < _WELL_OBSERVED:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from gpuledger.analysis.totals import Totals, app_of, by_device, jobs_of, name_of, of_job
-from gpuledger.history.records import Device, Use
+from gpuledger.history.records import DeviceInfo, UsageRecord
+from gpuledger.history.totals import Totals, app_of, by_device, jobs_of, name_of, of_job
 
 
 class Kind(NamedTuple):
@@ -30,15 +30,17 @@ class Run(NamedTuple):
     features: dict[str, float]
 
 
-def runs(uses: Iterable[Use], devices: Mapping[tuple[str, str], Device]) -> Iterator[Run]:
+def runs(uses: Iterable[UsageRecord], devices: Mapping[tuple[str, str], DeviceInfo]) -> Iterator[Run]:
     for parts in jobs_of(uses):
         if parts[0].jobid:
             yield run_of(parts, devices)
 
 
-def run_of(parts: list[Use], devices: Mapping[tuple[str, str], Device]) -> Run:
+def run_of(parts: list[UsageRecord], devices: Mapping[tuple[str, str], DeviceInfo]) -> Run:
     first, gpus = parts[0], by_device(parts)
-    device = devices.get((first.uuid, first.mig)) or Device("", 0, "", first.model, profile="gone" if first.mig else "")
+    device = devices.get((first.uuid, first.mig)) or DeviceInfo(
+        "", 0, "", first.model, profile="gone" if first.mig else ""
+    )
     used = [use for uses in gpus if any(use.busy for use in uses) for use in uses]
     working, features = of_job(used) if used else Totals(), {}
     peaks = [max((use.peak_bytes for use in uses if use.peak_bytes is not None), default=-1) for uses in gpus]

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from gpuledger.history.records import Use
-from gpuledger.times import Period
+from gpuledger.history.records import UsageRecord
+from gpuledger.inputs.times import Period
 
 STEPS = 48
 _LAGGING = 0.8
@@ -22,7 +22,7 @@ class Balance(NamedTuple):
     """1 - mean / highest: the share of the GPUs' time that even work would have saved."""
 
 
-def activity(uses: Sequence[Use], life: Period, steps: int) -> list[float | None]:
+def activity(uses: Sequence[UsageRecord], life: Period, steps: int) -> list[float | None]:
     """The busy share of each equal part of the job's life; None where nothing was measured."""
     length = max(life.seconds, 1e-3) / steps
     busy, measured = [0.0] * steps, [0.0] * steps
@@ -42,7 +42,7 @@ def likeness(one: Sequence[float | None], other: Sequence[float | None]) -> floa
     return 1 - fmean(differences) if differences else 0.0
 
 
-def find(gpus: Mapping[str, Sequence[Use]], life: Period) -> Balance | None:
+def find(gpus: Mapping[str, Sequence[UsageRecord]], life: Period) -> Balance | None:
     """None unless two GPUs were measured."""
     curves = {name: activity(uses, life, STEPS) for name, uses in gpus.items()}
     shares = {name: fmean(known) for name, curve in curves.items() if (known := [v for v in curve if v is not None])}

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gpuledger.errors import Problem
-from gpuledger.history.folded import Pairs
+from gpuledger.common.errors import Problem
+from gpuledger.inputs.stacks import Pairs
 
 MAX_GROUPS, MAX_CONCEPTS = 256, 256
 

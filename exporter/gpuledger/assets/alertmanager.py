@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from gpuledger.promql import quoted
-from gpuledger.site_settings import ANY_LOGIN, PLAIN_LOGIN, SiteSettings
+from gpuledger.common.promql import quoted
+from gpuledger.definitions import wasted
+from gpuledger.settings.site import ANY_LOGIN, PLAIN_LOGIN, SiteSettings
 
 
 def _mail(address: str, reader: str) -> dict[str, Any]:
@@ -37,8 +38,9 @@ def config(site: SiteSettings) -> dict[str, Any]:
         "email_configs": [_mail(address, "admin") for address in site.admin_addresses],
         "webhook_configs": [{"url": site.admin_webhook}] if site.admin_webhook else [],
     }
-    # A user can forge the environment, so a grant known only from it is for the admins to judge.
-    to_owners = [{"matchers": ['source!="environment"', *matchers], "receiver": name} for name, matchers, _ in owners]
+    to_owners = [
+        {"matchers": [wasted.for_its_owner_matcher(), *matchers], "receiver": name} for name, matchers, _ in owners
+    ]
     waste = {
         "group_by": ["alertname", "cluster", "user"],
         "group_wait": "2m",

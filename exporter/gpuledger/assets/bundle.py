@@ -8,7 +8,7 @@ import yaml
 
 from gpuledger.assets import alertmanager, health_alerts, job_alerts, recording
 from gpuledger.assets.alert import Alert
-from gpuledger.site_settings import SiteSettings
+from gpuledger.settings.site import SiteSettings
 
 _FILES = Path(__file__).with_name("files")
 _COPIED = ("alerts/site.yml", "alerts/*.tmpl", "dashboards/*.json", "deploy/**/*")

@@ -1,9 +1,9 @@
 """Alerts on the nodes and their cards."""
 
 from gpuledger.assets.alert import GPU, NODE, Alert
+from gpuledger.common.promql import quoted
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
-from gpuledger.promql import quoted
-from gpuledger.site_settings import SiteSettings
+from gpuledger.settings.site import SiteSettings
 
 _SAME_NODE = "on (cluster, instance)"
 _CARD = f"{NODE}, GPU {GPU}"

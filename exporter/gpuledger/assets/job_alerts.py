@@ -1,45 +1,27 @@
 """Alerts on waste and misuse. There is one for each GPU, so that each carries its own evidence."""
 
 from gpuledger.assets.alert import GPU, JOB, NODE, USER, Alert
-from gpuledger.promql import quoted
-from gpuledger.site_settings import SiteSettings, pattern
+from gpuledger.common.promql import quoted
+from gpuledger.definitions.exempt import unless_exempt_promql, user_matchers_promql
+from gpuledger.definitions.idle import MEASURED_STATES, idle_promql
+from gpuledger.definitions.stuck import stuck_promql
+from gpuledger.settings.site import SiteSettings, pattern
 
 _SAME_JOB = "on (cluster, jobid, user)"
 _PLACE = f"{NODE}, GPU {GPU}" + "{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}"
 _SINCE = f"Job {JOB} of {USER} on {_PLACE}: no kernel since " + "{{ $value | humanizeTimestamp }}."
 
 
-def _unless_exempt(site: SiteSettings) -> str:
-    tasks = tuple(f"{job}_*" for job in site.exempt_jobs)
-    exempt = {
-        "user": site.exempt_users,
-        "partition": site.exempt_partitions,
-        "jobid": site.exempt_jobs,
-        "array_id": site.exempt_jobs + tasks,
-    }
-    return "".join(
-        f"unless {_SAME_JOB} gpuledger_job_info{{{label}=~{quoted(pattern(names))}}}\n"
-        for label, names in exempt.items()
-        if names
-    )
-
-
-def _quiet_for(seconds: float) -> str:
-    """Quiet time stands still while the GPU is unmeasured or faulty, or the job is suspended."""
-    return f"(gpuledger_job_quiet_seconds >= {seconds:.0f} and delta(gpuledger_job_quiet_seconds[5m]) > 0)"
-
-
 def _quiet_since(seconds: float) -> str:
-    minute = f"floor((time() - {_quiet_for(seconds)}) / 60) * 60"
+    minute = f"floor((time() - {idle_promql(seconds)}) / 60) * 60"
     return f"gpuledger_job_gpu_info * ignoring (source) group_left ()\n  {minute}\n"
 
 
 def _low_efficiency(site: SiteSettings) -> str:
-    exempt = {"user": site.exempt_users, "partition": site.exempt_partitions}
-    others = "".join(f", {label}!~{quoted(pattern(names))}" for label, names in exempt.items() if names)
+    others = user_matchers_promql(site)
     busy, measured = (
         f'sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{{state=~"{states}"{others}}}[7d]))'
-        for states in ("busy", "busy|idle")
+        for states in ("busy", MEASURED_STATES)
     )
     low = f"(\n  {busy}\n  / ({measured} > {site.low_efficiency_hours} * 3600)\n  < {site.low_efficiency_ratio}\n)"
     forgeable = "(max_over_time(user:gpuledger_environment_grants:count[7d]) > bool 0)"
@@ -47,14 +29,14 @@ def _low_efficiency(site: SiteSettings) -> str:
 
 
 def waste(site: SiteSettings) -> list[Alert]:
-    exempt = _unless_exempt(site)
+    exempt = unless_exempt_promql(site)
     busy = 'gpuledger_job_gpu_seconds_total{state="busy"}'
     return [
         Alert(
             "GpuledgerJobIdle",
             "warning",
             f"{_quiet_since(site.idle_after)}unless {_SAME_JOB}\n"
-            f"  (gpuledger_job_gpu_info unless ignoring (source) {_quiet_for(site.idle_after)})\n{exempt}",
+            f"  (gpuledger_job_gpu_info unless ignoring (source) {idle_promql(site.idle_after)})\n{exempt}",
             0,
             "A job holds GPUs and uses none of them.",
             _SINCE,
@@ -75,11 +57,7 @@ def waste(site: SiteSettings) -> list[Alert]:
         Alert(
             "GpuledgerJobStuck",
             "warning",
-            "gpuledger_job_gpu_info * on (cluster, instance, uuid) group_left () (\n"
-            f"  gpuledger_gpu_power_watts / (gpuledger_gpu_power_limit_watts > 0) < {site.stuck_power_ratio}\n)\n"
-            f"and ignoring (source, state) rate({busy}[5m]) > 0.95\n"
-            f"and ignoring (source) rate(gpuledger_job_memory_active_seconds_total[5m]) < {site.stuck_memory_ratio}\n"
-            f"{exempt}",
+            stuck_promql(site) + exempt,
             site.stuck_after,
             "A job looks busy, but draws little power and moves no memory.",
             f"Job {JOB} of {USER} on {_PLACE}: always in a kernel, at "
@@ -101,7 +79,7 @@ def waste(site: SiteSettings) -> list[Alert]:
 
 
 def misuse(site: SiteSettings) -> list[Alert]:
-    exempt = _unless_exempt(site)
+    exempt = unless_exempt_promql(site)
     nodes = quoted(f"({pattern(site.unscheduled_nodes)})(:[0-9]+)?")
     scheduled_nodes = f"{{instance!~{nodes}}}" if site.unscheduled_nodes else ""
     return [

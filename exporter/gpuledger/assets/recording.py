@@ -3,7 +3,9 @@
 from string import ascii_lowercase, digits
 from typing import Any
 
-USER_COUNTERS = ("gpu_seconds", "dormant_seconds", "energy_joules")
+from gpuledger.definitions import wasted
+
+USER_COUNTERS = ("gpu_seconds", wasted.COUNTER, "energy_joules")
 GPU_COUNTERS = ("gpu_seconds", "energy_joules")
 _GROUPINGS = ("account", "partition", "model")
 
@@ -76,7 +78,7 @@ def groups(shards: int = 1) -> list[dict[str, Any]]:
         {"record": "instance:gpuledger_gpus:count", "expr": "count without (gpu, uuid) (gpuledger_gpu_up)"},
         {
             "record": "user:gpuledger_environment_grants:count",
-            "expr": 'count by (cluster, user, source) (gpuledger_job_gpu_info{source="environment"})',
+            "expr": f'count by (cluster, user, source) (gpuledger_job_gpu_info{{source="{wasted.UNPROVEN_SOURCE}"}})',
         },
     ]
     stems = dict.fromkeys(rule["record"].removesuffix("1m") for rule in (*steps.values(), *regrouped))

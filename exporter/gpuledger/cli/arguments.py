@@ -5,10 +5,11 @@ import os
 import re
 from collections.abc import Callable
 
-from gpuledger import config
-from gpuledger.daemon import state_dir
+from gpuledger.common.errors import Problem
 from gpuledger.daemon.settings import Settings
-from gpuledger.errors import Problem
+from gpuledger.inputs import durations
+from gpuledger.ledger import state_dir
+from gpuledger.settings import config
 
 DEFAULT_LISTEN_ADDRESS = "127.0.0.1:19400"
 
@@ -27,6 +28,22 @@ def number_between(lowest: float, highest: float) -> Callable[[str], float]:
         return float(text)
 
     return number
+
+
+def duration(text: str) -> float:
+    try:
+        return durations.seconds(text.lower())  # no flag's value is months long, so M is minutes
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"expected {error}, not {text!r:.80}") from error
+
+
+def duration_between(shortest: float, longest: float) -> Callable[[str], float]:
+    def bounded(text: str) -> float:
+        if not (durations.is_duration(text.lower()) and shortest <= duration(text) <= longest):
+            raise argparse.ArgumentTypeError(f"must lie between {shortest:g}s and {longest:g}s, not {text:.80}")
+        return duration(text)
+
+    return bounded
 
 
 def whole_number(text: str) -> int:

@@ -4,9 +4,9 @@ import argparse
 import logging
 from pathlib import Path
 
-from gpuledger import site_settings
 from gpuledger.assets import bundle
 from gpuledger.cli import arguments, printing
+from gpuledger.settings import site as site_settings
 
 log = logging.getLogger(__name__)
 

@@ -5,14 +5,13 @@ import logging
 from pathlib import Path
 
 from gpuledger.cli import printing, sources
-from gpuledger.documents import digest, post
-from gpuledger.errors import Problem
+from gpuledger.documents import digest, mail
 
 log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dry-run", action="store_true", help="print the letters, and send nothing")
+    parser.add_argument("--dry-run", action="store_true", help="print the messages, and send nothing")
     parser.add_argument(
         "--sent-file",
         type=Path,
@@ -26,22 +25,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    site, clock = sources.site(options), sources.clock(options)
-    week = clock._replace(now=min(clock.now, sources.moment(options, clock, "until"))).last_week()
-    letters = list(digest.letters(sources.history(options, site), site, clock, week))
+    books = sources.connect(options)
+    clock = books.clock()
+    week = clock._replace(now=min(clock.now, clock.moment(options.until, "until"))).last_week()
+    messages = list(digest.messages(books.history, books.site, clock, week))
     if options.dry_run:
-        printing.show(*(f"To: {letter.address}\nSubject: {letter.subject}\n\n{letter.text}" for letter in letters))
+        printing.show(*(f"To: {each.address}\nSubject: {each.subject}\n\n{each.text}" for each in messages))
         return 0
-    with post.record(options.sent_file) as record:
-        due, failed = [letter for letter in letters if not record.has(week, letter)], 0
-        for letter in due:
-            try:
-                post.send(letter, site)
-                record.add(week, letter)
-            except Problem as problem:
-                log.error("%s", problem)
-                failed += 1
-    log.info(
-        "sent %d letters; %d failed, and %d had been sent before", len(due) - failed, failed, len(letters) - len(due)
-    )
-    return int(failed > 0)
+    sent, errors, sent_before = mail.send_once(messages, week, books.site, options.sent_file)
+    for error in errors:
+        log.error("%s", error)
+    log.info("sent %d letters; %d failed, and %d had been sent before", sent, len(errors), sent_before)
+    return int(bool(errors))

@@ -6,10 +6,10 @@ import logging
 import sys
 
 from gpuledger.cli import arguments, printing
+from gpuledger.common.units import Column
 from gpuledger.doctor.capture import capture
 from gpuledger.doctor.checks import PROBLEM, check_all
-from gpuledger.doctor.examination import examine
-from gpuledger.units import Column
+from gpuledger.doctor.node_state import read_node
 
 _COLUMNS = [Column("check", "Check"), Column("status", "Status"), Column("finding", "Finding")]
 
@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     settings = arguments.node_settings(options)
-    seen = examine(settings)
+    seen = read_node(settings)
     if options.capture:
         recording = json.dumps(capture(settings, seen), indent=1) + "\n"
         if options.capture == "-":

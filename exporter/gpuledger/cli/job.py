@@ -1,25 +1,19 @@
 """`gpuledger job`."""
 
 import argparse
-import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 from rich.console import RenderableType
 
-from gpuledger import units
-from gpuledger.analysis.job_story import Devices, Story
-from gpuledger.analysis.totals import jobs_of
+from gpuledger.analysis.job_search import SEARCHED
 from gpuledger.cli import printing, sources
-from gpuledger.errors import Problem
-from gpuledger.history.records import History, JobHistory, Use
-from gpuledger.times import Clock, Period
-from gpuledger.units import Column
+from gpuledger.common import units
+from gpuledger.common.units import Column
+from gpuledger.inputs.times import Clock, Period
 
-SEARCHED = "2y"
-_EDGE_SECONDS = 45
-_MOST_GPUS, _MOST_STRETCHES, _MOST_TOLD_IN_FULL = 16, 4, 3
+_MOST_GPUS, _MOST_STRETCHES, _MOST_SHOWN_IN_FULL = 16, 4, 3
 _HOURS = [
     Column(f"{s}_hours", s.capitalize(), lambda hours: units.duration(round(hours * 3600)))
     for s in ("busy", "idle", "dormant")
@@ -49,61 +43,32 @@ def configure(parser: argparse.ArgumentParser) -> None:
     printing.add_format(parser)
 
 
-def find(history: History, typed: str, period: Period, clock: Clock) -> tuple[JobHistory, list[list[Use]], Devices]:
-    """The history, each job's stretches, and the devices of its time."""
-    typed = typed.strip()
-    task = re.sub(r"^(\d+)_?\[(\d+)\]$", r"\1_\2", typed)
-    for spelling in dict.fromkeys((typed, task, re.sub(r"^(\d+(?:_\d+)?)\.(\d+|batch|extern)$", r"\1", typed))):
-        if spelling and (found := history.job(spelling, period)).stretches:
-            life = Period(min(use.since for use in found.stretches), max(use.until for use in found.stretches))
-            jobs = list(jobs_of(sorted(found.stretches, key=lambda use: use.jobid)))
-            return found, jobs, {(device.uuid, device.mig): device for device in history.devices(life)}
-    raise Problem(f"{history.name} has no job {typed!r:.100} that held a GPU from {clock.describe(period)}")
-
-
 def run(options: argparse.Namespace) -> None:
-    site, clock = sources.site(options), sources.clock(options)
-    period = sources.period(options, clock)
-    found, jobs, devices = find(sources.history(options, site), options.id, period, clock)
-    stories: list[dict[str, Any]] = []
-    for stretches in jobs:
-        name = stretches[0][:3]
-        faults, running = [fault for fault in found.faults if fault.job == name], name in found.running
-        if options.user in (None, stretches[0].user):
-            story = Story(stretches, devices, site, clock)
-            margin = _EDGE_SECONDS + story.life.seconds / 500
-            cut = story.life.since < period.since + margin or (
-                options.until != "now" and story.life.until > period.until - margin
-            )
-            stories.append(story.document(faults, running) | {"reaches_the_periods_edge": cut})
-    if not stories:
-        raise Problem(f"no job {options.id} belongs to {options.user}")
-    document = stories[0] if len(stories) == 1 else {"jobs": stories, "rows": [r for s in stories for r in s["rows"]]}
-    printing.print_result(options.format, document, lambda: _told(stories, clock))
+    books = sources.connect(options)
+    document = books.job(options.id, user=options.user, since=options.since, until=options.until)
+    printing.print_result(options.format, document, lambda: _lines(document.get("jobs", [document]), books.clock()))
 
 
-def _told(stories: list[dict[str, Any]], clock: Clock) -> list[RenderableType]:
-    if len(stories) > _MOST_TOLD_IN_FULL:
-        rows = [
-            story | {"kinds": ", ".join(f["kind"].replace("_", " ") for f in story["findings"])} for story in stories
-        ]
+def _lines(jobs: list[dict[str, Any]], clock: Clock) -> list[RenderableType]:
+    if len(jobs) > _MOST_SHOWN_IN_FULL:
+        rows = [job | {"kinds": ", ".join(f["kind"].replace("_", " ") for f in job["findings"])} for job in jobs]
         return [printing.table(_TASKS, rows), "Give one task's ID for its details."]
-    return [part for story in stories for part in (*_in_full(story, clock), "")][:-1]
+    return [part for job in jobs for part in (*_in_full(job, clock), "")][:-1]
 
 
-def _in_full(story: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
-    about = ", ".join(filter(None, (story[key] for key in ("app", "account", "partition", "cluster"))))
-    simulated = ", simulated data" if story["simulated"] else ""
-    yield f"Job {story['job']} of {story['user']}" + (f" ({about})" if about else "") + simulated
-    busy = "" if story["efficiency"] is None else f", {units.percent(story['efficiency'])} busy"
-    state = ", still running" if story["running"] else ""
-    yield f"{story['period']}{state}: {units.amount(story['allocated_hours'])} GPU-hours{busy}"
-    if story["reaches_the_periods_edge"]:
+def _in_full(job: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
+    about = ", ".join(filter(None, (job[key] for key in ("app", "account", "partition", "cluster"))))
+    simulated = ", simulated data" if job["simulated"] else ""
+    yield f"Job {job['job']} of {job['user']}" + (f" ({about})" if about else "") + simulated
+    busy = "" if job["efficiency"] is None else f", {units.percent(job['efficiency'])} busy"
+    state = ", still running" if job["running"] else ""
+    yield f"{job['period']}{state}: {units.amount(job['allocated_hours'])} GPU-hours{busy}"
+    if job["reaches_the_periods_edge"]:
         yield "All of this is about the part within --since and --until. Leave them out to see the whole job."
-    rows = story["rows"]
+    rows = job["rows"]
     if len(rows) > _MOST_GPUS:
         rows = sorted(rows, key=lambda row: row["busy_hours"])[:_MOST_GPUS]
-        yield f"The {_MOST_GPUS} least busy of its {len(story['rows'])} GPUs; --format csv has all:"
+        yield f"The {_MOST_GPUS} least busy of its {len(job['rows'])} GPUs; --format csv has all:"
     yield printing.table(_GPUS, rows, spare=("energy_kwh", "dormant_hours", "peak_memory_bytes"))
     dormant: dict[str, list[str]] = {}
     for row in rows:
@@ -114,4 +79,4 @@ def _in_full(story: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
         yield f"Dormant {when}: {', '.join(places)}"
     if len(dormant) > _MOST_STRETCHES:
         yield f"--format json has {len(dormant) - _MOST_STRETCHES} more dormant stretches."
-    yield from [f"* {finding['text']}" for finding in story["findings"]] or ["* Nothing stands out."]
+    yield from [f"* {finding['text']}" for finding in job["findings"]] or ["* Nothing stands out."]

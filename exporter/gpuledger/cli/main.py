@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from gpuledger import __version__
-from gpuledger.errors import Problem
+from gpuledger.common.errors import Problem, UsageError
 
 COMMANDS = {
     "serve": "run the exporter on this node",
@@ -55,6 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         status: int = options.run(options) or 0
         sys.stdout.flush()
+    except UsageError as error:
+        options.parser.error(str(error))
     except Problem as problem:
         print(f"gpuledger: {problem}", file=sys.stderr)
         return 1

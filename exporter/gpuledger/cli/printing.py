@@ -4,21 +4,22 @@ import argparse
 import csv
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich import box
-from rich.cells import cell_len
-from rich.console import Console, RenderableType
+from rich.console import Console, JustifyMethod, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gpuledger.errors import Problem
-from gpuledger.units import Column
+from gpuledger.common.errors import Problem
+from gpuledger.common.units import Column
 
 Row = Mapping[str, Any]
-_WIDTH_IN_A_PIPE, _GAP, _LONGEST_WORD = 240, 2, 32
+Cells = Mapping[Column, Sequence[Text]]
+_WIDTH_IN_A_PIPE, _LONGEST_WORD = 240, 32
 
 
 def add_format(parser: argparse.ArgumentParser, *more: str) -> None:
@@ -37,30 +38,44 @@ def _console() -> Console:
 def table(columns: Sequence[Column], rows: Sequence[Row], spare: Sequence[str] = ()) -> Table:
     """In a narrow terminal the `spare` columns go, in that order, before a number or a word is broken."""
     cells = {column: [plain(column.text(row)) for row in rows] for column in columns}
-    least = {
-        column: max(
-            min(cell_len(part), _LONGEST_WORD)
-            for text in (column.heading, *texts)
-            for part in ([text.plain] if column.number and isinstance(text, Text) else str(text).split(" "))
-        )
-        for column, texts in cells.items()
-    }
-    room, hidden = _console().width + _GAP, []
+    hidden = []
     for column in (column for key in spare for column in columns if column.key == key):
-        if sum(least.values()) + _GAP * len(least) > room:
+        if not _fits(cells):
             hidden.append(column.heading)
-            del least[column], cells[column]
-    widths = {column: max([len(column.heading), *(text.cell_len for text in texts)]) for column, texts in cells.items()}
-    for _ in range(sum(widths.values()) + _GAP * len(widths) - room):
-        widths[max(widths, key=lambda column: (widths[column] - least[column], widths[column]))] -= 1
-
-    result = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False, caption_justify="left")
+            del cells[column]
+    result = _table(cells, keep_whole=_fits(cells))
     result.caption = plain(f"A wider terminal also shows: {', '.join(hidden)}.") if hidden else None
-    for column, width in widths.items():
-        result.add_column(column.heading, justify="right" if column.number else "left", overflow="fold", width=width)
+    return result
+
+
+def _table(cells: Cells, keep_whole: bool = True) -> Table:
+    """With `keep_whole`, only columns of prose are narrowed."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False, caption_justify="left")
+    for column, texts in cells.items():
+        is_prose = not column.number and any(" " in text.plain or len(text) > _LONGEST_WORD for text in texts)
+        justify: JustifyMethod = "right" if column.number else "left"
+        result.add_column(column.heading, justify=justify, overflow="fold", no_wrap=keep_whole and not is_prose)
     for row in zip(*cells.values(), strict=True):
         result.add_row(*row)
     return result
+
+
+def _fits(cells: Cells) -> bool:
+    """Whether rich keeps every word whole. It is tried on each column's longest text and longest word."""
+    hardest = {
+        column: [max(texts, key=key, default=Text()) for key in (lambda text: text.cell_len, _longest_word)]
+        for column, texts in cells.items()
+    }
+    console = _console()
+    drawn = "".join(segment.text for segment in console.render(_table(hardest))).split()
+    wanted = (
+        word for column, texts in hardest.items() for text in (column.heading, *texts) for word in str(text).split()
+    )
+    return Counter(word for word in wanted if len(word) <= _LONGEST_WORD) <= Counter(drawn)
+
+
+def _longest_word(text: Text) -> int:
+    return max((len(word) for word in text.plain.split() if len(word) <= _LONGEST_WORD), default=0)
 
 
 def show(*parts: RenderableType) -> None:

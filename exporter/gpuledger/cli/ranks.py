@@ -7,13 +7,12 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from gpuledger import units
-from gpuledger.analysis import stragglers, structure
-from gpuledger.analysis.job_story import Story
-from gpuledger.cli import arguments, job, printing, sources
-from gpuledger.errors import Problem
-from gpuledger.history import folded
-from gpuledger.units import Column
+from gpuledger import api
+from gpuledger.analysis import structure
+from gpuledger.analysis.job_search import SEARCHED
+from gpuledger.cli import arguments, printing, sources
+from gpuledger.common import units
+from gpuledger.common.units import Column
 
 _MOST_LISTED, _MOST_COMPARED, _MOST_CONCEPTS_SHOWN = 5, 16, 32
 
@@ -28,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--job", metavar="ID", help="group that job's GPUs by their activity instead")
     parser.add_argument("--user", help="where several users have had a job of that ID")
     sources.add_source(parser)
-    sources.add_period(parser, job.SEARCHED)
+    sources.add_period(parser, SEARCHED)
     printing.add_format(parser)
 
 
@@ -37,30 +36,13 @@ def run(options: argparse.Namespace) -> None:
         options.parser.error("give either files of folded stacks or --job ID")
     if len(options.files) == 1 and options.files[0].isdigit() and not os.path.exists(options.files[0]):
         options.parser.error(f"there is no file {options.files[0]}: for a job, write --job {options.files[0]}")
-    document = _of_job(options) if options.job else _of_stacks(options)
-    printing.print_result(options.format, document, lambda: list((_told_of_job if options.job else _told)(document)))
-
-
-def _calls(pairs: folded.Pairs) -> list[str]:
-    """Where the difference begins comes first."""
-    callees = {callee for _, callee in pairs}
-    return [f"{caller} > {callee}" for caller, callee in sorted(pairs, key=lambda pair: (pair[0] in callees, pair))]
-
-
-def _of_stacks(options: argparse.Namespace) -> dict[str, Any]:
-    groups = structure.group(folded.read(options.files, options.min_share), options.threshold)
-    concepts = structure.lattice(groups)
-    described = [
-        {"members": group.members, "pairs": len(group.pairs), "only_here": _calls(own), "missing": _calls(lacking)}
-        for group, (own, lacking) in zip(groups, structure.distinctions(groups), strict=True)
-    ]
-    return {
-        "groups": described,
-        "rows": [{"member": name, "group": number} for number, group in enumerate(groups) for name in group.members],
-        "similarity": [[structure.similarity(p.pairs, q.pairs) for q in groups] for p in groups],
-        "subsumption": structure.subsumption(groups),
-        "lattice": concepts and [concept._asdict() | {"pairs": len(concept.pairs)} for concept in concepts],
-    }
+    if options.job:
+        document = sources.connect(options).ranks(
+            options.job, user=options.user, since=options.since, until=options.until
+        )
+    else:
+        document = api.ranks_of_stacks(options.files, threshold=options.threshold, min_share=options.min_share)
+    printing.print_result(options.format, document, lambda: list((_lines_of_job if options.job else _lines)(document)))
 
 
 def _some(items: Sequence[object], separator: str = ", ") -> str:
@@ -68,7 +50,7 @@ def _some(items: Sequence[object], separator: str = ", ") -> str:
     return separator.join([*map(str, items[:_MOST_LISTED]), *([f"and {more:,} more"] if more > 0 else [])])
 
 
-def _told(document: dict[str, Any]) -> Iterator[RenderableType]:
+def _lines(document: dict[str, Any]) -> Iterator[RenderableType]:
     groups, concepts = document["groups"], document["lattice"]
     for number, group in enumerate(groups):
         yield f"Group {number}: {len(group['members']):,} of {len(document['rows']):,} ({_some(group['members'])})"
@@ -103,32 +85,7 @@ def _told(document: dict[str, Any]) -> Iterator[RenderableType]:
     yield printing.table(columns, rows)
 
 
-def _of_job(options: argparse.Namespace) -> dict[str, Any]:
-    site, clock = sources.site(options), sources.clock(options)
-    _, jobs, devices = job.find(sources.history(options, site), options.job, sources.period(options, clock), clock)
-    jobs = [parts for parts in jobs if options.user in (None, parts[0].user)]
-    if len(jobs) != 1:
-        raise Problem(f"{options.job} names {len(jobs)} jobs: give one task's ID, --user or --cluster")
-    story = Story(jobs[0], devices, site, clock)
-    if not (found := stragglers.find(story.gpus, story.life)):
-        raise Problem(f"job {options.job} has fewer than two GPUs whose activity was measured")
-    curves = [found.activity[group[0]] for group in found.groups]
-    return {
-        "job": options.job,
-        "period": clock.describe(story.life),
-        "imbalance": found.imbalance,
-        "stragglers": found.stragglers,
-        "groups": [{"members": group} for group in found.groups],
-        "similarity": [[stragglers.likeness(p, q) for q in curves] for p in curves],
-        "rows": [
-            {"group": number, "member": name, "busy_share": found.busy_share[name], "activity": found.activity[name]}
-            for number, group in enumerate(found.groups)
-            for name in group
-        ],
-    }
-
-
-def _told_of_job(document: dict[str, Any]) -> Iterator[RenderableType]:
+def _lines_of_job(document: dict[str, Any]) -> Iterator[RenderableType]:
     yield f"Job {document['job']}, {document['period']}"
     columns = [Column("group", "Group"), Column("member", "GPU"), Column("activity", "Activity", units.sparkline)]
     yield printing.table([*columns, Column("busy_share", "Busy", units.percent)], document["rows"])

@@ -4,8 +4,8 @@ import argparse
 import logging
 
 from gpuledger.cli import arguments
-from gpuledger.daemon import state_dir
-from gpuledger.errors import Problem
+from gpuledger.common.errors import Problem
+from gpuledger.ledger import state_dir
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--wait", action="store_true", help="return once no process of ours has the driver open")
     parser.add_argument(
         "--timeout",
-        type=arguments.number_between(0, 86400),
+        type=arguments.duration_between(0, 86400),
         default=30,
         metavar="SECONDS",
         help="for --wait (default: 30)",

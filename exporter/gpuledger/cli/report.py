@@ -7,18 +7,13 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from gpuledger import units
 from gpuledger.analysis import reconcile
-from gpuledger.analysis.report import Question, Reporter, chosen
 from gpuledger.cli import arguments, printing, sources
+from gpuledger.common import units
+from gpuledger.common.units import Column
 from gpuledger.documents import report_columns
-from gpuledger.errors import Problem
-from gpuledger.history import job_files
-from gpuledger.history.records import History
-from gpuledger.times import Clock, Period
-from gpuledger.units import Column
+from gpuledger.history.base import FILTER_FIELDS
 
-_FILTERS = ("user", "account", "partition", "app", "model", "node")
 _JOBS_SHOWN = 50
 _SPARE = ("co2_kg", "energy_cost", "energy_kwh", "jobs", "cost", "busy_hours", "idle_hours", "app", "gpus")
 _RECONCILED = [
@@ -45,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     either.add_argument("--split", metavar="TIME", help="compare after this time with before it")
     either.add_argument("--reconcile", metavar="FILE", help="set the hours beside those in `sacct --parsable2` output")
     filters = parser.add_argument_group("filters (each repeatable)")
-    for name in _FILTERS:
+    for name in FILTER_FIELDS:
         filters.add_argument(f"--{name}", action="append", metavar="NAME")
     rates = parser.add_argument_group("rates (default: those in site.yml)")
     for name in ("price-per-gpu-hour", "price-per-kwh", "co2-kg-per-kwh"):
@@ -54,37 +49,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    site, clock = sources.site(options), sources.clock(options)
-    question = _question(options, clock)
-    history = sources.history(options, site)
+    books, is_page = sources.connect(options), options.format == "html"
+    asked = {name: getattr(options, name) for name in ("since", "until", *FILTER_FIELDS)}
     if options.reconcile:
-        _reconcile(options, history, question, clock)
+        if is_page:
+            options.parser.error("--reconcile has no HTML form")
+        _print_reconciled(options, books.reconcile(options.reconcile, **asked))
         return
-    document = Reporter(history, site, clock).report(question)
-    if options.format == "html":
-        from gpuledger.documents import report_page
-
-        sys.stdout.buffer.write(report_page.render(document, question.period, clock).encode())
+    limit = options.limit or (_JOBS_SHOWN if options.by == "job" and options.format in ("table", "html") else None)
+    if is_page:
+        sys.stdout.buffer.write(books.report_page(options.by, split=options.split, limit=limit, **asked).encode())
         return
+    document = books.report(options.by, compare=options.compare, split=options.split, limit=limit, **asked)
     if options.format == "csv":
         print(document["period"], *document["notes"], sep="\n", file=sys.stderr)
     printing.print_result(options.format, document, lambda: list(_tables(document)))
-
-
-def _question(options: argparse.Namespace, clock: Clock) -> Question:
-    period, earlier, is_page = sources.period(options, clock), None, options.format == "html"
-    if options.split:
-        split = sources.moment(options, clock, "split")
-        if not period.since < split < period.until:
-            options.parser.error(f"--split must lie within {clock.describe(period)}")
-        earlier, period = Period(period.since, split), Period(split, period.until)
-    elif options.compare or is_page:
-        earlier = clock.before(period)
-    if options.reconcile and is_page:
-        options.parser.error("--reconcile has no HTML form")
-    filters = {name: getattr(options, name) for name in _FILTERS if getattr(options, name)}
-    limit = options.limit or (_JOBS_SHOWN if options.by == "job" and options.format in ("table", "html") else None)
-    return Question(period, options.by, filters, earlier, limit, is_page)
 
 
 def _tables(document: dict[str, Any]) -> Iterator[RenderableType]:
@@ -99,23 +78,13 @@ def _tables(document: dict[str, Any]) -> Iterator[RenderableType]:
     yield from document["notes"]
 
 
-def _reconcile(options: argparse.Namespace, history: History, question: Question, clock: Clock) -> None:
-    if question.filters.keys() - {"user", "partition"}:
-        options.parser.error("--reconcile takes only the filters --user and --partition")
-    runs = job_files.read(options.reconcile, clock.zone, clock.now).jobs
-    if any(not (run.jobid or run.raw_id) or run.start is None for run in runs):
-        raise Problem(f"{options.reconcile} needs the columns JobID and Start")
-    runs = [run for run in runs if all(getattr(run, name) in values for name, values in question.filters.items())]
-    rows = reconcile.reconcile(chosen(history.uses(question.period), question.filters), runs, question.period)
-    when = clock.describe(question.period)
-    if not rows:
-        raise Problem(f"neither {history.name} nor {options.reconcile} has a GPU job from {when}")
-    total = {key: sum(row[key] for row in rows) for key in ("allocated_hours", "sacct_hours", "difference_hours")}
+def _print_reconciled(options: argparse.Namespace, document: dict[str, Any]) -> None:
+    rows = document["rows"]
     differing = [row for row in rows if row["explanation"] != reconcile.AGREE]
     agreeing = f"{len(rows) - len(differing)} of {len(rows)} jobs agree"
-    shown = [*differing[: options.limit], total | {"job": "Total", "user": "", "explanation": agreeing}]
+    shown = [*differing[: options.limit], document["total"] | {"job": "Total", "user": "", "explanation": agreeing}]
     printing.print_result(
         options.format,
-        {"period": when, "rows": rows[: options.limit], "total": total},
-        lambda: [f"Allocated GPU-hours, {when}", printing.table(_RECONCILED, shown)],
+        document | {"rows": rows[: options.limit]},
+        lambda: [f"Allocated GPU-hours, {document['period']}", printing.table(_RECONCILED, shown)],
     )

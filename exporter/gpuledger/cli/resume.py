@@ -3,7 +3,7 @@
 import argparse
 
 from gpuledger.cli import arguments
-from gpuledger.daemon import state_dir
+from gpuledger.ledger import state_dir
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from gpuledger.cli import arguments
-from gpuledger.daemon import state_dir
 from gpuledger.daemon.settings import Settings
 from gpuledger.daemon.supervisor import Supervisor
+from gpuledger.ledger import state_dir
 from gpuledger.outputs import compat, web
 
 
@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_node(parser)
     parser.add_argument(
         "--interval",
-        type=arguments.number_between(0.01, 300),
+        type=arguments.duration_between(0.01, 300),
         default=1.0,
         metavar="SECONDS",
         help="time between readings (default: 1; the driver keeps only about 10 s of samples)",
@@ -42,17 +42,17 @@ def _receiver(text: str) -> tuple[str, int]:
 def _with_outputs(settings: Settings, options: argparse.Namespace) -> Settings:
     """Each is imported only if it is on, and its files are read while root-only ones still can be."""
     if options.web_config:
-        from gpuledger.outputs.guard import Guard
+        from gpuledger.outputs.web_auth import WebAuth
 
-        settings = settings._replace(guard=Guard(options.web_config))
+        settings = settings._replace(guard=WebAuth(options.web_config))
     if options.ganglia or options.gmond_conf:
-        from gpuledger.outputs.ganglia.channels import Channel, from_gmond_conf
+        from gpuledger.outputs.ganglia.channels import SendChannel, from_gmond_conf
 
         listed = from_gmond_conf(options.gmond_conf) if options.gmond_conf else []
-        settings = settings._replace(ganglia=(*(Channel(*receiver) for receiver in options.ganglia), *listed))
+        settings = settings._replace(ganglia=(*(SendChannel(*receiver) for receiver in options.ganglia), *listed))
     if key_file := settings.config.pseudonym_key_file:
         from gpuledger.outputs.masking import masked
-        from gpuledger.pseudonyms import Pseudonyms
+        from gpuledger.settings.pseudonyms import Pseudonyms
 
         settings = settings._replace(mask=partial(masked, names=Pseudonyms(key_file)))
     return settings._replace(compat=tuple(options.compat))

@@ -2,22 +2,13 @@
 
 import argparse
 import sys
-import time
 from collections.abc import Callable, Iterable, Sequence
 
-from dateutil import tz
-
-from gpuledger import site_settings, times
+from gpuledger import api
 from gpuledger.cli import arguments
-from gpuledger.daemon import state_dir
-from gpuledger.history.ledgers import Ledgers
-from gpuledger.history.masking import Masked
-from gpuledger.history.records import History
-from gpuledger.pseudonyms import Pseudonyms
-from gpuledger.site_settings import SiteSettings
-from gpuledger.times import Clock, Period
+from gpuledger.inputs.times import Period
+from gpuledger.settings.site import SiteSettings
 
-LONGEST_YEARS = 60
 _CREDENTIALS = ("ca_file", "cert_file", "key_file", "user", "password_file", "token_file")
 
 
@@ -46,65 +37,22 @@ def add_period(parser: argparse.ArgumentParser, since: str) -> None:
     parser.set_defaults(default_span=since)
 
 
-def duration(text: str) -> float:
-    try:
-        return times.span(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
-
-
-def clock(options: argparse.Namespace) -> Clock:
-    zone = tz.gettz(options.timezone)
-    if zone is None and options.timezone:
-        options.parser.error(f"unknown time zone {options.timezone!r}")
-    return Clock(zone or tz.tzlocal(), time.time())
-
-
-def moment(options: argparse.Namespace, clock: Clock, name: str) -> float:
-    try:
-        at = clock.read(getattr(options, name))
-    except (ValueError, OverflowError) as error:
-        options.parser.error(f"--{name}: {error}")
-    if abs(at - clock.now) > LONGEST_YEARS * 366 * times.DAY:
-        options.parser.error(f"--{name} lies more than {LONGEST_YEARS} years away")
-    return at
-
-
-def period(options: argparse.Namespace, clock: Clock) -> Period:
-    until = min(clock.now, moment(options, clock, "until"))
-    since = moment(options, clock, "since") if options.since else until - times.span(options.default_span)
-    if since >= until:
-        options.parser.error(
-            f"the period from {clock.describe(Period(since, until))} is empty: --since must come first"
-        )
-    return Period(since, until)
-
-
-def site(options: argparse.Namespace) -> SiteSettings:
-    """With what the flags override. The site's credentials go to the site's server alone."""
-    settings = site_settings.load(options.site)
-    if options.prometheus and settings.prometheus_url.rstrip("/") not in ("", options.prometheus.rstrip("/")):
-        settings = settings._replace(prometheus_password_file="", prometheus_token_file="")
-    given = {name: getattr(options, name, None) for name in SiteSettings._fields}
-    return settings._replace(**{name: value for name, value in given.items() if value is not None})
-
-
 def is_given(options: argparse.Namespace) -> bool:
     return bool(options.prometheus or options.state_dir)
 
 
-def history(options: argparse.Namespace, site: SiteSettings) -> History:
-    found: History
-    if url := options.prometheus or (not options.state_dir and site.prometheus_url):
-        from gpuledger.history.client import Client
-        from gpuledger.history.prometheus import Prometheus
-
-        found = Prometheus(Client(url, site), options.cluster, _progress())
-    elif options.cluster is not None:
-        options.parser.error("--cluster needs --prometheus")
-    else:
-        found = Ledgers(options.state_dir or [state_dir.default()])
-    return Masked(found, Pseudonyms(options.pseudonyms)) if options.pseudonyms else found
+def connect(options: argparse.Namespace) -> api.Connection:
+    overrides = {name: getattr(options, name, None) for name in SiteSettings._fields}
+    return api.connect(
+        prometheus=options.prometheus,
+        state_dir=options.state_dir or (),
+        cluster=options.cluster,
+        pseudonyms=options.pseudonyms,
+        timezone=getattr(options, "timezone", None),
+        site=options.site,
+        progress=_progress(),
+        **{name: value for name, value in overrides.items() if value is not None},
+    )
 
 
 def _progress() -> Callable[[Sequence[Period]], Iterable[Period]]:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpuledger.config import Config
 from gpuledger.outputs.snapshot import Snapshot
+from gpuledger.settings.config import Config
 
 if TYPE_CHECKING:
-    from gpuledger.outputs.ganglia.channels import Channel
-    from gpuledger.outputs.guard import Guard
+    from gpuledger.outputs.ganglia.channels import SendChannel
+    from gpuledger.outputs.web_auth import WebAuth
 
 
 class Settings(NamedTuple):
@@ -18,6 +18,6 @@ class Settings(NamedTuple):
     config: Config
     interval: float = 1.0
     compat: tuple[str, ...] = ()
-    ganglia: "tuple[Channel, ...]" = ()
-    guard: "Guard | None" = None
+    ganglia: "tuple[SendChannel, ...]" = ()
+    guard: "WebAuth | None" = None
     mask: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot

@@ -16,12 +16,13 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpuledger import linux
-from gpuledger.daemon import books_process, state_dir, workers
+from gpuledger.common import linux
+from gpuledger.common.errors import Problem
+from gpuledger.daemon import books_process, workers
+from gpuledger.daemon.batcher import FlushSignal
 from gpuledger.daemon.settings import Settings
-from gpuledger.daemon.vigil import Bell
-from gpuledger.devices.surveyor import MAX_CARDS
-from gpuledger.errors import Problem
+from gpuledger.devices.collector import MAX_CARDS
+from gpuledger.ledger import state_dir
 
 MAX_STUCK = 2
 """Workers of one kind that were killed and have not died. With more, one that still works is kept."""
@@ -45,7 +46,7 @@ class Supervisor:
         self._state_lock = state_lock
         self._in_driver = mmap.mmap(-1, MAX_CARDS)
         self._heartbeat = mmap.mmap(-1, 8)
-        self._bell = Bell()
+        self._flush = FlushSignal()
         self._children: dict[int, _Child] = {}
         self._current: dict[str, int] = {}
         self._control: socket.socket | None = None
@@ -83,7 +84,7 @@ class Supervisor:
             self._fork(
                 _Child("books"),
                 lambda: books_process.run(
-                    self._settings, self._listener, theirs, self._in_driver, self._heartbeat, self._bell
+                    self._settings, self._listener, theirs, self._in_driver, self._heartbeat, self._flush
                 ),
             )
 
@@ -124,7 +125,7 @@ class Supervisor:
             ours.close()
             self._listener.close()
             os.close(self._state_lock)
-            workers.run(role, theirs, self._settings, self._in_driver, self._bell)
+            workers.run(role, theirs, self._settings, self._in_driver, self._flush)
 
         with theirs:
             self._fork(_Child(role, lock), work)

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from mmap import mmap
 from typing import Any
 
-from gpuledger import linux
-from gpuledger.daemon import channel
+from gpuledger.common import linux
+from gpuledger.daemon import ipc
+from gpuledger.daemon.batcher import Batcher, FlushSignal
 from gpuledger.daemon.settings import Settings
-from gpuledger.daemon.vigil import Bell, Vigil
-from gpuledger.devices.readings import Card, Device
-from gpuledger.devices.surveyor import Surveyor
-from gpuledger.jobs.census_taker import CensusTaker
+from gpuledger.devices.collector import DeviceCollector
+from gpuledger.devices.records import Card, DeviceKey
+from gpuledger.jobs.collector import JobCollector
 
 ROLES = ("devices", "jobs")
 PATIENCE_SECONDS = 5.0
@@ -20,35 +20,35 @@ RETRY_SECONDS = 5.0
 _REPLACE_SILENT_AFTER_SECONDS = 45
 """Long enough for a driver that is not in persistence mode to start."""
 
-CensusRequest = tuple[list[Card], dict[int, set[Device]], int]
+JobRequest = tuple[list[Card], dict[int, set[DeviceKey]], int]
 
 
-def run(role: str, connection: socket.socket, settings: Settings, in_driver: mmap, bell: Bell) -> None:
+def run(role: str, connection: socket.socket, settings: Settings, in_driver: mmap, bell: FlushSignal) -> None:
     if role == "devices":
         linux.drop_capabilities()
-        surveyor = Surveyor(in_driver, bool(settings.compat or settings.ganglia))
-        channel.answer_requests(connection, tuple, Vigil(surveyor.survey, settings.interval, bell).keep)
+        devices = DeviceCollector(in_driver, bool(settings.compat or settings.ganglia))
+        ipc.answer_requests(connection, tuple, Batcher(devices.survey, settings.interval, bell).keep)
     else:
-        taker = CensusTaker(settings.procfs, settings.cgroupfs, settings.config)
-        channel.answer_requests(connection, _parse_census_request, taker.take)
+        jobs = JobCollector(settings.procfs, settings.cgroupfs, settings.config)
+        ipc.answer_requests(connection, _decode_job_request, jobs.take)
 
 
-def plain_census_request(request: CensusRequest) -> object:
+def encode_job_request(request: JobRequest) -> object:
     cards, pids, cycles = request
     return [card.as_plain() for card in cards], [(pid, list(devices)) for pid, devices in pids.items()], cycles
 
 
-def _parse_census_request(plain: Any) -> CensusRequest:
+def _decode_job_request(plain: Any) -> JobRequest:
     cards, pids, cycles = plain
     devices = {int(pid): {(uuid, mig) for uuid, mig in listed} for pid, listed in pids}
     return [Card.from_plain(card) for card in cards], devices, int(cycles)
 
 
-class Silent(Exception):
+class WorkerUnresponsive(Exception):
     """The worker gave no answer."""
 
 
-class Crashed(Silent):
+class WorkerCrashed(WorkerUnresponsive):
     pass
 
 
@@ -57,7 +57,7 @@ class Worker:
         self._role = role
         self._control = control
         self._plain = plain
-        self._channel: channel.Channel | None = None
+        self._connection: ipc.WorkerConnection | None = None
         self._unanswered_since: float | None = None
         self._not_before = 0.0
 
@@ -65,21 +65,21 @@ class Worker:
         """Waits for a slow worker once. After that it is only polled, until it answers or is replaced."""
         now = time.monotonic()
         silence = now - (self._unanswered_since or now)
-        if now >= self._not_before and (self._channel is None or silence > _REPLACE_SILENT_AFTER_SECONDS):
+        if now >= self._not_before and (self._connection is None or silence > _REPLACE_SILENT_AFTER_SECONDS):
             self.replace()
-        if self._channel is None:
-            raise Silent(f"no {self._role} process is running")
+        if self._connection is None:
+            raise WorkerUnresponsive(f"no {self._role} process is running")
         try:
-            if self._unanswered_since is None or self._channel.receive(0) is not None:  # a late answer is stale
+            if self._unanswered_since is None or self._connection.receive(0) is not None:  # a late answer is stale
                 self._unanswered_since = now
-                self._channel.send(request, self._plain)
-                if (answer := self._channel.receive(expected_seconds + PATIENCE_SECONDS)) is not None:
+                self._connection.send(request, self._plain)
+                if (answer := self._connection.receive(expected_seconds + PATIENCE_SECONDS)) is not None:
                     self._unanswered_since = None
                     return answer
         except OSError as error:
             self._disconnect()
-            raise Crashed(f"the {self._role} process crashed") from error
-        raise Silent(f"the {self._role} process does not answer")
+            raise WorkerCrashed(f"the {self._role} process crashed") from error
+        raise WorkerUnresponsive(f"the {self._role} process does not answer")
 
     def replace(self) -> bool:
         """The supervisor refuses while too many stuck workers are left; the present one then stays."""
@@ -90,16 +90,16 @@ class Worker:
             raise ConnectionResetError
         if descriptors:
             self._disconnect()
-            self._channel = channel.Channel(socket.socket(fileno=descriptors[0]))
+            self._connection = ipc.WorkerConnection(socket.socket(fileno=descriptors[0]))
         return bool(descriptors)
 
     def stop(self) -> None:
-        if self._channel:
+        if self._connection:
             self._control.send(f"stop {self._role}".encode())
             self._disconnect()
         self._not_before = 0.0
 
     def _disconnect(self) -> None:
-        if self._channel:
-            self._channel.close()
-        self._channel = self._unanswered_since = None
+        if self._connection:
+            self._connection.close()
+        self._connection = self._unanswered_since = None

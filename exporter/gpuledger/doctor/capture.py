@@ -10,11 +10,12 @@ from typing import Any
 
 from gpuledger import __version__
 from gpuledger.daemon.settings import Settings
-from gpuledger.devices.readings import Reading
-from gpuledger.doctor.examination import Examination
+from gpuledger.devices.records import Reading
+from gpuledger.doctor.node_state import NodeState
 from gpuledger.jobs import files
 from gpuledger.jobs.apps import split_command
 from gpuledger.jobs.procfs import FIRST_PERSONAL_UID, Procfs, Status
+from gpuledger.outputs.sensor_names import by_metric
 
 _MAX_DIRECTORIES = 2000
 _KEPT_WORDS = re.compile(
@@ -49,7 +50,7 @@ class _Disguise:
         return self._words.setdefault(word, f"{prefix}{len(self._words):04}")
 
 
-def capture(settings: Settings, seen: Examination) -> dict[str, Any]:
+def capture(settings: Settings, seen: NodeState) -> dict[str, Any]:
     disguise, procfs = _Disguise(), Procfs(settings.procfs)
     processes: dict[int, Status] = {}
     for pid in seen.pids:
@@ -80,7 +81,7 @@ def _card(reading: Reading, disguise: _Disguise) -> dict[str, Any]:
     card = reading.card
     instances = tuple(i._replace(uuids=tuple(map(disguise.text, i.uuids))) for i in card.instances)
     return card._replace(uuid=disguise.text(card.uuid), instances=instances).as_plain() | {
-        "gauges": {" ".join(key): value for key, value in (reading.gauges | reading.counters).items()},
+        "gauges": {" ".join(key): value for key, value in by_metric(reading.values | reading.totals).items()},
         "processes": {mig: activity.processes for mig, activity in reading.activity.items()},
     }
 
@@ -101,7 +102,7 @@ def _process(process: Status, procfs: Procfs, disguise: _Disguise) -> dict[str, 
     }
 
 
-def _cgroups(root: str, seen: Examination, processes: dict[int, Status], disguise: _Disguise) -> dict[str, list[int]]:
+def _cgroups(root: str, seen: NodeState, processes: dict[int, Status], disguise: _Disguise) -> dict[str, list[int]]:
     """Each directory of each job, with its recorded processes."""
     found: dict[str, list[int]] = {}
     for top in (path for paths in seen.job_directories.values() for path in paths):

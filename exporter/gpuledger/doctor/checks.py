@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
+from gpuledger.common.errors import Problem
 from gpuledger.daemon.settings import Settings
-from gpuledger.doctor.examination import Examination
-from gpuledger.errors import Problem
+from gpuledger.doctor.node_state import NodeState
 from gpuledger.jobs import files
-from gpuledger.jobs.census import BLIND_SPOTS
 from gpuledger.jobs.procfs import Procfs
+from gpuledger.jobs.records import BLIND_SPOTS
 from gpuledger.ledger import database
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
@@ -35,7 +35,7 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-def check_all(settings: Settings, seen: Examination) -> Iterator[Finding]:
+def check_all(settings: Settings, seen: NodeState) -> Iterator[Finding]:
     missing = _missing_capabilities()
     version = _cgroup_version(settings.cgroupfs)
     slurm = _slurm_settings()
@@ -48,7 +48,7 @@ def check_all(settings: Settings, seen: Examination) -> Iterator[Finding]:
     yield _store(settings.state_dir)
 
 
-def _driver(seen: Examination) -> Iterator[Finding]:
+def _driver(seen: NodeState) -> Iterator[Finding]:
     readings, error = seen.survey.readings, seen.survey.error
     if readings:
         models = ", ".join(sorted({reading.card.model for reading in readings}))
@@ -98,7 +98,7 @@ def _slurm_settings() -> dict[str, str] | None:
     return {key: value.lower() for key, value in re.findall(r"^(\w+) += (.*)$", reply, re.M)}
 
 
-def _scheduler(seen: Examination, slurm: dict[str, str] | None) -> Iterator[Finding]:
+def _scheduler(seen: NodeState, slurm: dict[str, str] | None) -> Iterator[Finding]:
     names = {*seen.job_directories, *(["slurm"] if slurm is not None else [])}
     if seen.census is None:
         yield Finding("scheduler", PROBLEM, "reading the jobs hangs", "Look for a stuck mount or directory service.")
@@ -122,7 +122,7 @@ def _scheduler(seen: Examination, slurm: dict[str, str] | None) -> Iterator[Find
 
 
 def _grants(
-    settings: Settings, seen: Examination, slurm: dict[str, str] | None, version: int | None, missing: set[str]
+    settings: Settings, seen: NodeState, slurm: dict[str, str] | None, version: int | None, missing: set[str]
 ) -> Finding:
     sources = sorted({job.source for job in seen.census.jobs.values() if job.granted}) if seen.census else []
     confined = bool(slurm) and (slurm or {}).get("ConstrainDevices") == "yes"
@@ -144,7 +144,7 @@ def _grants(
     return Finding("grants", OK, finding)
 
 
-def _pid_namespace(settings: Settings, seen: Examination) -> Finding:
+def _pid_namespace(settings: Settings, seen: NodeState) -> Finding:
     fix = "Run in the host pid namespace (--pid=host, hostPID: true), and not behind hidepid."
     if seen.census and "pid-namespace" in seen.census.blind_spots:
         return Finding("pid namespace", PROBLEM, f"a process on a GPU is not under {settings.procfs}", fix)

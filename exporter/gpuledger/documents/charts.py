@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from gpuledger import __version__, units
+from gpuledger import __version__
+from gpuledger.common import units
 
 COLOURS = units.STATE_COLOURS | {"dormant": units.DORMANT_COLOUR}
 

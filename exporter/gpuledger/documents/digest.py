@@ -1,61 +1,48 @@
-"""The weekly letters: to each user above the threshold their own jobs, and to the admins the summary."""
+"""The weekly mail: to each user above the threshold their own jobs, and to the admins the summary."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuledger.analysis.report import Question, Reporter
-from gpuledger.analysis.tally import Tally
+from gpuledger.analysis.report import ReportBuilder, ReportQuery
+from gpuledger.common.text import label
+from gpuledger.common.units import amount, percent
+from gpuledger.definitions import wasted
+from gpuledger.definitions.exempt import is_exempt
 from gpuledger.documents.report_columns import capacity_sentence
-from gpuledger.history.records import History, Use
-from gpuledger.site_settings import SiteSettings, pattern
-from gpuledger.text import label
-from gpuledger.times import Clock, Period
-from gpuledger.units import amount, percent
+from gpuledger.history.base import History
+from gpuledger.history.grouping import GroupedTotals
+from gpuledger.inputs.times import Clock, Period
+from gpuledger.settings.site import SiteSettings
 
 _MOST_LINES = 20
 
 
-class Letter(NamedTuple):
+class Message(NamedTuple):
     reader: str
-    """What the record of sent letters knows it by."""
+    """What the log of sent mail knows it by."""
     address: str
     subject: str
     text: str
 
 
-def _is_exempt(use: Use, site: SiteSettings) -> bool:
-    tasks = tuple(f"{job}_*" for job in site.exempt_jobs)
-    return any(
-        names and re.fullmatch(pattern(names), value)
-        for names, value in (
-            (site.exempt_users, use.user),
-            (site.exempt_partitions, use.partition),
-            (site.exempt_jobs, use.jobid),
-            (site.exempt_jobs + tasks, use.array_id),
-        )
-    )
-
-
-def letters(history: History, site: SiteSettings, clock: Clock, period: Period) -> Iterator[Letter]:
-    report = Reporter(history, site, clock).report(Question(period))
+def messages(history: History, site: SiteSettings, clock: Clock, period: Period) -> Iterator[Message]:
+    report = ReportBuilder(history, site, clock).report(ReportQuery(period))
     uses = defaultdict(list)
     for use in history.uses(period):
-        # As with alerts, a grant known only from the environment is for the admins to judge.
-        if use.source != "environment" and not _is_exempt(use, site):
+        if wasted.is_for_its_owner(use.source) and not is_exempt(use, site):
             uses[use.user].append(use)
     week = f"{clock.local(period.since):%Y-%m-%d}"
     outcomes = {}
     for user, own in uses.items():
-        tally = Tally(own, keep_jobs=_MOST_LINES)
-        dormant = tally.total().dormant / 3600
-        if dormant and dormant >= site.digest_dormant_hours:
+        grouped = GroupedTotals(own, keep_jobs=_MOST_LINES)
+        hours = wasted.wasted_seconds(grouped.total()) / 3600
+        if hours and hours >= site.digest_dormant_hours:
             address = site.address_of(user)
             outcomes[user] = "has a digest" if address else "has no address in site.yml"
             if address:
-                subject = f"Your jobs left GPUs unused for {amount(dormant)} GPU-hours in the week from {week}"
-                yield Letter(f"user {user}", address, subject, _to_user(user, tally, report["period"]))
+                subject = f"Your jobs left GPUs unused for {amount(hours)} GPU-hours in the week from {week}"
+                yield Message(f"user {user}", address, subject, _to_user(user, grouped, report["period"]))
 
     total = report["total"]
     lines = [
@@ -73,12 +60,12 @@ def letters(history: History, site: SiteSettings, clock: Clock, period: Period) 
         f"\nTo see more:\n\n    gpuledger report --since {week} --compare",
     ]
     for address in site.admin_addresses:
-        yield Letter(f"admin {address}", address, f"GPU use in the week from {week}", "\n".join(lines) + "\n")
+        yield Message(f"admin {address}", address, f"GPU use in the week from {week}", "\n".join(lines) + "\n")
 
 
-def _to_user(user: str, tally: Tally, when: str) -> str:
-    total = tally.total()
-    jobs = [(names, totals) for names, totals in tally.worst_jobs() if totals.dormant]
+def _to_user(user: str, grouped: GroupedTotals, when: str) -> str:
+    total = grouped.total()
+    jobs = [(names, totals) for names, totals in grouped.worst_jobs() if wasted.wasted_seconds(totals)]
     listed = "\n".join(
         f"- Job {label(names['job'])} ({label(names['app']) or 'no application'}): {amount(totals.dormant / 3600)} of "
         f"{amount(totals.held / 3600)} GPU-hours dormant; that week it used {totals.gpus_used} of "

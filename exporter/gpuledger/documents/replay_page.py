@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gpuledger import units
+from gpuledger.common import units
 from gpuledger.documents import charts
 
 Rows = Sequence[Mapping[str, Any]]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpuledger.units import Column, amount, percent
+from gpuledger.common.units import Column, amount, percent
 
 HEADINGS = {
     "user": "User",

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpuledger import units
+from gpuledger.common import units
 from gpuledger.documents import charts, report_columns
-from gpuledger.times import DAY, Clock, Period
+from gpuledger.inputs.durations import DAY
+from gpuledger.inputs.times import Clock, Period
 
 
 def _distribution(amounts: Sequence[float]) -> dict[str, Any]:

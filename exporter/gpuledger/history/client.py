@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 import requests
 
-from gpuledger.errors import Problem
-from gpuledger.settings_file import read_bytes
-from gpuledger.site_settings import SiteSettings
+from gpuledger.common.errors import Problem
+from gpuledger.settings.site import SiteSettings
+from gpuledger.settings.yaml_file import read_bytes
 
 Labels = Mapping[str, str]
 Series = frozenset[tuple[str, str]]
@@ -53,7 +53,7 @@ class Client:
             raise Problem(f"{self.name} refuses the credentials, or wants some (HTTP {reply.status_code})")
         return reply
 
-    def _result(self, path: str, **parameters: Any) -> list[dict[str, Any]]:
+    def _result(self, path: str, **parameters: Any) -> list[Any]:
         reply = self.get(f"/api/v1/{path}", nocache=1, **parameters)
         try:
             answer = reply.json()
@@ -62,12 +62,17 @@ class Client:
             if answer.get("warnings") or answer.get("isPartial"):
                 cause = answer.get("warnings", "some storage did not answer")
                 raise Problem(f"{self.name} gave only a partial answer: {cause!r:.300}")
-            return list(answer["data"]["result"])
+            return list(answer["data"] or () if path.startswith("label/") else answer["data"]["result"])
         except (ValueError, LookupError, TypeError) as error:
             raise Problem(f"{self.name} does not answer as Prometheus does (HTTP {reply.status_code})") from error
 
     def instant(self, query: str, at: float) -> list[tuple[Labels, float]]:
         return [(row["metric"], float(row["value"][1])) for row in self._result("query", query=query, time=f"{at:.3f}")]
+
+    def label_values(self, label: str, selector: str, since: float, until: float) -> set[str]:
+        """From the index alone, so it may have values from shortly before and after."""
+        limits = {"match[]": selector, "start": f"{since:.3f}", "end": f"{until:.3f}"}
+        return set(self._result(f"label/{label}/values", **limits))
 
     def by_series(self, query: str, at: float) -> dict[Series, float]:
         return {series_of(labels): value for labels, value in self.instant(query, at)}

@@ -1,33 +1,30 @@
 """History from one ledger.db. docs/ledger.md explains its tables."""
 
 import heapq
-import json
-import math
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import pairwise
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
-from gpuledger.devices.readings import Card
-from gpuledger.errors import Problem
-from gpuledger.history.records import Capacity, Device, Fault, JobHistory, Seat, Use
-from gpuledger.ledger import database, tables
-from gpuledger.ledger.accounts import SECOND, Opening, States
-from gpuledger.times import Period
+from gpuledger.common.errors import Problem
+from gpuledger.definitions.idle import efficiency
+from gpuledger.devices.records import Card
+from gpuledger.history import ledger_sql as sql
+from gpuledger.history.base import EVERYTHING, Filters, chosen
+from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, Fault, JobHistory, UsageRecord
+from gpuledger.inputs.times import Period
+from gpuledger.ledger import database, live_record, tables
+from gpuledger.ledger.accounts import SECOND, SavedState
+from gpuledger.ledger.live_record import STATE_COLUMNS, USAGE_COLUMNS
+from gpuledger.ledger.tables import Columns
 
-_USES = """
-    SELECT jobid, user, '', account, partition, app, model, scheduler, array_id, :node, uuid, mig, source,
-        started, h.until, h.busy / 1e6, h.idle / 1e6, h.unmeasured / 1e6, dormant / 1e6,
-        CASE WHEN g.energy IS NOT NULL THEN h.energy / 1e3 END, memory_active / 1e6, memory_peak_bytes {more}
-    FROM jobs j INDEXED BY jobs_by_jobid CROSS JOIN holdings h ON h.job = j.id CROSS JOIN gpus g ON g.id = h.gpu
-    WHERE {condition} ORDER BY jobid"""
-_WITHIN = "started >= :since AND ended <= :until"
-_OVERLAPPING = "started < :until AND ifnull(ended, 1e18) > :since"
-_NAMED = "(jobid = :id OR array_id = :id OR substr(array_id, 1, length(:id) + 1) = :id || '_')"
-_GROWTH = "busy, idle, unmeasured, dormant, energy, sm_active, memory_active"
+_LONG_SPAN = 3600
+"""As in the index long_gpu_spans."""
+_SORTED_AT_MOST = 50_000
+"""Jobs. For more, walking the index of job IDs is faster than sorting them."""
 
 
 class LedgerFile:
@@ -46,51 +43,64 @@ class LedgerFile:
                 db.execute("PRAGMA cache_size = -16384")
                 db.execute("BEGIN")
                 yield db
-        except sqlite3.Error as error:
+        except (sqlite3.Error, database.Damaged) as error:
             raise Problem(f"cannot read {self.name}: {error}") from error
 
-    def uses(self, period: Period) -> Iterator[Use]:
+    def uses(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[UsageRecord]:
+        if self.node not in filters.get("node", [self.node]):
+            return
+        narrowed, values = sql.of_jobs(filters)
+        values |= {"node": self.node, **period._asdict()}
         with self._reading() as db:
-            crossing = self._stretches(db, period, f"{_OVERLAPPING} AND NOT ifnull({_WITHIN}, 0)")
-            rows = db.execute(_USES.format(more="", condition=_WITHIN), {"node": self.node, **period._asdict()})
-            whole: Iterator[Use] = map(partial(tuple.__new__, Use), rows)
-            yield from heapq.merge(map(_joined, crossing), whole, key=itemgetter(0))
+            # Only a job that crosses an edge, or still runs, has to be put together from its spans.
+            edges = sql.OVERLAPPING.format(narrowed=f"{narrowed} AND NOT ifnull({sql.WITHIN}, 0)")
+            crossing = self._stretches(db, period, edges, values)
+            within = f"{sql.WITHIN} AND {narrowed}"
+            many = db.execute(
+                f"SELECT 1 FROM jobs j WHERE {within} LIMIT 1 OFFSET {_SORTED_AT_MOST}", values
+            ).fetchone()
+            index, order = ("INDEXED BY jobs_by_jobid", "j.jobid") if many else ("", "+j.jobid, j.id, h.id")
+            query = f"SELECT {sql.RECORD} FROM jobs j {index} {sql.HOLDINGS} WHERE {within} ORDER BY {order}"
+            whole: Iterator[UsageRecord] = map(partial(tuple.__new__, UsageRecord), db.execute(query, values))
+            yield from chosen(heapq.merge(map(_joined, crossing), whole, key=attrgetter("jobid")), filters)
+
+    def names(self, field: str, period: Period) -> set[str]:
+        query = f"SELECT DISTINCT {sql.FIELDS[field]} FROM jobs j {sql.HOLDINGS} WHERE {sql.OVERLAPPING}"
+        with self._reading() as db:
+            return {name for (name,) in db.execute(query.format(narrowed=1), {"node": self.node, **period._asdict()})}
 
     def job(self, job_id: str, period: Period) -> JobHistory:
+        values = {"id": job_id, "node": self.node, **period._asdict()}
         with self._reading() as db:
-            condition = f"{_NAMED} AND {_OVERLAPPING}"
-            stretches = [use for uses in self._stretches(db, period, condition, id=job_id) for use in uses]
-            query = f"SELECT jobid, user, '', ended, xids FROM jobs WHERE {condition}"
-            rows = db.execute(query, {"id": job_id, **period._asdict()}).fetchall()
-        faults = [Fault(row[:3], xid.uuid, xid.code) for row in rows for xid in tables.xid_counts(row[-1])]
-        return JobHistory(stretches, faults, {row[:3] for row in rows if row[3] is None})
+            stretches = [use for uses in self._stretches(db, period, sql.NAMED, values) for use in uses]
+            found = JobHistory(stretches, [], set())
+            for row in tables.select(db, f"SELECT * FROM jobs j WHERE {sql.NAMED}", values):
+                name = row["jobid"], row["user"], ""
+                found.faults.extend(Fault(name, xid.uuid, xid.code) for xid in tables.xid_counts(row["xids"]))
+                if row["ended"] is None:
+                    found.running.add(name)
+        return found
 
-    def _stretches(self, db: sqlite3.Connection, period: Period, condition: str, **values: str) -> list[list[Use]]:
+    def _stretches(
+        self, db: sqlite3.Connection, period: Period, condition: str, values: Columns
+    ) -> list[list[UsageRecord]]:
         """For each holding of the chosen jobs, its spans as far as they lie in the period."""
-        query = _USES.format(more=", h.id", condition=f"j.id IN (SELECT id FROM jobs WHERE {condition})")
-        rows = db.execute(
-            query.replace(" INDEXED BY jobs_by_jobid", ""), {"node": self.node, **period._asdict(), **values}
-        )
-        totals = {row[-1]: Use._make(row[:-1]) for row in rows}
-        spans: dict[int, list[Any]] = {serial: [] for serial in totals}
+        query = f"SELECT h.id, {sql.RECORD} FROM jobs j {sql.HOLDINGS} WHERE {condition} ORDER BY +j.jobid, j.id, h.id"
+        totals = {serial: UsageRecord._make(fields) for serial, *fields in db.execute(query, values)}
+        spans: dict[int, list[Columns]] = {serial: [] for serial in totals}
         listed = ", ".join(map(str, totals))
+        query = f"SELECT * FROM holding_spans WHERE until BETWEEN ? AND ? AND since < ? AND holding IN ({listed})"
         for window in _united((max(use.since, period.since), use.until) for use in totals.values()):
-            for serial, *span in db.execute(
-                f"SELECT holding, since, until, {_GROWTH} FROM holding_spans "
-                f"WHERE until BETWEEN ? AND ? AND since < ? AND holding IN ({listed}) ORDER BY until",
-                (*window, period.until),
-            ):
-                spans[serial].append(span)
-        ahead = tables.read_live(db)[2]
-        for serial, saved_until, *saved in db.execute(
-            f"SELECT id, until, {_GROWTH} FROM holdings WHERE id IN ({listed})"
-        ):
-            if live := ahead.get(serial):
-                grown = (now - before for now, before in zip(live[2:], saved, strict=False))
-                spans[serial].append([max(saved_until, live[0]), live[1], *grown])
-                totals[serial] = totals[serial]._replace(peak_bytes=live[-1])
+            for span in tables.select(db, f"{query} ORDER BY until", (*window, period.until)):
+                spans[span["holding"]].append(span)
+        ahead = live_record.read(db).ahead
+        for saved in tables.select(db, f"SELECT * FROM holdings WHERE id IN ({listed})"):
+            if live := ahead.get(serial := saved["id"]):
+                edges = {"since": max(saved["until"], live["since"]), "until": live["until"]}
+                spans[serial].append(edges | {name: live[name] - saved[name] for name in USAGE_COLUMNS})
+                totals[serial] = totals[serial]._replace(peak_bytes=live["memory_peak_bytes"])
         cut = (
-            [_cut(use, span, period) for span in spans[serial] if period.share_of(*span[:2])]
+            [_cut(use, span, period) for span in spans[serial] if period.share_of(span["since"], span["until"])]
             for serial, use in totals.items()
         )
         return [uses for uses in cut if uses]
@@ -98,59 +108,50 @@ class LedgerFile:
     def capacity(self, period: Period, steps: int) -> Capacity:
         edges = [period.since + period.seconds * step / steps for step in range(steps)]
         parts = [Period(*pair) for pair in pairwise([*edges, period.until])]
-        states, sums = ", ".join(States._fields), ", ".join(f"total({state})" for state in States._fields)
-        spans: list[Any] = []
         with self._reading() as db:
-            for part in (*parts, Period(period.until, math.inf)):
-                ending_in = "FROM gpu_spans WHERE until > :since AND until <= :until"
-                spans += db.execute(f"SELECT since, until, {states} {ending_in} AND since < :since", part._asdict())
-                if part in parts:
-                    spans += db.execute(
-                        f"SELECT :since, :until, {sums} {ending_in} AND since >= :since", part._asdict()
-                    )
-            ahead, cards = tables.read_live(db)[2], set[tuple[str, ...]]()
-            for serial, uuid, born, until, *saved in db.execute(
-                f"SELECT id, uuid, first_seen, until, {states} FROM gpus"
-            ):
-                if live := ahead.get(serial):
-                    spans.append((until, live[0], *States(*live[1:7]).since(States(*saved))))
-                if period.share_of(born, live[0] if live else until):
-                    cards.add((self.node, uuid))
-        result = [dict.fromkeys(States._fields, 0.0) for _ in parts]
+            spans = list(_card_spans(db, parts))
+            ahead, cards = live_record.read(db).ahead, set[tuple[str, ...]]()
+            for saved in tables.select(db, "SELECT * FROM gpus"):
+                now = saved | ahead.get(saved["id"], {})
+                grown = {state: now[state] - saved[state] for state in STATE_COLUMNS}
+                spans.append(grown | {"since": saved["until"], "until": now["until"]})
+                if period.share_of(saved["first_seen"], now["until"]):
+                    cards.add((self.node, saved["uuid"]))
+        result = [dict.fromkeys(STATE_COLUMNS, 0.0) for _ in parts]
         for part, seconds in zip(parts, result, strict=True):
-            for since, until, *growth in spans:
-                if share := part.share_of(since, until):
-                    for state, microseconds in zip(States._fields, growth, strict=True):
-                        seconds[state] += share * microseconds / SECOND
+            for span in spans:
+                if share := part.share_of(span["since"], span["until"]):
+                    for state in STATE_COLUMNS:
+                        seconds[state] += share * span[state] / SECOND
         return Capacity(result, cards, bool(self.simulated), [])
 
-    def devices(self, period: Period) -> list[Device]:
+    def devices(self, period: Period) -> list[DeviceInfo]:
         with self._reading() as db:
-            cards = db.execute("SELECT card FROM gpus WHERE NOT retired OR until > ?", (period.since,)).fetchall()
-        return [device for (card,) in cards for device in self._devices_of(Card.from_plain(json.loads(card)))]
+            cards = db.execute("SELECT card FROM gpus WHERE NOT retired OR until > ?", (period.since,))
+            return [device for (card,) in cards for device in self._devices_of(tables.card_from(card))]
 
-    def _devices_of(self, card: Card) -> Iterator[Device]:
-        whole = Device(self.node, card.gpu, card.uuid, card.model, card.memory_bytes, card.power_limit_watts)
+    def _devices_of(self, card: Card) -> Iterator[DeviceInfo]:
+        whole = DeviceInfo(self.node, card.gpu, card.uuid, card.model, card.memory_bytes, card.power_limit_watts)
         whole = whole._replace(simulated=bool(self.simulated))
         yield whole._replace(share=0.0) if card.slices else whole
         for part in card.instances:
             share = part.slices / card.slices
             yield whole._replace(mig=part.id, profile=part.profile, share=share, memory_bytes=part.memory_bytes)
 
-    def opening(self) -> Opening:
+    def opening(self) -> SavedState:
         with self._reading() as db:
             return tables.read_opening(db, keep_finished_jobs=0)[0]
 
-    def seats(self, opening: Opening, is_current: bool) -> Iterator[Seat]:
+    def seats(self, opening: SavedState, is_current: bool) -> Iterator[DeviceStatus]:
         accounts = opening.accounts
         for device in (d for gpu in accounts.gpus.values() for d in self._devices_of(gpu.card) if d.share):
-            seat = Seat(device, is_current)
+            seat = DeviceStatus(device, is_current)
             held = {key: h for (key, at), h in accounts.holdings.items() if h.held and at == (device.uuid, device.mig)}
             if not (held and is_current):
                 yield seat
                 continue
             for key, holding in held.items():
-                job, measured = accounts.jobs[key].job, holding.usage.busy + holding.usage.idle
+                job = accounts.jobs[key].job
                 yield seat._replace(
                     memory_used_bytes=holding.memory_bytes,
                     jobid=job.id,
@@ -159,7 +160,7 @@ class LedgerFile:
                     array_id=job.array_id,
                     is_granted=holding.source != "process",
                     held_seconds=holding.until - holding.since,
-                    efficiency=holding.usage.busy / measured if measured else None,
+                    efficiency=efficiency(holding.usage.busy, holding.usage.idle),
                     quiet_seconds=holding.quiet / SECOND,
                 )
 
@@ -174,16 +175,31 @@ def _united(windows: Iterable[tuple[float, float]]) -> list[list[float]]:
     return united
 
 
-def _cut(total: Use, span: list[Any], period: Period) -> Use:
-    since, until, *growth = span
-    share = period.share_of(since, until) / SECOND
-    busy, idle, unmeasured, dormant, energy, _, memory_active = (share * amount for amount in growth)
-    joules = None if total.joules is None else energy * 1000
-    times = max(since, period.since), min(until, period.until)
-    return Use(*total[:13], *times, busy, idle, unmeasured, dormant, joules, memory_active, total.peak_bytes)
+def _card_spans(db: sqlite3.Connection, parts: list[Period]) -> Iterator[Columns]:
+    """Those wholly within a part come as one sum, and those that cross an edge one by one."""
+    sums = ", ".join(f"total({state}) AS {state}" for state in STATE_COLUMNS)
+    ending_in = "FROM gpu_spans WHERE until > :since AND until <= :until"
+    for part in parts:
+        query = f"SELECT :since AS since, :until AS until, {sums} {ending_in} AND since >= :since"
+        yield from tables.select(db, query, part._asdict())
+    after = Period(parts[-1].until, parts[-1].until + _LONG_SPAN)
+    for part in (*parts, after):
+        yield from tables.select(db, f"SELECT * {ending_in} AND since < :since", part._asdict())
+    long = f"SELECT * FROM gpu_spans WHERE until - since > {_LONG_SPAN} AND until > :until AND since < :since"
+    yield from tables.select(db, long, after._asdict())
 
 
-def _joined(stretches: list[Use]) -> Use:
+def _cut(total: UsageRecord, span: Columns, period: Period) -> UsageRecord:
+    share = period.share_of(span["since"], span["until"]) / SECOND
+    return total._replace(
+        since=max(span["since"], period.since),
+        until=min(span["until"], period.until),
+        joules=None if total.joules is None else share * span["energy"] * 1000,
+        **{name: share * span[name] for name in ("busy", "idle", "unmeasured", "dormant", "memory_active")},
+    )
+
+
+def _joined(stretches: list[UsageRecord]) -> UsageRecord:
     first = stretches[0]
     grown = ("busy", "idle", "unmeasured", "dormant", "memory_active", *(() if first.joules is None else ("joules",)))
     sums: dict[str, Any] = {field: sum(getattr(use, field) for use in stretches) for field in grown}

@@ -7,12 +7,13 @@ import time
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
 
-from gpuledger.errors import Problem
+from gpuledger.common.errors import Problem
+from gpuledger.history.base import EVERYTHING, Filters, History
 from gpuledger.history.ledger_file import LedgerFile
-from gpuledger.history.records import Capacity, Device, JobHistory, Seat, Use
+from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, JobHistory, UsageRecord
+from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import States
 from gpuledger.ledger.database import FILE_NAME
-from gpuledger.times import Period
 
 _STALE_SECONDS = 330
 """Above the longest --interval."""
@@ -36,7 +37,7 @@ def _files_at(path: str) -> list[str]:
     raise Problem(f"there is no {FILE_NAME} in {path}")
 
 
-class Ledgers:
+class Ledgers(History):
     def __init__(self, paths: Iterable[str]) -> None:
         names = {os.path.realpath(file): file for path in paths for file in _files_at(path)}
         self._files = [LedgerFile(name) for name in names.values()]
@@ -47,8 +48,11 @@ class Ledgers:
             if original is not file and file.identity:
                 raise Problem(f"{file.name} and {original.name} are copies of one ledger: give only the newer")
 
-    def uses(self, period: Period) -> Iterator[Use]:
-        streams = [file.uses(period) for file in self._files]
+    def names(self, field: str, period: Period) -> set[str]:
+        return {name for file in self._files for name in file.names(field, period)}
+
+    def uses(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[UsageRecord]:
+        streams = [file.uses(period, filters) for file in self._files]
         return streams[0] if len(streams) == 1 else iter(heapq.merge(*streams, key=itemgetter(0)))
 
     def job(self, job_id: str, period: Period) -> JobHistory:
@@ -67,11 +71,11 @@ class Ledgers:
             sums, {card for part in parts for card in part.cards}, any(part.simulated for part in parts), []
         )
 
-    def devices(self, period: Period) -> list[Device]:
+    def devices(self, period: Period) -> list[DeviceInfo]:
         return [device for file in self._files for device in file.devices(period)]
 
-    def seats(self) -> list[Seat]:
-        seats: list[Seat] = []
+    def seats(self) -> list[DeviceStatus]:
+        seats: list[DeviceStatus] = []
         for file in self._files:
             opening = file.opening()
             seats += file.seats(opening, bool(opening.moment and time.time() - opening.moment.wall < _STALE_SECONDS))

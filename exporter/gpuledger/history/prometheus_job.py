@@ -4,13 +4,14 @@ import math
 from collections import defaultdict
 from itertools import pairwise
 
+from gpuledger.common.promql import quoted
 from gpuledger.history import series
 from gpuledger.history.client import Client, Labels, pick
-from gpuledger.history.records import Fault, JobHistory, Use
+from gpuledger.history.records import Fault, JobHistory, UsageRecord
 from gpuledger.history.window import Window
-from gpuledger.promql import quoted
-from gpuledger.site_settings import pattern
-from gpuledger.times import DAY, Period
+from gpuledger.inputs.durations import DAY
+from gpuledger.inputs.times import Period
+from gpuledger.settings.site import pattern
 
 _MAX_STEPS, _SHORTEST_STEP_SECONDS = 600, 30
 _LONGEST_SEARCH_SECONDS = 800 * DAY
@@ -35,14 +36,14 @@ def fetch(client: Client, matchers: str, job_id: str, period: Period) -> JobHist
     if life.seconds <= 0:
         return JobHistory([], [], set())
     cards = Window(client, Period(max(life.since, life.until - DAY), life.until), matchers, period).last("gpu_info")
-    describer = series.Describer({name: whole.last(name) for name in series.FOR_USES} | {"gpu_info": cards})
+    builder = series.RecordBuilder({name: whole.last(name) for name in series.FOR_USES} | {"gpu_info": cards})
 
-    stretches: list[Use] = []
+    stretches: list[UsageRecord] = []
     for labels, steps in _steps(client, own, life, {job for job, at in starts.items() if at >= period.since}):
         job = pick(labels, "jobid", "user")
         for (since, until), amounts in sorted(steps.items()):
             since, until = max(since, starts.get(job, 0)), min(until, ends.get(job, until))
-            stretches.append(describer.use(labels, min(since, until), until, amounts))
+            stretches.append(builder.use(labels, min(since, until), until, amounts))
     faults = [
         Fault((labels["jobid"], labels["user"], labels.get("cluster", "")), labels["uuid"], int(labels["xid"]))
         for labels, _ in whole.last("job_xid_errors_total")

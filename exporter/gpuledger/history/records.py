@@ -1,12 +1,11 @@
 """The records. Time is in GPU-seconds, in which a MIG instance or a shared card counts by its share."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from gpuledger.times import Period
+from gpuledger.inputs.times import Period
 
 
-class Use(NamedTuple):
+class UsageRecord(NamedTuple):
     """One job's use of one device over one stretch of time."""
 
     jobid: str
@@ -38,7 +37,7 @@ class Use(NamedTuple):
         return self.busy + self.idle + self.unmeasured
 
 
-class Device(NamedTuple):
+class DeviceInfo(NamedTuple):
     """A card, or one of its MIG instances."""
 
     node: str
@@ -55,7 +54,7 @@ class Device(NamedTuple):
 
 
 JobName = tuple[str, ...]
-"""The first three fields of a Use: a job's ID, user and cluster."""
+"""The first three fields of a UsageRecord: a job's ID, user and cluster."""
 
 
 class Fault(NamedTuple):
@@ -65,7 +64,7 @@ class Fault(NamedTuple):
 
 
 class JobHistory(NamedTuple):
-    stretches: list[Use]
+    stretches: list[UsageRecord]
     faults: list[Fault]
     running: set[JobName]
 
@@ -81,10 +80,10 @@ class Capacity(NamedTuple):
     """Where a node was not scraped for over an hour."""
 
 
-class Seat(NamedTuple):
+class DeviceStatus(NamedTuple):
     """A device now, with one of its holders or with none."""
 
-    device: Device
+    device: DeviceInfo
     up: bool = True
     utilization: float | None = None
     memory_used_bytes: float | None = None
@@ -97,19 +96,3 @@ class Seat(NamedTuple):
     held_seconds: float | None = None
     efficiency: float | None = None
     quiet_seconds: float | None = None
-
-
-class History(Protocol):
-    name: str
-
-    def uses(self, period: Period) -> Iterator[Use]:
-        """In the order of their job IDs, and cut at the period's edges."""
-
-    def job(self, job_id: str, period: Period) -> JobHistory:
-        """In stretches of a few minutes. The ID may be an array's, or one of its tasks'."""
-
-    def capacity(self, period: Period, steps: int) -> Capacity: ...
-
-    def devices(self, period: Period) -> list[Device]: ...
-
-    def seats(self) -> list[Seat]: ...

@@ -4,8 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from gpuledger.definitions.idle import efficiency
 from gpuledger.history.client import Labels, pick
-from gpuledger.history.records import Device, Seat, Use
+from gpuledger.history.records import DeviceInfo, DeviceStatus, UsageRecord
 
 Vector = Iterable[tuple[Labels, float]]
 Vectors = Mapping[str, Vector]
@@ -28,7 +29,7 @@ FOR_DEVICES = (
     "simulated",
 )
 FOR_USES = ("gpu_info", "job_info", "job_gpu_info", "job_memory_peak_bytes")
-FOR_SEATS = (
+FOR_STATUS = (
     *FOR_DEVICES,
     *(f"{level}_{name}" for level in ("gpu", "mig") for name in ("utilization_ratio", "memory_used_bytes")),
     *(f"job_{name}" for name in ("info", "gpu_info", "gpu_seconds_total", "quiet_seconds", "memory_used_bytes")),
@@ -53,8 +54,8 @@ def descriptions(vector: Vector, *names: str) -> dict[tuple[str, ...], Labels]:
     return found
 
 
-class Describer:
-    """Gives a job's series the rest of a Use."""
+class RecordBuilder:
+    """Gives a job's series the rest of a UsageRecord."""
 
     def __init__(self, vectors: Vectors) -> None:
         self._cards = descriptions(vectors["gpu_info"], "uuid")
@@ -62,12 +63,12 @@ class Describer:
         self._grants = descriptions(vectors["job_gpu_info"], *HOLDING)
         self._peaks = values(vectors["job_memory_peak_bytes"], *HOLDING)
 
-    def use(self, labels: Labels, since: float, until: float, amounts: Mapping[str, float]) -> Use:
+    def use(self, labels: Labels, since: float, until: float, amounts: Mapping[str, float]) -> UsageRecord:
         known = {**self._cards[pick(labels, "uuid")], **self._jobs[pick(labels, "jobid", "user")], **labels}
         known |= {"node": node_of(labels), "source": self._grants[pick(labels, *HOLDING)].get("source", "")}
-        return Use._make(
+        return UsageRecord._make(
             (
-                *(known.get(field, "") for field in Use._fields[: Use._fields.index("since")]),
+                *(known.get(field, "") for field in UsageRecord._fields[: UsageRecord._fields.index("since")]),
                 *(since, until),
                 *(amounts.get(field, 0.0) for field in ("busy", "idle", "unmeasured", "dormant")),
                 *(amounts.get("joules"), amounts.get("memory_active", 0.0), self._peaks.get(pick(labels, *HOLDING))),
@@ -75,13 +76,13 @@ class Describer:
         )
 
 
-def devices(vectors: Vectors) -> dict[tuple[str, ...], Device]:
+def devices(vectors: Vectors) -> dict[tuple[str, ...], DeviceInfo]:
     """By target, UUID and MIG instance."""
     figure = {name: values(vectors[name], "uuid", "mig") for name in FOR_DEVICES}
     found = {}
     for key, card in descriptions(vectors["gpu_info"], "uuid", "mig").items():
         figures = figure["gpu_memory_total_bytes"].get(key), figure["gpu_power_limit_watts"].get(key)
-        found[key] = Device(node_of(card), int(card["gpu"]), card["uuid"], card.get("model", ""), *figures)
+        found[key] = DeviceInfo(node_of(card), int(card["gpu"]), card["uuid"], card.get("model", ""), *figures)
         found[key] = found[key]._replace(simulated=(*pick(card), "", "") in figure["simulated"])
     for key, part in descriptions(vectors["mig_info"], "uuid", "mig").items():
         if (card_key := (*key[:-1], "")) in found:
@@ -95,7 +96,7 @@ def devices(vectors: Vectors) -> dict[tuple[str, ...], Device]:
     return found
 
 
-def seats(vectors: Vectors, now: float) -> list[Seat]:
+def seats(vectors: Vectors, now: float) -> list[DeviceStatus]:
     of_device = {name: values(vector, "uuid", "mig") for name, vector in vectors.items()}
     of_holding = {name: values(vectors[f"job_{name}"], *HOLDING) for name in ("quiet_seconds", "memory_used_bytes")}
     seconds = values(vectors["job_gpu_seconds_total"], *HOLDING, "state")
@@ -108,7 +109,7 @@ def seats(vectors: Vectors, now: float) -> list[Seat]:
     for key, device in devices(vectors).items():
         level, card = "mig" if device.mig else "gpu", (*key[:-1], "")
         readings = (of_device[f"{level}_{name}"].get(key) for name in ("utilization_ratio", "memory_used_bytes"))
-        seat = Seat(device, bool(of_device["gpu_up"].get(card)), *readings)  # type: ignore[arg-type]
+        seat = DeviceStatus(device, bool(of_device["gpu_up"].get(card)), *readings)  # type: ignore[arg-type]
         watts = None if device.mig else of_device["gpu_power_watts"].get(card)
         seat = seat._replace(power_watts=watts)
         if device.share and not holders[key]:
@@ -125,7 +126,7 @@ def seats(vectors: Vectors, now: float) -> list[Seat]:
                     array_id=jobs[job].get("array_id", ""),
                     is_granted=labels.get("source") != "process",
                     held_seconds=max(0.0, now - starts.get(job, now)),
-                    efficiency=busy / (busy + idle) if busy + idle else None,
+                    efficiency=efficiency(busy, idle),
                     quiet_seconds=of_holding["quiet_seconds"].get(holding),
                 )
             )

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 
+from gpuledger.common.promql import quoted
 from gpuledger.history.client import Client, Labels, Series, pick
-from gpuledger.promql import quoted
-from gpuledger.times import Period
+from gpuledger.inputs.times import Period
 
 REACH_SECONDS = 3600
 """How far from an edge a sample is looked for."""
@@ -22,9 +22,12 @@ Target = tuple[str, ...]
 class Window:
     """At most a day long, so that a user's counters, which stay for longer, cannot end and begin again in it."""
 
-    def __init__(self, client: Client, period: Period, matchers: str, edges: Period) -> None:
-        """At `edges`, the whole period's, values are interpolated between scrapes."""
-        self.period = period
+    def __init__(self, client: Client, period: Period, matchers: str, edges: Period, users: str = "") -> None:
+        """At `edges`, the whole period's, values are interpolated between scrapes.
+
+        `users` is one more matcher, for the series of jobs and users alone.
+        """
+        self.period, self._users = period, users
         self._client, self._matchers, self._edges = client, matchers, edges
         self._left_out: set[Target] = set()
         self._births: dict[str, dict[tuple[str, ...], float]] = {}
@@ -43,10 +46,13 @@ class Window:
             wipes = {born - 0.002 for samples in raw.values() for _, born in samples}
             cuts = sorted({*self.period, *(at for at in wipes if self.period.since < at < self.period.until)})
             for since, until in pairwise(cuts):
-                yield Window(self._client, Period(since, until), own, self._edges)
+                yield Window(self._client, Period(since, until), own, self._edges, self._users)
 
     def _range(self, name: str, seconds: float) -> str:
-        return f"gpuledger_{name}{{{self._matchers}}}[{max(1, round(seconds * 1000))}ms]"
+        users = self._users if name.startswith(("job_", "user_")) else ""
+        return (
+            f"gpuledger_{name}{{{', '.join(filter(None, (users, self._matchers)))}}}[{max(1, round(seconds * 1000))}ms]"
+        )
 
     def _over(self, function: str, name: str, since: float, until: float) -> dict[Series, float]:
         found = self._client.by_series(f"{function}_over_time({self._range(name, until - since)})", until)

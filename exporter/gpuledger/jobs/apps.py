@@ -4,8 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
+from gpuledger.common.text import label
 from gpuledger.jobs.procfs import Procfs, Status
-from gpuledger.text import label
 
 _MAX_ANCESTORS = 4
 

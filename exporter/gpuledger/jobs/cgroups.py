@@ -16,19 +16,19 @@ _MAX_DIRECTORIES = 512
 """Of one job. Its user can make any number."""
 
 
-class Layout(NamedTuple):
+class CgroupLayout(NamedTuple):
     """Where a scheduler puts its jobs, as a regular expression for each directory from its own down."""
 
     scheduler: str
     levels: tuple[re.Pattern[str], ...]
 
     @classmethod
-    def of(cls, scheduler: str, *levels: str) -> "Layout":
+    def of(cls, scheduler: str, *levels: str) -> "CgroupLayout":
         return cls(scheduler, tuple(re.compile(level, re.ASCII) for level in levels))
 
 
 class JobCgroup:
-    def __init__(self, layout: Layout, names: Sequence[str]) -> None:
+    def __init__(self, layout: CgroupLayout, names: Sequence[str]) -> None:
         self.scheduler = layout.scheduler
         self.name = "/".join(names)
         self.fields: dict[str, str] = {}
@@ -65,10 +65,10 @@ class JobCgroup:
 class CgroupFinder:
     """Trusts only what system accounts made: a user can name anything below a delegated cgroup."""
 
-    def __init__(self, root: str, layouts: Sequence[Layout]) -> None:
+    def __init__(self, root: str, layouts: Sequence[CgroupLayout]) -> None:
         self._root = root
         self._layouts = layouts
-        self._homes: dict[str, list[Layout]] = {}
+        self._homes: dict[str, list[CgroupLayout]] = {}
         self._jobs: dict[str, JobCgroup] = {}
         self._scans = 0
 
@@ -79,7 +79,7 @@ class CgroupFinder:
             for hierarchy in self._hierarchies():
                 self._search(hierarchy, _DEEP_SEARCH_LEVELS, self._scans % _DEEP_SEARCH_EVERY == 0)
         self._scans += 1
-        found: dict[str, tuple[Layout, dict[str, int]]] = {}
+        found: dict[str, tuple[CgroupLayout, dict[str, int]]] = {}
         for home, layouts in self._homes.items():
             start = home.rfind("/") + 1
             for layout in layouts:
@@ -108,7 +108,7 @@ class CgroupFinder:
                     break
         return None
 
-    def _adopt(self, layout: Layout, above: list[str], own: list[str]) -> JobCgroup | None:
+    def _adopt(self, layout: CgroupLayout, above: list[str], own: list[str]) -> JobCgroup | None:
         job = JobCgroup(layout, own)
         for hierarchy in self._hierarchies():
             chain = [os.path.join(hierarchy, *[*above, *own][:depth]) for depth in range(1, len(above) + 2)]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from gpuledger.jobs import files
-from gpuledger.jobs.cgroups import JobCgroup, Layout
+from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
 from gpuledger.jobs.procfs import FIRST_PERSONAL_UID, Procfs, Status
 from gpuledger.jobs.schedulers.base import Scheduler
 
@@ -18,7 +18,7 @@ class ProcessTree(JobCgroup):
     """Stands in for the cgroup that the job does not have."""
 
     def __init__(self, scheduler: str, procfs: Procfs, daemon: Status, top: Status) -> None:
-        super().__init__(Layout(scheduler, ()), ())
+        super().__init__(CgroupLayout(scheduler, ()), ())
         self.daemon, self.top = daemon, top
         self._procfs = procfs
 

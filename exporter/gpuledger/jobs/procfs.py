@@ -1,16 +1,28 @@
-"""Processes, read under the procfs root. Only named pids are read: /proc is never listed."""
+"""Processes, read under the procfs root. Only named pids are read: /proc is never listed.
+
+psutil reads command lines and environments. The rest is read here, because psutil's way would not do: its `name`
+and `exe` turn to the command line, which can block and which users choose; its `children` lists all of /proc; and it
+has no cgroups, no device files and no start time in ticks.
+"""
 
 import os
 import re
 from contextlib import suppress
+from itertools import dropwhile
+from operator import not_
 from typing import NamedTuple
 
+import psutil
+
 from gpuledger.jobs import files
-from gpuledger.jobs.task import Task
+from gpuledger.jobs.background import BackgroundCall
 
 FIRST_PERSONAL_UID = 1000
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
-_MAX_ENVIRONMENT_BYTES = 1 << 20
+_MAX_TEXT_BYTES = 8 << 20
+"""More than exec allows. Only a process that has moved its own bounds has more, and psutil would read it all."""
+_STARTED, _ARGUMENTS_START, _ARGUMENTS_END, _ENVIRONMENT_START, _ENVIRONMENT_END = 22, 48, 49, 50, 51
+"""Fields of /proc/PID/stat, as proc(5) numbers them."""
 _MAX_STUCK, _MAX_STUCK_PER_USER = 32, 2
 _STATUS = {name: re.compile(rf"^{name}:[ \t]*(.*)$", re.M) for name in ("Name", "Uid", "PPid")}
 
@@ -32,6 +44,12 @@ class Details(NamedTuple):
     """In clock ticks since boot."""
 
 
+class _Process(psutil.Process):
+    def _get_ident(self) -> tuple[int, None]:
+        """psutil would read the process's stat here, to notice a reused pid later. This object is used once."""
+        return self.pid, None
+
+
 def boot_id(root: str) -> str:
     return files.read_or_empty(f"{root}/sys/kernel/random/boot_id").strip()
 
@@ -42,7 +60,7 @@ class Procfs:
         self.boot = boot_id(root)
         self.environment_refused = False
         self.is_hosts = self._link("self/ns/pid") == _HOST_PID_NAMESPACE
-        self._stuck: dict[int, tuple[int, Task[Details]]] = {}
+        self._stuck: dict[int, tuple[int, BackgroundCall[Details]]] = {}
 
     def status(self, pid: int) -> Status | None:
         text = files.read_or_empty(f"{self.root}/{pid}/status")
@@ -79,25 +97,29 @@ class Procfs:
         of_user = sum(uid == process.uid for uid, _ in self._stuck.values())
         if process.pid in self._stuck or of_user >= _MAX_STUCK_PER_USER or len(self._stuck) >= _MAX_STUCK:
             return Details()
-        task = Task(lambda: self._read(process.pid, with_environment), patience=0.25 if self._stuck else 1.0)
+        task = BackgroundCall(lambda: self._read(process.pid, with_environment), patience=0.25 if self._stuck else 1.0)
         details = task.result()
         if details is None:
             self._stuck[process.pid] = process.uid, task
         return details or Details()
 
     def _read(self, pid: int, with_environment: bool) -> Details:
-        argv = files.read_or_empty(f"{self.root}/{pid}/cmdline").rstrip("\0").split("\0")
-        # The fields that follow the name, which may itself hold spaces and brackets.
-        stat = files.read_or_empty(f"{self.root}/{pid}/stat").rpartition(")")[2].split()
-        started = int(stat[19]) if len(stat) > 19 and stat[19].isdecimal() else None
-        environment = None
-        if with_environment:
-            try:
-                entries = files.read(f"{self.root}/{pid}/environ", _MAX_ENVIRONMENT_BYTES).split("\0")
-                environment = dict(entry.partition("=")[::2] for entry in reversed(entries))
-            except OSError as error:
-                self.environment_refused |= isinstance(error, PermissionError)
-        return Details(tuple(argv) if argv != [""] else (), environment, started)
+        # The name, which is the second field, may itself hold spaces and brackets.
+        words = files.read_or_empty(f"{self.root}/{pid}/stat").rpartition(")")[2].split()
+        stat = {number: int(word) for number, word in enumerate(words, 3) if word.isdecimal()}
+        details = Details(started=stat.get(_STARTED))
+        bounds = ((_ARGUMENTS_START, _ARGUMENTS_END), (_ENVIRONMENT_START, _ENVIRONMENT_END))
+        if any(stat.get(end, 0) - stat.get(start, 0) > _MAX_TEXT_BYTES for start, end in bounds):
+            return details
+        psutil.PROCFS_PATH = self.root
+        try:
+            process = _Process(pid)
+            # A rewritten title is padded with empty words.
+            details = details._replace(argv=tuple(reversed([*dropwhile(not_, reversed(process.cmdline()))])))
+            return details._replace(environment=process.environ()) if with_environment else details
+        except (psutil.Error, OSError) as error:
+            self.environment_refused |= with_environment and isinstance(error, psutil.AccessDenied)
+            return details
 
     def _link(self, path: str) -> str:
         with suppress(OSError):

@@ -1,21 +1,18 @@
-"""Follows one scheduler's job: whose it is, and which devices it was granted."""
+"""The life of one scheduler's job on this node, as explicit states."""
 
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from enum import Enum, auto
 
-from gpuledger.devices.readings import Card, Device
+from gpuledger.common.text import label
+from gpuledger.devices.records import DeviceKey
 from gpuledger.jobs import files
 from gpuledger.jobs.apps import app_name
-from gpuledger.jobs.census import Job, Presence
 from gpuledger.jobs.cgroups import JobCgroup
-from gpuledger.jobs.grants import mapping_files, numbering
-from gpuledger.jobs.grants.device_files import DeviceFiles
+from gpuledger.jobs.evidence import Inventory, JobEvidence
 from gpuledger.jobs.procfs import Status
-from gpuledger.jobs.schedulers.base import Grant, Record, Scheduler
-from gpuledger.jobs.task import Task
+from gpuledger.jobs.records import Job, RunningJob
+from gpuledger.jobs.schedulers.base import Scheduler
 from gpuledger.jobs.users import UserNames
-from gpuledger.text import label
 
 _EAGER_CYCLES = 5
 """A new job is looked at in every cycle this long, since its steps and rules are still being set up."""
@@ -25,210 +22,194 @@ _LOOK_EVERY = 20  # cycles
 _ASK_UNLIKELY_AFTER_CYCLES = 60
 """A job that shows no sign of a GPU is asked about only once it has lasted, to spare the controller."""
 _ASK_EMPTY_EVERY_SECONDS = 60
-_MAX_PROCESSES, _MAX_NAMES = 16, 256
 _WEAK_SOURCES = ("environment", "process")
 
 
-class Inventory(NamedTuple):
-    cards: Sequence[Card]
-    files: DeviceFiles
+class JobState(Enum):
+    """A job goes down this list, skipping what does not apply. It is booked only in HOLDING and WORKING."""
+
+    NEW = auto()
+    """Its cgroup exists, but it has no ID yet, or no sign that it runs."""
+    NO_GPUS = auto()
+    """It runs, and as far as is known it has no GPU."""
+    USER_UNKNOWN = auto()
+    AWAITING_SCHEDULER = auto()
+    """Its user is known, and the answer that has its account is on the way."""
+    HOLDING = auto()
+    """It was granted GPUs. From here on its user, account and partition are fixed."""
+    WORKING = auto()
+    """It has had a process on a GPU, which has given it its application's name."""
+    ENDED = auto()
+    """Its cgroup is left over. A new process in it, or the scheduler's word, starts it afresh."""
+
+
+class _Occupancy(Enum):
+    """Of its cgroup. An allocation can run with no process, so this does not settle the job's state."""
+
+    NEVER_FILLED = auto()
+    FILLED = auto()
+    EMPTIED = auto()
 
 
 class ScheduledJob:
-    """Each cycle: `look`, which may start a request, and then `presence`, which waits for it."""
+    """In each cycle `look` gathers evidence, and `presence` then draws the state from it.
+
+    They are two calls so that all jobs' requests to the scheduler are under way before any is waited for.
+    """
 
     def __init__(self, cgroup: JobCgroup, scheduler: Scheduler, users: UserNames) -> None:
         self.cgroup = cgroup
-        self.granted: frozenset[Device] = frozenset()
-        self._scheduler = scheduler
-        self._users = users
-        self._cycle = -1
-        self._empty_cycles = 0
-        self._inventory = Inventory((), {})
+        self.state = JobState.NEW
+        self.granted: frozenset[DeviceKey] = frozenset()
+        self._scheduler, self._users = scheduler, users
+        self._evidence = JobEvidence(cgroup, scheduler)
         self._id: str | None = None
-        self._populated = self._was_populated = self._due = self._was_on_gpu = self._waiting = False
-        self._on_gpu: dict[Status, set[Device]] = {}
-        self._members: list[tuple[str, Status]] = []
-        self._confinement: Grant | None = None
-        self._tried: set[str] = set()
-        self._request: Task[Record | None] | None = None
-        self._record: Record | None = None
-        self._answered = 0.0
-        self._environment = Record()
+        self._occupancy = _Occupancy.NEVER_FILLED
+        self._on_gpu: dict[Status, set[DeviceKey]] = {}
+        self._cycle, self._empty_cycles = -1, 0
+        self._gathered_in: int | None = None
         self._freezers: list[str] = []
-        self._presence: Presence | None = None
+        self._booked: RunningJob | None = None
 
-    def look(self, inventory: Inventory, on_gpu: dict[Status, set[Device]], cycles: int) -> None:
+    def look(self, inventory: Inventory, on_gpu: dict[Status, set[DeviceKey]], cycles: int) -> None:
         """`cycles` have passed since the last look."""
         cycles = 1 if self._cycle < 0 else cycles
         self._cycle += cycles
-        populated = bool(on_gpu) or self.cgroup.is_populated()
-        changed = (populated, on_gpu, inventory) != (self._populated, self._on_gpu, self._inventory)
-        if inventory.files != self._inventory.files:
-            self._confinement, self._tried = None, set()
-        if self._populated and not populated:
-            self._record = self._request = None  # only a new answer can say that it still runs
-        self._populated, self._on_gpu, self._inventory = populated, on_gpu, inventory
-        self._was_populated |= populated
-        self._empty_cycles = 0 if populated else self._empty_cycles + 1
-        answered = self._request is not None and self._request.done
-        eager = self._cycle < _EAGER_CYCLES or self._empty_cycles == 2 or self._waiting
-        self._due = changed or answered or eager or self._cycle % _LOOK_EVERY < cycles
-        if not self._due:
-            return
-        last_chance = bool(on_gpu) or self._cycle >= _EAGER_CYCLES - 1
-        self._id = self._id or self._scheduler.job_id(self.cgroup, last_chance)
-        if populated and self._confinement is None:
-            self._confinement = self._scheduler.confinement(self.cgroup, inventory.files, self._tried)
-        if self._id and populated and self._record is None:
-            self._record = self._scheduler.local_record(self._id, self.cgroup)
-        if self._id is None or self._has_no_gpus():
-            self._due = self._waiting = False
-            return
-        self._freezers = self._scheduler.freezers(self.cgroup)
-        if self._presence is None or not self._presence.job.app or self._presence.source in _WEAK_SOURCES:
-            self._read_members()
-        self._ask(self._id)
+        evidence, before = self._evidence, (self._occupancy, self._on_gpu, self._evidence.inventory)
+        self._on_gpu = on_gpu
+        self._note_occupancy(bool(on_gpu) or self.cgroup.is_populated())
+        evidence.use_inventory(inventory)
+        if (
+            before != (self._occupancy, on_gpu, inventory)
+            or (evidence.request is not None and evidence.request.done)
+            or self.state is JobState.AWAITING_SCHEDULER
+            or self._cycle < _EAGER_CYCLES
+            or self._empty_cycles == 2
+            or self._cycle % _LOOK_EVERY < cycles
+        ):
+            self._gather()
+
+    def presence(self) -> RunningJob | None:
+        """None unless it is to be booked."""
+        if self._id and self._gathered_in == self._cycle:
+            self._evidence.take_answer(keep_old_record=self._is_filled)
+            self._evidence.read_mapping_files(self._id)
+            self._advance(self._id)
+        booked = self._booked
+        if booked is None:
+            return None
+        suspended = any(files.read_or_empty(path, 16).startswith(("1", "FR")) for path in self._freezers)
+        return booked if suspended == booked.suspended else booked._replace(suspended=suspended)
 
     def is_settling(self) -> bool:
-        return self._cycle < _EAGER_CYCLES or self._waiting or 0 < self._empty_cycles <= 2
+        return self._cycle < _EAGER_CYCLES or self.state is JobState.AWAITING_SCHEDULER or 0 < self._empty_cycles <= 2
 
     def is_steady(self) -> bool:
         """Whether it can go a few cycles without a look, if its GPU processes stay the same."""
-        if self._cycle < _EAGER_CYCLES or self._request or self._waiting or self._scheduler.reuses_cgroups:
+        if self.is_settling() or self._evidence.request or self._scheduler.reuses_cgroups:
             return False
-        return bool(self._on_gpu) or (self._populated and self.cgroup.is_populated())
+        return bool(self._on_gpu) or (self._is_filled and self.cgroup.is_populated())
 
-    def is_succeeded(self, on_gpu: dict[Status, set[Device]]) -> bool:
+    def is_succeeded(self, on_gpu: dict[Status, set[DeviceKey]]) -> bool:
         """Whether another job has taken over its cgroup."""
         if not (self._scheduler.reuses_cgroups and self._id):
             return False
-        if on_gpu.keys() <= self._on_gpu.keys() and self._cycle % _EAGER_CYCLES and self._populated:
+        if on_gpu.keys() <= self._on_gpu.keys() and self._cycle % _EAGER_CYCLES and self._is_filled:
             return False
         return self._scheduler.job_id(self.cgroup, last_chance=False) not in (None, self._id)
 
-    def presence(self) -> Presence | None:
-        """None for a job that is over, has nothing to do with the GPUs, or whose user is not known yet."""
-        if self._due and self._id:
-            self._conclude(self._id)
-        presence = self._presence
-        if presence is None:
-            return None
-        suspended = any(files.read_or_empty(path, 16).startswith(("1", "FR")) for path in self._freezers)
-        return presence if suspended == presence.suspended else presence._replace(suspended=suspended)
+    @property
+    def _is_filled(self) -> bool:
+        return self._occupancy is _Occupancy.FILLED
 
-    def _has_no_gpus(self) -> bool:
-        if self._on_gpu or self._was_on_gpu:
+    def _note_occupancy(self, has_processes: bool) -> None:
+        self._empty_cycles = 0 if has_processes else self._empty_cycles + 1
+        if has_processes:
+            self._occupancy = _Occupancy.FILLED
+        elif self._is_filled:
+            self._occupancy = _Occupancy.EMPTIED
+            self._evidence.forget_record()  # only a new answer can say that it still runs
+
+    def _gather(self) -> None:
+        last_chance = bool(self._on_gpu) or self._cycle >= _EAGER_CYCLES - 1
+        self._id = self._id or self._scheduler.job_id(self.cgroup, last_chance)
+        if self._is_filled:
+            self._evidence.read_node(self._id)
+        if self._id is None:
+            return
+        if self._surely_has_no_gpus():
+            self.granted = frozenset()
+            self._enter(JobState.NO_GPUS)
+            return
+        self._gathered_in = self._cycle
+        self._freezers = self._scheduler.freezers(self.cgroup)
+        if self._booked is None or not self._booked.job.app or self._booked.source in _WEAK_SOURCES:
+            self._evidence.read_processes(self._on_gpu)
+        if self._needs_the_schedulers_word():
+            self._evidence.ask_scheduler(self._id)
+
+    def _surely_has_no_gpus(self) -> bool:
+        evidence = self._evidence
+        if self._on_gpu or self.state is JobState.WORKING:
             return False
-        if self._confinement:
-            return not any(self._confinement.readings)
-        return self._record is not None and self._record.gpus == () and self._presence is None
+        if evidence.confinement:
+            return not any(evidence.confinement.readings)
+        return evidence.record is not None and evidence.record.gpus == () and self.state is not JobState.HOLDING
 
-    def _read_members(self) -> None:
-        procfs = self._scheduler.procfs
-        pids = {pid: directory for directory, listed in self.cgroup.members() for pid in listed[:2]}
-        statuses = ((directory, procfs.status(pid)) for pid, directory in list(pids.items())[: 4 * _MAX_PROCESSES])
-        self._members = [(directory, process) for directory, process in statuses if process]
-        processes = [process for directory, process in self._members if self._scheduler.is_users(directory, process)]
-        for process in list(dict.fromkeys([*processes, *self._on_gpu]))[:_MAX_PROCESSES]:
-            if variables := procfs.details(process, with_environment=True).environment:
-                self._environment = _merged(self._environment, self._scheduler.from_environment(variables))
-
-    def _ask(self, job_id: str) -> None:
-        if self._request is not None:
-            return
-        if self._populated:
+    def _needs_the_schedulers_word(self) -> bool:
+        evidence = self._evidence
+        if self._is_filled:
             # An environment that names no GPU suggests a CPU job; with none to read there is no telling.
-            unlikely = self._environment.partition is not None and not self._environment.gpus
-            likely = self._confinement or self._on_gpu or not unlikely or self._cycle >= _ASK_UNLIKELY_AFTER_CYCLES
-            wanted = bool(likely) and self._record is None
-        elif self._record is None:
-            wanted = self._empty_cycles > 1  # most empty cgroups are just being made or removed
-        else:
-            wanted = self._record.running and time.monotonic() - self._answered > _ASK_EMPTY_EVERY_SECONDS
-        if wanted:
-            self._request = self._scheduler.ask(job_id, self.cgroup)
+            unlikely = evidence.environment.partition is not None and not evidence.environment.gpus
+            likely = evidence.confinement or self._on_gpu or not unlikely or self._cycle >= _ASK_UNLIKELY_AFTER_CYCLES
+            return bool(likely) and evidence.record is None
+        if evidence.record is None:
+            return self._empty_cycles > 1  # most empty cgroups are just being made or removed
+        return evidence.record.running and time.monotonic() - evidence.answered_at > _ASK_EMPTY_EVERY_SECONDS
 
-    def _conclude(self, job_id: str) -> None:
-        if self._request is not None:
-            answer = self._request.result()
-            if answer or self._request.done:
-                self._request = None
-                self._record = answer or (self._record if self._populated else None)
-                self._answered = time.monotonic()
-        config = self._scheduler.config
-        mapped = None if self._confinement else mapping_files.mapped(config.mapping_dirs, job_id, self._inventory.cards)
-        # Once a job's processes have gone, a mapping file is more likely stale than true.
-        allocated = self._record.running if self._record else mapped and not self._was_populated
-        if not (self._populated or allocated):
-            self.granted, self._presence = frozenset(), None
-            self._was_on_gpu = self._waiting = False
+    def _advance(self, job_id: str) -> None:
+        if not self._is_running():
+            self.granted = frozenset()
+            self._enter(JobState.NEW if self.state is JobState.NEW else JobState.ENDED)
             return
-        grant = self._grant(mapped)
-        used = set().union(*self._on_gpu.values())
+        grant, used = self._evidence.grant(), set().union(*self._on_gpu.values())
         # Where the scheduler's numbers can be read in two ways, the job's own processes decide.
         self.granted = max(grant.readings, key=lambda devices: (len(devices & used), devices == self.granted))
-        job = self._presence.job if self._presence else self._identify(job_id, mapped)
-        self._waiting = job is not None and self._should_wait(job)
-        if job is None or self._waiting:
-            return
-        if self._on_gpu and not self._was_on_gpu:
-            job = job._replace(app=app_name(self._scheduler.procfs, min(self._on_gpu)))
-        elif not job.app and (own := [process for _, process in self._members if process.uid == job.uid != 0]):
-            job = job._replace(app=app_name(self._scheduler.procfs, max(own)))
-        array_id = self._record.array_id if self._record else self._environment.array_id
-        self._was_on_gpu |= bool(self._on_gpu)
-        self._presence = Presence(job._replace(array_id=label(array_id)), self.granted, grant.source)
-        if not (self.granted or self._was_on_gpu):
-            self._presence = None  # its labels are not fixed until it holds something
+        job = self._booked.job if self._booked else self._evidence.identify(job_id, self._on_gpu, self._users)
+        if job is None:
+            self._enter(JobState.USER_UNKNOWN)
+        elif self._should_wait(job):
+            self._enter(JobState.AWAITING_SCHEDULER)
+        elif self._on_gpu or self.state is JobState.WORKING:
+            self._enter(JobState.WORKING, RunningJob(self._described(job), self.granted, grant.source))
+        elif self.granted:
+            self._enter(JobState.HOLDING, RunningJob(self._described(job), self.granted, grant.source))
+        else:
+            self._enter(JobState.NO_GPUS)
+
+    def _enter(self, state: JobState, booked: RunningJob | None = None) -> None:
+        self.state, self._booked = state, booked
+
+    def _is_running(self) -> bool:
+        if self._is_filled:
+            return True
+        if self._evidence.record:
+            return self._evidence.record.running
+        # Once a job's processes have gone, a mapping file is more likely stale than true.
+        return bool(self._evidence.mapped) and self._occupancy is _Occupancy.NEVER_FILLED
 
     def _should_wait(self, job: Job) -> bool:
         """Once it waits, it holds out for the scheduler's word even if an environment turns up."""
-        if self._presence or self._record or self._on_gpu or self._cycle >= _PATIENT_CYCLES:
+        if self._booked or self._evidence.record or self._on_gpu or self._cycle >= _PATIENT_CYCLES:
             return False
-        return (self._waiting or not (job.account or job.partition)) and self._scheduler.is_answering()
+        lacks_account = self.state is JobState.AWAITING_SCHEDULER or not (job.account or job.partition)
+        return lacks_account and self._scheduler.is_answering()
 
-    def _grant(self, mapped: mapping_files.Mapped | None) -> Grant:
-        if self._confinement:
-            return self._confinement
-        for names, source in (
-            (self._record and self._record.gpus, "scheduler"),
-            (mapped and mapped.names, "scheduler"),
-            (self._environment.gpus, "environment"),
-        ):
-            if names is not None:
-                numberings = self._scheduler.numberings(self.cgroup, *self._inventory)
-                return Grant(numbering.readings(names, numberings, self._inventory.cards), source)
-        return Grant([frozenset()], "process")
-
-    def _identify(self, job_id: str, mapped: mapping_files.Mapped | None) -> Job | None:
-        record = self._record or Record()
-        processes = [*self._on_gpu, *(p for directory, p in self._members if self._scheduler.is_users(directory, p))]
-        candidates = (
-            self._scheduler.owner(self.cgroup),
-            record.uid,
-            mapped.uid if mapped else None,
-            *sorted((process.uid for process in processes), key=lambda uid: uid == 0),
-        )
-        uid = next((uid for uid in candidates if uid is not None), None)
-        if uid is None:
-            return None
-        source = "scheduler"
-        if record.account is None or record.partition is None:
-            declared = _merged(record, self._environment)
-            source = "scheduler" if declared[1:3] == record[1:3] else "environment"
-            record = declared
-        account, partition = label(record.account or ""), label(record.partition or "")
-        source = source if account or partition else ""
-        return Job(label(job_id), uid, self._users.name(uid), self._scheduler.name, account, partition, source)
-
-
-def _merged(first: Record, second: Record) -> Record:
-    """The first word stands; GPUs add up, since each step of a job may have only some."""
-    gpus = tuple(dict.fromkeys((*(first.gpus or ()), *(second.gpus or ()))))[:_MAX_NAMES]
-    return first._replace(
-        account=second.account if first.account is None else first.account,
-        partition=second.partition if first.partition is None else first.partition,
-        array_id=first.array_id or second.array_id,
-        gpus=gpus or None,
-    )
+    def _described(self, job: Job) -> Job:
+        """With its application and array task, which may be learnt late."""
+        evidence, procfs = self._evidence, self._scheduler.procfs
+        if self._on_gpu and self.state is not JobState.WORKING:
+            job = job._replace(app=app_name(procfs, min(self._on_gpu)))
+        elif not job.app and (own := [process for _, process in evidence.members if process.uid == job.uid != 0]):
+            job = job._replace(app=app_name(procfs, max(own)))
+        return job._replace(array_id=label((evidence.record or evidence.environment).array_id))

@@ -3,8 +3,8 @@
 import pwd
 import time
 
-from gpuledger.jobs.task import Task
-from gpuledger.text import label
+from gpuledger.common.text import label
+from gpuledger.jobs.background import BackgroundCall
 
 _CACHE_SECONDS = 600
 _MAX_STUCK = 8
@@ -19,7 +19,7 @@ def _look_up(uid: int) -> str | None:
 
 class UserNames:
     def __init__(self) -> None:
-        self._lookups: dict[int, tuple[float, Task[str | None]]] = {}
+        self._lookups: dict[int, tuple[float, BackgroundCall[str | None]]] = {}
 
     def name(self, uid: int) -> str:
         """The number, for a uid with no name or whose name does not come in time."""
@@ -33,5 +33,5 @@ class UserNames:
             stuck = sum(not task.done for _, task in self._lookups.values())
             if stuck >= _MAX_STUCK:
                 return str(uid)
-            self._lookups[uid] = now, Task(lambda: _look_up(uid), patience=0.2 if stuck else 1.0)
+            self._lookups[uid] = now, BackgroundCall(lambda: _look_up(uid), patience=0.2 if stuck else 1.0)
         return self._lookups[uid][1].result() or str(uid)

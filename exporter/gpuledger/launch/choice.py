@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from gpuledger.devices.readings import Reading, Survey
-from gpuledger.errors import Problem
+from gpuledger.common.errors import Problem
+from gpuledger.devices.records import DeviceSample, Reading
+from gpuledger.devices.sensors import Sensor
 
 _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_JOB_SPOOL_DIR", "_CONDOR_JOB_AD", "FLUX_JOB_ID")
 _MOST_FILLED_IF_FREE = 0.1
@@ -32,21 +33,19 @@ PREFERENCES: dict[str, Callable[[Candidate], tuple[float, ...]]] = {
 }
 
 
-def candidates(survey: Survey) -> list[Candidate]:
+def candidates(survey: DeviceSample) -> list[Candidate]:
     found = [candidate for reading in survey.readings for candidate in _of_card(reading)]
     # Speeds rank only if every card has one; the power limit then stands in.
     return found if all(candidate.speed for candidate in found) else [c._replace(speed=0) for c in found]
 
 
 def _of_card(reading: Reading) -> Iterator[Candidate]:
-    card, gauges = reading.card, reading.gauges
+    card, values = reading.card, reading.values
     speed = float(reading.extras.get("cores", 0)) * float(reading.extras.get("max_sm_megahertz", 0))
     parts = [(i.uuids[0], i.id, f"{card.model} {i.profile}", i.slices / card.slices) for i in card.instances if i.uuids]
     for uuid, mig, name, share in parts if card.slices else [(card.uuid, "", card.model, 1.0)]:
-        total, used = (
-            gauges.get((f"mig_memory_{part}_bytes", mig) if mig else (f"gpu_memory_{part}_bytes",), 0)
-            for part in ("total", "used")
-        )
+        total = values.get((Sensor.INSTANCE_MEMORY_TOTAL, mig) if mig else (Sensor.MEMORY_TOTAL,), 0)
+        used = values.get((Sensor.INSTANCE_MEMORY_USED, mig) if mig else (Sensor.MEMORY_USED,), 0)
         working = any(process.compute for process in reading.activity[mig].processes or ())
         is_free = not (working or reading.faulty or used > _MOST_FILLED_IF_FREE * total)
         watts = share * (card.power_limit_watts or 0)

@@ -7,8 +7,8 @@ Every account is immutable and is replaced when it grows, which makes a snapshot
 from operator import add, sub
 from typing import NamedTuple
 
-from gpuledger.devices.readings import Card, Device
-from gpuledger.jobs.census import Job, JobKey
+from gpuledger.devices.records import Card, DeviceKey
+from gpuledger.jobs.records import Job, JobKey
 
 SECOND = 1_000_000
 
@@ -83,7 +83,9 @@ class GpuAccount(NamedTuple):
     retired: bool = False
 
 
-class Tally(NamedTuple):
+class CarriedCounter(NamedTuple):
+    """One of the driver's error counters, carried over its reloads."""
+
     key: tuple[str, ...]
     total: float
     last: float
@@ -100,7 +102,7 @@ class XidCount(NamedTuple):
 class HealthAccount(NamedTuple):
     serial: int
     uuid: str
-    tallies: tuple[Tally, ...] = ()
+    tallies: tuple[CarriedCounter, ...] = ()
     xids: tuple[XidCount, ...] = ()
 
 
@@ -151,7 +153,8 @@ class UserAccount(NamedTuple):
 
 
 Account = GpuAccount | HealthAccount | JobAccount | Holding | UserAccount
-HoldingKey = tuple[JobKey, Device]
+HoldingKey = tuple[JobKey, DeviceKey]
+Holders = dict[DeviceKey, dict[JobKey, Holding]]
 
 
 class Accounts(NamedTuple):
@@ -167,11 +170,19 @@ class Accounts(NamedTuple):
     def empty(cls) -> "Accounts":
         return cls({}, {}, {}, {}, {})
 
+    def holders(self) -> Holders:
+        """Who holds each device now."""
+        held: Holders = {}
+        for (key, device), holding in self.holdings.items():
+            if holding.held:
+                held.setdefault(device, {})[key] = holding
+        return held
+
     def copy(self) -> "Accounts":
         return Accounts(self.gpus.copy(), self.jobs.copy(), self.holdings.copy(), self.users.copy(), self.health.copy())
 
 
-class Opening(NamedTuple):
+class SavedState(NamedTuple):
     """What the books start from."""
 
     accounts: Accounts

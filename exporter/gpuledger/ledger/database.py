@@ -1,4 +1,4 @@
-"""The file ledger.db: its format version, how it is opened, and what happens to a damaged one."""
+"""The file ledger.db: how it is opened, and what happens to a damaged one."""
 
 import logging
 import os
@@ -7,24 +7,35 @@ import time
 from contextlib import suppress
 from urllib.parse import quote
 
-from gpuledger.errors import Problem
+from gpuledger.common.errors import Problem
+from gpuledger.ledger import migrations
+from gpuledger.ledger.migrations import APPLICATION_ID, FORMAT_VERSION
 
 FILE_NAME = "ledger.db"
-FORMAT_VERSION = 1
-APPLICATION_ID = int.from_bytes(b"GPUL", "big")
 
 log = logging.getLogger(__name__)
 
 
 class Damaged(Exception):
-    pass
+    """A check of the file itself has failed."""
 
 
 def is_damage(error: Exception) -> bool:
-    """Tell a broken file from a full, locked or failing disk, which must not cost the ledger."""
+    """Only on the file's own evidence. A full or locked disk, or a fault in our code, must not cost the ledger."""
     if isinstance(error, sqlite3.OperationalError):
-        return str(error).startswith(("no such", "unsupported file format"))
-    return not isinstance(error, OSError)
+        return str(error).startswith(("unsupported file format", "Could not decode to UTF-8"))
+    # SQLite's "malformed" and "not a database" are the base class. Its subclasses mean that a statement is wrong.
+    return isinstance(error, Damaged) or type(error) is sqlite3.DatabaseError
+
+
+def check_format(db: sqlite3.Connection, path: str) -> None:
+    """Raises Damaged unless the file has every column of the format that it claims."""
+    version = migrations.version_of(db)
+    if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID or version < 1:
+        raise Damaged("it is not a gpuledger database")
+    _check_version(path, version)
+    if missing := migrations.columns_in_format(version) - migrations.columns_of(db):
+        raise Damaged(f"it lacks the column {min(missing)}")
 
 
 def refuse_if_newer(path: str) -> None:
@@ -59,9 +70,7 @@ def open_to_load(path: str) -> sqlite3.Connection | None:
         if not _has_tables(db):
             db.close()
             return None
-        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-            raise Damaged("it is not a gpuledger database")
-        _check_version(path, db.execute("PRAGMA user_version").fetchone()[0])
+        check_format(db, path)
         (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
         if verdict != "ok":
             raise Damaged(" ".join(verdict.split()))
@@ -95,13 +104,10 @@ def open_to_write(path: str, simulated_node: str) -> sqlite3.Connection:
         db.execute("PRAGMA journal_size_limit = 4194304")
         db.execute("PRAGMA cache_size = -256")
         if not _has_tables(db):
-            with open(os.path.join(os.path.dirname(__file__), "schema.sql"), encoding="utf-8") as schema:
-                db.executescript(
-                    f"BEGIN; {schema.read()} PRAGMA application_id = {APPLICATION_ID};"
-                    f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT; PRAGMA wal_checkpoint;"
-                )
+            migrations.apply(db, FORMAT_VERSION)
+            db.execute("PRAGMA wal_checkpoint")
         node = simulated_node or os.uname().nodename, bool(simulated_node)
-        db.execute("INSERT OR REPLACE INTO node VALUES (1, ?, ?)", node)
+        db.execute("INSERT OR REPLACE INTO node (id, name, simulated) VALUES (1, ?, ?)", node)
     except Exception:
         db.close()
         raise

@@ -1,7 +1,7 @@
 """A card's energy over one interval."""
 
-from gpuledger.devices.plausible import MAX_WATTS
-from gpuledger.devices.readings import Reading
+from gpuledger.devices.range_check import MAX_WATTS
+from gpuledger.devices.records import Reading
 from gpuledger.ledger.accounts import SECOND, Meter
 
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from gpuledger.devices.readings import Activity, Process
-from gpuledger.jobs.census import Census, JobKey
-from gpuledger.ledger.entries import Holder
+from gpuledger.devices.records import Activity, Process
+from gpuledger.jobs.records import JobKey, JobSample
+from gpuledger.ledger.shares import Holder
 
 
 class Claim(NamedTuple):
@@ -15,7 +15,7 @@ class Claim(NamedTuple):
 
 
 def claims_on(
-    activity: Activity | None, grantees: list[JobKey], census: Census, last_pids: dict[JobKey, int]
+    activity: Activity | None, grantees: list[JobKey], census: JobSample, last_pids: dict[JobKey, int]
 ) -> dict[JobKey, Claim]:
     """`last_pids` has a process of each job that was working on the device an interval ago."""
     listed = activity.processes if activity else None

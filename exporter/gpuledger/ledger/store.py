@@ -9,19 +9,19 @@ import os
 import sqlite3
 from contextlib import closing
 
-from gpuledger.config import Config
-from gpuledger.errors import Problem
-from gpuledger.jobs.census import JobKey
-from gpuledger.ledger import database, tables
-from gpuledger.ledger.accounts import Account, Accounts, Changes, Holding, JobAccount, Moment, Opening
-from gpuledger.ledger.register import Recalled
+from gpuledger.common.errors import Problem
+from gpuledger.jobs.records import JobKey
+from gpuledger.ledger import database, live_record, migrations, tables
+from gpuledger.ledger.account_table import SavedJob
+from gpuledger.ledger.accounts import Account, Accounts, Changes, Holding, JobAccount, Moment, SavedState
+from gpuledger.settings.config import Config
 
 SPAN_SECONDS = 300
 REQUEUE_WINDOW_SECONDS = 30 * 86400
 """The same job id of the same user is the same job within this time; later the id has been reused."""
 MAX_WAITING_ACCOUNTS = 20_000
 
-_UNREADABLE = (sqlite3.Error, database.Damaged, OSError, ValueError, TypeError, LookupError)
+_UNREADABLE = (sqlite3.Error, database.Damaged, OSError)
 
 log = logging.getLogger(__name__)
 
@@ -39,15 +39,16 @@ class Store:
         self._before_gap: list[Account] | None = None
         self._span: int | None = None
 
-    def load(self) -> Opening:
-        """Read the books, and leave the file closed."""
-        opening, ahead = Opening(Accounts.empty()), []  # type: tuple[Opening, list[int]]
+    def load(self) -> SavedState:
+        """Read the books, bring an older file to the newest format, and leave it closed."""
+        opening, ahead = SavedState(Accounts.empty()), []  # type: tuple[SavedState, list[int]]
         try:
             database.refuse_if_newer(self.path)
             if db := database.open_to_load(self.path):
                 with closing(db):
                     self._refuse_other_kind(db)
                     opening, ahead = tables.read_opening(db, self._config.keep_finished_jobs)
+                self._upgrade()
         except _UNREADABLE as error:
             if not database.is_damage(error):
                 raise Problem(f"cannot read {self.path}: {error}") from error
@@ -57,7 +58,8 @@ class Store:
         self._ahead = {serial: loaded[serial] for serial in ahead if serial in loaded}
         return opening
 
-    def recall(self, key: JobKey, now: float) -> Recalled | None:
+    def recall(self, key: JobKey, now: float) -> SavedJob | None:
+        """A finished job of that ID and user, which may have been requeued."""
         try:
             return tables.read_job(self._connection(), key, now - REQUEUE_WINDOW_SECONDS)
         except _UNREADABLE:
@@ -106,13 +108,13 @@ class Store:
             elif row := tables.counters(account):
                 live.append(row)
         if not (first or settled or settle_all):
-            tables.write_live(db, moment, self._last_serial, live)
+            live_record.write(db, moment, self._last_serial, live)
             return
         with db:
             db.execute("BEGIN")
             for account in (*first, *(self._ahead[serial] for serial in settled)):
                 tables.write(db, account)
-            tables.write_live(db, moment, self._last_serial, live)
+            live_record.write(db, moment, self._last_serial, live)
             if settle_all:
                 tables.prune(db, moment.wall, self._config.retention)
         if settle_all:
@@ -122,8 +124,27 @@ class Store:
             if _is_closed(self._ahead.pop(serial)):
                 del self._written[serial]
 
+    def _upgrade(self) -> None:
+        """The tables are the same in every format so far, so the books can go on in the old one."""
+        try:
+            if copy := migrations.upgrade(self.path):
+                log.info("%s now has format %d; it was kept as %s", self.path, migrations.FORMAT_VERSION, copy)
+        except (sqlite3.Error, OSError) as error:
+            log.warning("%s keeps its format until the next start, since it cannot be upgraded: %s", self.path, error)
+
+    def _has_lost_tables(self, error: Exception) -> bool:
+        """A mistake in one of our statements gives the same error, so the file itself is asked."""
+        if not str(error).startswith("no such"):
+            return False
+        try:
+            with closing(sqlite3.connect(self.path, timeout=0)) as db:
+                database.check_format(db, self.path)
+        except _UNREADABLE as finding:
+            return database.is_damage(finding)
+        return False
+
     def _recover(self, error: Exception, published: dict[int, Account]) -> None:
-        if database.is_damage(error):
+        if database.is_damage(error) or self._has_lost_tables(error):
             try:
                 database.set_aside(self.path, error)
             except OSError as refusal:

@@ -1,44 +1,58 @@
-"""Accounts as rows of ledger.db, and back."""
+"""Accounts as rows of ledger.db, and back. Values are matched to columns by name."""
 
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
-from gpuledger.devices.readings import Card, Device
-from gpuledger.jobs.census import Job, JobKey
+from gpuledger.devices.records import Card, DeviceKey
+from gpuledger.jobs.records import Job, JobKey
+from gpuledger.ledger import live_record
+from gpuledger.ledger.account_table import KEEP_USERS_SECONDS, MAX_FINISHED_JOBS, SavedJob
 from gpuledger.ledger.accounts import (
     Account,
     Accounts,
+    CarriedCounter,
     GpuAccount,
     HealthAccount,
     Holding,
     JobAccount,
     Meter,
-    Moment,
-    Opening,
+    SavedState,
     States,
-    Tally,
     Usage,
     UserAccount,
     UserKey,
     XidCount,
 )
-from gpuledger.ledger.register import KEEP_USERS_SECONDS, MAX_FINISHED_JOBS, Recalled
+from gpuledger.ledger.database import Damaged
+from gpuledger.ledger.live_record import GROWING_COLUMNS, STATE_COLUMNS, USAGE_COLUMNS
 
 Row = tuple[Any, ...]
+Columns = dict[str, Any]
 
-_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _PRUNE_STRIDE_SECONDS = 3600
-_GROWING_COLUMNS = {
-    "gpus": ("until", *States._fields, "energy", "counter", "counter_age"),
-    "holdings": ("since", "until", *Usage._fields, "quiet", "pid", "memory_bytes", "memory_peak_bytes"),
-    "users": ("until", *Usage._fields),
+_FIELDS = {
+    "gpus": {name: f"states.{name}" for name in STATE_COLUMNS}
+    | {"energy": "meter.energy", "counter": "meter.counter", "counter_age": "meter.age"},
+    "holdings": {name: f"usage.{name}" for name in USAGE_COLUMNS},
+    "users": {name: f"usage.{name}" for name in USAGE_COLUMNS},
+}
+"""Where an account keeps a growing column's value, if not in a field of the same name."""
+_GROWN = {
+    table: attrgetter(*(_FIELDS[table].get(column, column) for column in columns), "serial")
+    for table, columns in GROWING_COLUMNS.items()
 }
 _GROW = {
     table: f"UPDATE {table} SET {', '.join(f'{column} = ?' for column in columns)} WHERE id = ?"
-    for table, columns in _GROWING_COLUMNS.items()
+    for table, columns in GROWING_COLUMNS.items()
 }
+_TABLES = {GpuAccount: "gpus", Holding: "holdings", UserAccount: "users", HealthAccount: "health", JobAccount: "jobs"}
+_JOB_COLUMNS = ("uid", "user", "scheduler", "account", "partition", "account_source", "app", "array_id")
+_USER_COLUMNS = ("user", "account", "partition", "model")
+_CARD_KEYS = {"uuid", "gpu", "minor", "model", "driver", "bus_id", "memory_bytes", "slices", "instances"}
+"""Those that every format has in the column `card`."""
 
 
 def description(account: Account) -> Row:
@@ -51,104 +65,84 @@ def description(account: Account) -> Row:
 
 
 def counters(account: Account) -> Row | None:
-    """What changes every interval: the table's name, its growing columns and the row's id."""
-    if isinstance(account, Holding):
-        return "holdings", account.since, account.until, *account.usage, *account[10:], account.serial
-    if isinstance(account, GpuAccount):
-        return "gpus", account.until, *account.states, *account.meter, account.serial
-    if isinstance(account, UserAccount):
-        return "users", account.until, *account.usage, account.serial
-    return None
+    """What changes every interval, as an entry of the live record."""
+    table = _TABLES[type(account)]
+    return (table, *_GROWN[table](account)) if table in _GROWN else None
 
 
 def write(db: sqlite3.Connection, account: Account) -> None:
-    if isinstance(account, Holding):
-        db.execute(
-            """INSERT INTO holdings (id, job, gpu, mig, share, source, held, since, until)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id)
-            DO UPDATE SET share = excluded.share, source = excluded.source, held = excluded.held""",
-            (*account[:8], account.since),
-        )
-    elif isinstance(account, GpuAccount):
-        card, first_seen = account.card, account.first_seen
-        stored = json.dumps(card.as_plain())
-        db.execute(
-            """INSERT INTO gpus (id, uuid, model, card, boot, first_seen, retired, until)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-            SET model = excluded.model, card = excluded.card, boot = excluded.boot, retired = excluded.retired""",
-            (account.serial, card.uuid, card.model, stored, account.boot, first_seen, account.retired, first_seen),
-        )
-    elif isinstance(account, UserAccount):
-        db.execute(
-            """INSERT OR IGNORE INTO users (id, user, account, partition, model, first_seen, until)
-            VALUES (?, ?, ?, ?, ?, ?, ?)""",
-            (account.serial, *account.key, account.first_seen, account.until),
-        )
-    elif isinstance(account, HealthAccount):
-        db.execute("INSERT OR REPLACE INTO health VALUES (?, ?, ?, ?)", (*account[:2], *map(json.dumps, account[2:])))
-    else:
-        row = (account.serial, *account.job, account.started, account.ended, json.dumps(account.xids))
-        db.execute(f"INSERT OR REPLACE INTO jobs VALUES ({', '.join('?' * len(row))})", row)
+    """A new row starts from zero and is then grown, since the triggers keep each growth as a span of history."""
+    table, columns = _TABLES[type(account)], {"id": account.serial} | _columns(account)
+    updates = ", ".join(f"{name} = :{name}" for name in columns if name not in GROWING_COLUMNS.get(table, ()))
+    values = ", ".join(f":{name}" for name in columns)
+    insert = f"INSERT OR REPLACE INTO {table} ({', '.join(columns)}) VALUES ({values})"
     if grown := counters(account):
-        db.execute(_GROW[grown[0]], grown[1:])
+        db.execute(f"{insert} ON CONFLICT (id) DO UPDATE SET {updates}", columns)
+        db.execute(_GROW[table], grown[1:])
+    else:
+        db.execute(insert, columns)
 
 
-def write_live(db: sqlite3.Connection, moment: Moment, last_serial: int, ahead: Iterable[Row]) -> None:
-    record = _compact([moment, last_serial, list(ahead)])
-    if not db.execute("UPDATE live SET record = ?", (record,)).rowcount:
-        db.execute("INSERT INTO live VALUES (1, ?)", (record,))
+def _columns(account: Account) -> Columns:
+    if isinstance(account, Holding):
+        links = {"job": account.job_serial, "gpu": account.gpu_serial, "until": account.since}
+        return links | _attributes(account, "mig", "share", "source", "held", "since")
+    if isinstance(account, GpuAccount):
+        card = _attributes(account.card, "uuid", "model") | {"card": json.dumps(account.card.as_plain())}
+        return card | _attributes(account, "boot", "first_seen", "retired") | {"until": account.first_seen}
+    if isinstance(account, UserAccount):
+        return _attributes(account.key, *_USER_COLUMNS) | _attributes(account, "first_seen", "until")
+    xids = json.dumps([(xid.uuid, xid.code, xid.times, xid.last) for xid in account.xids])
+    if isinstance(account, HealthAccount):
+        tallies = json.dumps([(counter.key, counter.total, counter.last) for counter in account.tallies])
+        return {"uuid": account.uuid, "tallies": tallies, "xids": xids}
+    job = {"jobid": account.job.id} | _attributes(account.job, *_JOB_COLUMNS)
+    return job | _attributes(account, "started", "ended") | {"xids": xids}
 
 
-def read_live(db: sqlite3.Connection) -> tuple[Moment | None, int, dict[int, Row]]:
-    """The last interval's end, the last serial, and by serial the growing columns that are ahead of their table."""
-    live = db.execute("SELECT record FROM live").fetchone()
-    if live is None:
-        return None, 0, {}
-    stamp, last_serial, rows = json.loads(live[0])
-    return Moment(*stamp), last_serial, {row[-1]: tuple(row[1:-1]) for row in rows}
+def _attributes(source: object, *names: str) -> Columns:
+    return {name: getattr(source, name) for name in names}
 
 
-def read_opening(db: sqlite3.Connection, keep_finished_jobs: float) -> tuple[Opening, list[int]]:
+def _picked(row: Columns, *names: str) -> Columns:
+    return {name: row[name] for name in names}
+
+
+def select(db: sqlite3.Connection, query: str, parameters: Row | Columns = ()) -> Iterator[Columns]:
+    cursor = db.execute(query, parameters)
+    names = [column[0] for column in cursor.description]
+    return (dict(zip(names, row, strict=True)) for row in cursor)
+
+
+def read_opening(db: sqlite3.Connection, keep_finished_jobs: float) -> tuple[SavedState, list[int]]:
     """The published accounts as last committed, and the serials of those ahead of their tables."""
-    moment, last_serial, ahead = read_live(db)
-    if moment is None:
-        return Opening(Accounts.empty()), []
-
-    def current(rows: Iterable[Row]) -> Iterable[Row]:
-        # A table's growing columns are its last.
-        return (row[: -len(ahead[row[0]])] + ahead[row[0]] if row[0] in ahead else row for row in rows)
-
+    moment, last_serial, ahead = live_record.read(db)
     accounts = Accounts.empty()
-    for row in current(db.execute("SELECT * FROM gpus WHERE NOT retired ORDER BY id")):
-        accounts.gpus[row[1]] = GpuAccount(
-            row[0], Card.from_plain(json.loads(row[3])), row[4], row[5], row[7], States(*row[8:14]), Meter(*row[14:])
-        )
-    for serial, uuid, tallies, xids in db.execute("SELECT * FROM health"):
-        if uuid in accounts.gpus:
-            carried = tuple(Tally(tuple(key), total, last) for key, total, last in json.loads(tallies))
-            accounts.health[uuid] = HealthAccount(serial, uuid, carried, xid_counts(xids))
-    running = db.execute("SELECT * FROM jobs WHERE ended IS NULL").fetchall()
-    finished = db.execute(
-        "SELECT * FROM jobs WHERE ended > ? ORDER BY ended DESC LIMIT ?",
-        (moment.wall - keep_finished_jobs, MAX_FINISHED_JOBS),
-    ).fetchall()
-    for job in {(row[1], row[2]): _job(row) for row in (*reversed(finished), *running)}.values():
-        key = (job.job.id, job.job.uid)
-        accounts.jobs[key] = job
-        for device, holding in _holdings(db, current(_holding_rows(db, job))).items():
+    if moment is None:
+        return SavedState(accounts), []
+    for row in select(db, "SELECT * FROM gpus WHERE NOT retired ORDER BY id"):
+        accounts.gpus[row["uuid"]] = _gpu(row | ahead.get(row["id"], {}))
+    for row in select(db, "SELECT * FROM health"):
+        if row["uuid"] in accounts.gpus:
+            accounts.health[row["uuid"]] = _health(row)
+    running = select(db, "SELECT * FROM jobs WHERE ended IS NULL")
+    recent = "SELECT * FROM jobs WHERE ended > ? ORDER BY ended DESC LIMIT ?"
+    finished = list(select(db, recent, (moment.wall - keep_finished_jobs, MAX_FINISHED_JOBS)))
+    for key, row in {(row["jobid"], row["uid"]): row for row in (*reversed(finished), *running)}.items():
+        accounts.jobs[key] = _job(row)
+        for device, holding in _holdings(db, row["id"], ahead).items():
             accounts.holdings[key, device] = holding
-    for row in current(db.execute("SELECT * FROM users ORDER BY id")):
-        if row[6] > moment.wall - KEEP_USERS_SECONDS:
-            user = UserAccount(row[0], UserKey(*row[1:5]), row[5], row[6], Usage(*row[7:]))
+    for row in select(db, "SELECT * FROM users ORDER BY id"):
+        user = _user(row | ahead.get(row["id"], {}))
+        if user.until > moment.wall - KEEP_USERS_SECONDS:
             accounts.users[user.key] = user
-    return Opening(accounts, moment, last_serial), list(ahead)
+    return SavedState(accounts, moment, last_serial), list(ahead)
 
 
-def read_job(db: sqlite3.Connection, key: JobKey, ended_after: float) -> Recalled | None:
-    row = db.execute(
-        "SELECT * FROM jobs WHERE jobid = ? AND uid = ? AND ended > ? ORDER BY id DESC", (*key, ended_after)
-    ).fetchone()
-    return Recalled(_job(row), _holdings(db, _holding_rows(db, _job(row)))) if row else None
+def read_job(db: sqlite3.Connection, key: JobKey, ended_after: float) -> SavedJob | None:
+    query = "SELECT * FROM jobs WHERE jobid = ? AND uid = ? AND ended > ? ORDER BY id DESC LIMIT 1"
+    found = [SavedJob(_job(row), _holdings(db, row["id"], {})) for row in select(db, query, (*key, ended_after))]
+    return found[0] if found else None
 
 
 def prune(db: sqlite3.Connection, now: float, retention: float) -> None:
@@ -165,21 +159,57 @@ def prune(db: sqlite3.Connection, now: float, retention: float) -> None:
 
 
 def xid_counts(stored: str) -> tuple[XidCount, ...]:
-    return tuple(map(XidCount._make, json.loads(stored)))
+    entries = live_record.decode(stored, "jobs or health")
+    return tuple(XidCount(uuid=uuid, code=code, times=times, last=last) for uuid, code, times, last in entries)
 
 
-def _job(row: Row) -> JobAccount:
-    return JobAccount(row[0], Job(*row[1:-3]), row[-3], row[-2], xid_counts(row[-1]))
+def card_from(stored: str) -> Card:
+    fields = live_record.decode(stored, "gpus")
+    if not (isinstance(fields, dict) and fields.keys() >= _CARD_KEYS):
+        raise Damaged("a card in its table gpus is incomplete")
+    return Card.from_plain(fields)
 
 
-def _holding_rows(db: sqlite3.Connection, job: JobAccount) -> list[Row]:
-    return db.execute("SELECT * FROM holdings WHERE job = ?", (job.serial,)).fetchall()
+def _gpu(row: Columns) -> GpuAccount:
+    return GpuAccount(
+        serial=row["id"],
+        card=card_from(row["card"]),
+        states=States(**_picked(row, *STATE_COLUMNS)),
+        meter=Meter(energy=row["energy"], counter=row["counter"], age=row["counter_age"]),
+        **_picked(row, "boot", "first_seen", "until"),
+    )
 
 
-def _holdings(db: sqlite3.Connection, rows: Iterable[Row]) -> dict[Device, Holding]:
+def _health(row: Columns) -> HealthAccount:
+    entries = live_record.decode(row["tallies"], "health")
+    carried = tuple(CarriedCounter(key=tuple(key), total=total, last=last) for key, total, last in entries)
+    return HealthAccount(serial=row["id"], uuid=row["uuid"], tallies=carried, xids=xid_counts(row["xids"]))
+
+
+def _user(row: Columns) -> UserAccount:
+    key, usage = UserKey(**_picked(row, *_USER_COLUMNS)), Usage(**_picked(row, *USAGE_COLUMNS))
+    return UserAccount(serial=row["id"], key=key, usage=usage, **_picked(row, "first_seen", "until"))
+
+
+def _job(row: Columns) -> JobAccount:
+    job = Job(id=row["jobid"], **_picked(row, *_JOB_COLUMNS))
+    return JobAccount(serial=row["id"], job=job, xids=xid_counts(row["xids"]), **_picked(row, "started", "ended"))
+
+
+def _holdings(db: sqlite3.Connection, job_serial: int, ahead: dict[int, Columns]) -> dict[DeviceKey, Holding]:
+    query = "SELECT h.*, g.uuid FROM holdings h LEFT JOIN gpus g ON g.id = h.gpu WHERE h.job = ?"
     holdings = {}
-    for row in rows:
-        (uuid,) = db.execute("SELECT uuid FROM gpus WHERE id = ?", (row[2],)).fetchone()
-        fields = (*row[:6], bool(row[6]), *row[7:9], Usage(*row[9:16]), *row[16:])
-        holdings[uuid, row[3]] = Holding._make(fields)
+    for saved in select(db, query, (job_serial,)):
+        row = saved | ahead.get(saved["id"], {})
+        if row["uuid"] is None:
+            raise Damaged("a job in it holds a card that it does not have")
+        holdings[row["uuid"], row["mig"]] = Holding(
+            serial=row["id"],
+            job_serial=row["job"],
+            gpu_serial=row["gpu"],
+            held=bool(row["held"]),
+            usage=Usage(**_picked(row, *USAGE_COLUMNS)),
+            **_picked(row, "mig", "share", "source", "since", "until", "quiet", "pid"),
+            **_picked(row, "memory_bytes", "memory_peak_bytes"),
+        )
     return holdings

@@ -1,42 +1,55 @@
-"""Prometheus's text format.
+"""A snapshot as a prometheus_client collector, in the format that the scraper asks for."""
 
-prometheus_client escapes and sorts every label of every sample in each scrape, which is most of
-an exporter's scrape time. Here a series' name is built once and kept until it disappears.
-"""
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from collections.abc import Iterable, Mapping
+from prometheus_client import Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
 
 from gpuledger.outputs.families import Family
-from gpuledger.outputs.samples import Sample
-
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+from gpuledger.outputs.samples import MetricSample
 
 
-def series(name: str, labels: Iterable[tuple[str, str]]) -> str:
-    pairs = ",".join(f'{label}="{value.translate(_ESCAPES)}"' for label, value in labels)
-    return f"{name}{{{pairs}}}" if pairs else name
+class MetricSet(NamedTuple):
+    """Our own metrics, or another exporter's."""
+
+    prefix: str
+    families: Mapping[str, Family]
+    samples: Iterable[MetricSample]
 
 
-class Writer:
-    def __init__(self, prefix: str, families: Mapping[str, Family]) -> None:
-        self._prefix = prefix
-        self._families = families
-        self._series: dict[tuple[str, tuple[str, ...]], str] = {}
+class SnapshotCollector(Collector):
+    """Made afresh for each snapshot, so a finished job's series need no cleaning up."""
 
-    def write(self, samples: Iterable[Sample]) -> str:
-        known, seen = self._series, {}
-        lines: dict[str, list[str]] = {name: [] for name in self._families}
-        for name, values, value in samples:
-            key = name, values
-            text = seen[key] = known.get(key) or series(
-                self._prefix + name, zip(self._families[name].labels, values, strict=True)
-            )
-            lines[name].append(f"{text} {value}\n")
-        self._series = seen
-        return "".join(self._header(name) + "".join(rows) for name, rows in lines.items() if rows)
+    def __init__(self, sets: Sequence[MetricSet]) -> None:
+        self._sets = sets
 
-    def _header(self, name: str) -> str:
-        full_name, family = self._prefix + name, self._families[name]
-        kind = family.kind or ("counter" if name.endswith("_total") else "gauge")
-        return f"# HELP {full_name} {family.help}\n# TYPE {full_name} {kind}\n"
+    def collect(self) -> Iterator[Metric]:
+        for prefix, families, samples in self._sets:
+            metrics = {name: _metric(prefix + name, family) for name, family in families.items()}
+            for name, values, value in samples:
+                metrics[name].add_sample(prefix + name, dict(zip(families[name].labels, values, strict=True)), value)
+            yield from (metric for metric in metrics.values() if metric.samples)
+
+
+def _metric(name: str, family: Family) -> Metric:
+    if name.endswith("_total"):
+        return Metric(name.removesuffix("_total"), family.help, "counter")
+    # OpenMetrics has no counter without that ending, and another exporter's name cannot be given it.
+    return Metric(name, family.help, "unknown" if family.kind == "counter" else "gauge")
+
+
+def content_type(accept: str) -> str:
+    return choose_encoder(accept)[1]
+
+
+def encode(sets: Sequence[MetricSet], accept: str = "") -> bytes:
+    """`accept` is the request's header of that name."""
+    encoder, _ = choose_encoder(accept)
+    body = encoder(SnapshotCollector(sets))
+    # The older text format does allow such counters.
+    for prefix, families, _ in sets:
+        for name in (prefix + name for name, family in families.items() if family.kind == "counter"):
+            body = body.replace(f"# TYPE {name} untyped\n".encode(), f"# TYPE {name} counter\n".encode())
+    return body

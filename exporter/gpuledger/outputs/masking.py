@@ -1,7 +1,7 @@
 """A snapshot with pseudonyms for its users, so that no output can name one."""
 
 from gpuledger.outputs.snapshot import Snapshot
-from gpuledger.pseudonyms import Pseudonyms
+from gpuledger.settings.pseudonyms import Pseudonyms
 
 HIDDEN_UID = -1
 

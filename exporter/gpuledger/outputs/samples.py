@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 
 from gpuledger import __version__
-from gpuledger.devices.readings import Activity
+from gpuledger.devices.records import Activity
 from gpuledger.ledger.accounts import HELD_STATES, SECOND, States, Usage
-from gpuledger.outputs.snapshot import Snapshot, wronged
+from gpuledger.outputs.sensor_names import by_metric
+from gpuledger.outputs.snapshot import Snapshot, granted_holder
 
-Sample = tuple[str, tuple[str, ...], float]
+MetricSample = tuple[str, tuple[str, ...], float]
 """The family's name, the values of its labels, and the value."""
 
 
-def samples(snapshot: Snapshot) -> Iterator[Sample]:
+def samples(snapshot: Snapshot) -> Iterator[MetricSample]:
     for part in (_gpus, _jobs, _holdings, _users, _daemon):
         yield from part(snapshot)
 
 
-def _gpus(snapshot: Snapshot) -> Iterator[Sample]:
+def _gpus(snapshot: Snapshot) -> Iterator[MetricSample]:
     for gpu in snapshot.gpus():
         card, reading = gpu.card, snapshot.readings.get(gpu.card.uuid)
         labels = (str(card.gpu), card.uuid)
@@ -36,7 +37,7 @@ def _gpus(snapshot: Snapshot) -> Iterator[Sample]:
                 yield "gpu_xid_last_timestamp_seconds", (*labels, str(xid.code)), xid.last
         if reading is None:
             continue
-        for key, value in reading.gauges.items():
+        for key, value in by_metric(reading.values).items():
             yield key[0], labels + key[1:], value
         if (owners := snapshot.owners) is not None:
             processes = (process for activity in reading.activity.values() for process in activity.processes or ())
@@ -52,7 +53,7 @@ def _gpus(snapshot: Snapshot) -> Iterator[Sample]:
         yield "gpu_up", (str(index), ""), 0
 
 
-def _jobs(snapshot: Snapshot) -> Iterator[Sample]:
+def _jobs(snapshot: Snapshot) -> Iterator[MetricSample]:
     for key, (_, job, started, ended, xids) in snapshot.accounts.jobs.items():
         labels = (job.id, job.user)
         about = (job.scheduler, job.account, job.partition, job.app, job.array_id, job.account_source)
@@ -67,7 +68,7 @@ def _jobs(snapshot: Snapshot) -> Iterator[Sample]:
                 yield "job_xid_errors_total", (*labels, str(gpu.card.gpu), xid.uuid, str(xid.code)), xid.times
 
 
-def _holdings(snapshot: Snapshot) -> Iterator[Sample]:
+def _holdings(snapshot: Snapshot) -> Iterator[MetricSample]:
     accounts, holders = snapshot.accounts, snapshot.holders()
     for (key, device), holding in accounts.holdings.items():
         gpu, job = accounts.gpus.get(device[0]), accounts.jobs[key].job
@@ -86,7 +87,7 @@ def _holdings(snapshot: Snapshot) -> Iterator[Sample]:
         if not holding.held:
             continue
         yield "job_gpu_info", (*labels, holding.source), 1
-        if owner := wronged(key, holders[device]):
+        if owner := granted_holder(key, holders[device]):
             yield "job_gpu_trespass_info", (*labels, owner[0], accounts.jobs[owner].job.user), 1
         if reading:
             yield "job_quiet_seconds", labels, holding.quiet / SECOND
@@ -94,7 +95,7 @@ def _holdings(snapshot: Snapshot) -> Iterator[Sample]:
                 yield "job_memory_used_bytes", labels, holding.memory_bytes
 
 
-def _users(snapshot: Snapshot) -> Iterator[Sample]:
+def _users(snapshot: Snapshot) -> Iterator[MetricSample]:
     metered = {gpu.card.model for gpu in snapshot.accounts.gpus.values() if gpu.meter.energy is not None}
     monitored = {
         r.card.model for r in snapshot.readings.values() for a in r.activity.values() if a.sm_active is not None
@@ -106,7 +107,7 @@ def _users(snapshot: Snapshot) -> Iterator[Sample]:
         yield "user_first_seen_timestamp_seconds", key, user.first_seen
 
 
-def _usage(who: str, labels: tuple[str, ...], usage: Usage, metered: bool) -> Iterator[Sample]:
+def _usage(who: str, labels: tuple[str, ...], usage: Usage, metered: bool) -> Iterator[MetricSample]:
     for state, microseconds in zip(HELD_STATES, usage, strict=False):
         yield f"{who}_gpu_seconds_total", (*labels, state), microseconds / SECOND
     yield f"{who}_dormant_seconds_total", labels, usage.dormant / SECOND
@@ -114,7 +115,7 @@ def _usage(who: str, labels: tuple[str, ...], usage: Usage, metered: bool) -> It
         yield f"{who}_energy_joules_total", labels, usage.energy / 1000
 
 
-def _daemon(snapshot: Snapshot) -> Iterator[Sample]:
+def _daemon(snapshot: Snapshot) -> Iterator[MetricSample]:
     for name, collector in snapshot.collectors.items():
         yield "collector_success", (name,), int(not collector.error)
         yield "collector_duration_seconds", (name,), round(collector.seconds, 6)

@@ -4,12 +4,12 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpuledger.devices.readings import Device, Reading
-from gpuledger.jobs.census import JobKey
-from gpuledger.ledger.accounts import Accounts, GpuAccount, Holding, States
+from gpuledger.devices.records import Reading
+from gpuledger.jobs.records import JobKey
+from gpuledger.ledger.accounts import Accounts, GpuAccount, Holders, Holding, States
 
 
-class Collector(NamedTuple):
+class CollectorStatus(NamedTuple):
     error: str = ""
     seconds: float = 0.0
 
@@ -21,9 +21,9 @@ class Snapshot(NamedTuple):
     readings: Mapping[str, Reading]
     """By UUID. A card that cannot be read has none."""
     unreadable: tuple[int, ...]
-    collectors: Mapping[str, Collector]
+    collectors: Mapping[str, CollectorStatus]
     owners: Mapping[int, JobKey | None] | None
-    """As in the census, if there is one."""
+    """As in the job sample, if there is one."""
     suspended: frozenset[JobKey]
     blind_spots: tuple[str, ...]
     dropped: Mapping[str, int]
@@ -42,18 +42,14 @@ class Snapshot(NamedTuple):
         """Itself or, if no newer one has come in time, its counters alone."""
         if not self.is_stale:
             return self
-        stalled = dict.fromkeys(self.collectors, Collector("the daemon has stalled"))
+        stalled = dict.fromkeys(self.collectors, CollectorStatus("the daemon has stalled"))
         return self._replace(readings={}, collectors=stalled)
 
     def gpus(self) -> list[GpuAccount]:
         return sorted(self.accounts.gpus.values(), key=lambda gpu: gpu.card.gpu)
 
-    def holders(self) -> dict[Device, dict[JobKey, Holding]]:
-        held: dict[Device, dict[JobKey, Holding]] = {}
-        for (key, device), holding in self.accounts.holdings.items():
-            if holding.held:
-                held.setdefault(device, {})[key] = holding
-        return held
+    def holders(self) -> Holders:
+        return self.accounts.holders()
 
     def unidentified(self) -> list[int]:
         """Indices that have been unreadable from the start, and so have no UUID."""
@@ -62,7 +58,7 @@ class Snapshot(NamedTuple):
         return strangers[: max(0, len(self.unreadable) - len(down))]
 
 
-def wronged(key: JobKey, holders: Mapping[JobKey, Holding]) -> JobKey | None:
+def granted_holder(key: JobKey, holders: Mapping[JobKey, Holding]) -> JobKey | None:
     """The job that was granted a device on which `key` works without a grant."""
     if holders[key].source != "process":
         return None

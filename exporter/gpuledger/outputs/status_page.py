@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from html import escape
 from itertools import groupby, pairwise
 
-from gpuledger import __version__, units
+from gpuledger import __version__
+from gpuledger.common import units
+from gpuledger.definitions import idle
+from gpuledger.devices.sensors import Sensor, SensorValues
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS, RECOVERY_ACTIONS
-from gpuledger.jobs.census import BLIND_SPOTS, JobKey
+from gpuledger.jobs.records import BLIND_SPOTS, JobKey
 from gpuledger.ledger.accounts import SECOND, GpuAccount, Holding, States
-from gpuledger.outputs.snapshot import Snapshot, wronged
+from gpuledger.outputs.snapshot import Snapshot, granted_holder
 
 _MEANINGS = {
     "busy": "held, a kernel runs",
@@ -20,7 +23,6 @@ _MEANINGS = {
     "free": "not held",
     "unknown": "no reading",
 }
-_QUIET_WORTH_SHOWING = 60 * SECOND
 
 with open(os.path.join(os.path.dirname(__file__), "status_page.css"), encoding="utf-8") as _sheet:
     _STYLE = _sheet.read() + "".join(f".{state}{{--state:{c}}}" for state, c in units.STATE_COLOURS.items())
@@ -66,7 +68,7 @@ def _card(snapshot: Snapshot, gpu: GpuAccount, holders: dict[str, dict[JobKey, H
     else:
         state = "unknown" if reading is None or lately.unknown > lately.free else "stray" if lately.stray else "free"
     rows = "".join(_holder(snapshot, key, held, mig) for mig, held in sorted(holders.items()) for key in sorted(held))
-    facts = " · ".join(_facts(reading.gauges)) if reading else "This card cannot be read."
+    facts = " · ".join(_facts(reading.values)) if reading else "This card cannot be read."
     faults = "".join(f" <mark>{fault}</mark>" for fault in _faults(snapshot, card.uuid))
     return (
         f"<section><h2>GPU {card.gpu} <small>{escape(card.model)}</small>"
@@ -75,21 +77,21 @@ def _card(snapshot: Snapshot, gpu: GpuAccount, holders: dict[str, dict[JobKey, H
     )
 
 
-def _facts(gauges: dict[tuple[str, ...], float]) -> Iterator[str]:
-    if (busy := gauges.get(("gpu_utilization_ratio",))) is not None:
+def _facts(values: SensorValues) -> Iterator[str]:
+    if (busy := values.get((Sensor.UTILIZATION,))) is not None:
         yield f"{busy:.0%} busy"
-    used, total = gauges.get(("gpu_memory_used_bytes",)), gauges.get(("gpu_memory_total_bytes",))
+    used, total = values.get((Sensor.MEMORY_USED,)), values.get((Sensor.MEMORY_TOTAL,))
     if used is not None and total:
         yield f"{units.size(used)} of {units.size(total)}"
-    for name, unit in (("gpu_power_watts", "W"), ("gpu_temperature_celsius", "°C")):
-        if (name,) in gauges:
-            yield f"{gauges[name,]:.0f} {unit}"
+    for name, unit in ((Sensor.POWER, "W"), (Sensor.TEMPERATURE, "°C")):
+        if (name,) in values:
+            yield f"{values[name,]:.0f} {unit}"
 
 
 def _faults(snapshot: Snapshot, uuid: str) -> Iterator[str]:
     reading, health = snapshot.readings.get(uuid), snapshot.accounts.health.get(uuid)
     if reading and reading.faulty:
-        action = int(reading.gauges.get(("gpu_recovery_action",), 0))
+        action = int(reading.values.get((Sensor.RECOVERY_ACTION,), 0))
         yield f"faulty: {RECOVERY_ACTIONS.get(action, 'needs recovery') if action else 'memory errors'}"
     for xid in health.xids if health else ():
         if xid.code in HARDWARE_XIDS and snapshot.wall - xid.last < 86400:
@@ -101,16 +103,16 @@ def _holder(snapshot: Snapshot, key: JobKey, holders: dict[JobKey, Holding], mig
     usage = holding.usage
     name = "outside any scheduler" if job.scheduler == "none" else f"job {job.array_id or job.id}"
     details = [f"held {units.duration(max(0, holding.until - holding.since))}"]
-    if usage.busy + usage.idle:
-        details.append(f"{usage.busy / (usage.busy + usage.idle):.0%} busy")
+    if (efficiency := idle.efficiency(usage.busy, usage.idle)) is not None:
+        details.append(f"{efficiency:.0%} busy")
     if holding.memory_bytes:
         details.append(units.size(holding.memory_bytes))
     warning = ""
-    if owner := wronged(key, holders):
+    if owner := granted_holder(key, holders):
         warning = f"on a GPU granted to job {owner[0]}"
     elif key in snapshot.suspended:
         warning = "suspended"
-    elif holding.quiet >= _QUIET_WORTH_SHOWING:
+    elif idle.is_idle(holding.quiet / SECOND, idle.SHOWN_AFTER_SECONDS):
         warning = f"no kernel for {units.duration(holding.quiet / SECOND)}"
     about = " · ".join(filter(None, (name, job.app, mig and f"MIG instance {mig}")))
     return (

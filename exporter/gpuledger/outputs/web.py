@@ -10,11 +10,11 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import TYPE_CHECKING
 
-from gpuledger.errors import Problem
-from gpuledger.outputs.site import Reply
+from gpuledger.common.errors import Problem
+from gpuledger.outputs.routes import Reply
 
 if TYPE_CHECKING:
-    from gpuledger.outputs.guard import Guard
+    from gpuledger.outputs.web_auth import WebAuth
 
 MAX_CONNECTIONS = 64
 MAX_REQUEST_BYTES = 16 * 1024
@@ -37,37 +37,37 @@ def listen(host: str, port: int) -> socket.socket:
         raise Problem(f"cannot listen on {host}:{port}: {cause}") from error
 
 
-class _Rationed(io.RawIOBase):
+class _LimitedReader(io.RawIOBase):
     """A connection from which only so much may be read for each request."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
-        self.ration = 0
+        self.allowance = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        if self.ration <= 0:
+        if self.allowance <= 0:
             raise ConnectionError("request too large")
         count = self._connection.recv_into(buffer)
-        self.ration -= count
+        self.allowance -= count
         return count
 
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: "Server"  # type: ignore[assignment]
+    server: "HttpServer"  # type: ignore[assignment]
 
     def setup(self) -> None:
         super().setup()
         self.rfile.close()
-        self._source = _Rationed(self.connection)
+        self._source = _LimitedReader(self.connection)
         self.rfile = io.BufferedReader(self._source)
 
     def handle_one_request(self) -> None:
-        self._source.ration = MAX_REQUEST_BYTES
+        self._source.allowance = MAX_REQUEST_BYTES
         super().handle_one_request()
 
     def do_GET(self) -> None:
@@ -75,7 +75,8 @@ class _Handler(BaseHTTPRequestHandler):
         if guard and not guard.admits(self.headers.get("Authorization", "")):
             self._send(Reply(401, b"Unauthorized.\n"), {"WWW-Authenticate": "Basic"})
         else:
-            self._send(self.server.answer(self.path.partition("?")[0]), guard.headers if guard else {})
+            reply = self.server.answer(self.path.partition("?")[0], " ".join(self.headers.get("Accept", "").split()))
+            self._send(reply, guard.headers if guard else {})
 
     do_HEAD = do_GET
 
@@ -94,8 +95,11 @@ class _Handler(BaseHTTPRequestHandler):
         """A client must not be able to fill the journal."""
 
 
-class Server:
-    def __init__(self, listener: socket.socket, answer: Callable[[str], Reply], guard: "Guard | None" = None) -> None:
+class HttpServer:
+    def __init__(
+        self, listener: socket.socket, answer: Callable[[str, str], Reply], guard: "WebAuth | None" = None
+    ) -> None:
+        """`answer` is given the path and the Accept header."""
         self.answer = answer
         self.guard = guard
         self._listener = listener
@@ -123,7 +127,7 @@ class Server:
                     self._displace()
                 self._open[connection] = address[0]
             self._threads.acquire()
-            threading.Thread(target=self._converse, args=(connection, address), daemon=True).start()
+            threading.Thread(target=self._serve, args=(connection, address), daemon=True).start()
 
     def _displace(self) -> None:
         """Drop the oldest connection of the host that has the most."""
@@ -133,7 +137,7 @@ class Server:
         with suppress(OSError):
             socket.socket.shutdown(victim, socket.SHUT_RDWR)  # beneath TLS, which its own thread is using
 
-    def _converse(self, connection: socket.socket, address: tuple[str, int]) -> None:
+    def _serve(self, connection: socket.socket, address: tuple[str, int]) -> None:
         try:
             with suppress(OSError):
                 connection.settimeout(IDLE_SECONDS)

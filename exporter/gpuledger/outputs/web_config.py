@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from gpuledger import settings_file as read
-from gpuledger.errors import Problem
+from gpuledger.common.errors import Problem
+from gpuledger.settings import yaml_file as read
 
 _VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3}
 _CLIENT_AUTH = {

@@ -2,28 +2,28 @@
 
 from collections.abc import Iterator
 
-from gpuledger.config import Config
-from gpuledger.daemon.bookkeeper import Bookkeeper
+from gpuledger.daemon.pipeline import Pipeline
 from gpuledger.ledger.accounts import SECOND, Moment
 from gpuledger.ledger.store import Store
-from gpuledger.outputs.snapshot import Collector, Snapshot
+from gpuledger.outputs.snapshot import CollectorStatus, Snapshot
+from gpuledger.settings.config import Config
 from gpuledger.simulate.cluster import Node
 from gpuledger.simulate.node import SimulatedNode
 
 LONGEST_STEP_SECONDS = 300
-_WORKING = {"devices": Collector(), "jobs": Collector()}
+_WORKING = {"devices": CollectorStatus(), "jobs": CollectorStatus()}
 
 
 class DemoNode:
     def __init__(self, node: Node, start: float, store: Store | None = None) -> None:
-        """`start` is the wall time around which the node's story is laid out."""
+        """`start` is the wall time around which the node's jobs are laid out."""
         self._start = start
         self._simulation = SimulatedNode(node)
-        self._keeper = Bookkeeper(node.name, Config(), LONGEST_STEP_SECONDS, store, simulated=True)
+        self._pipeline = Pipeline(node.name, Config(), LONGEST_STEP_SECONDS, store, simulated=True)
 
     def advance(self, wall: float) -> Snapshot:
         survey, census = self._simulation.look(wall - self._start)
-        return self._keeper.enter(Moment("simulated", round(wall * SECOND), wall), survey, census, _WORKING)
+        return self._pipeline.enter(Moment("simulated", round(wall * SECOND), wall), survey, census, _WORKING)
 
     def past(self, days: float) -> Iterator[Snapshot]:
         """Up to the start, in ever finer steps."""

@@ -2,7 +2,7 @@
 
 from typing import TextIO
 
-from gpuledger.outputs.exposition import series
+from gpuledger.common.promql import series
 from gpuledger.outputs.families import FAMILIES, PREFIX
 from gpuledger.outputs.samples import samples
 from gpuledger.outputs.snapshot import Snapshot

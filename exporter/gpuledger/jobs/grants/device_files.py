@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuledger.devices.readings import Card, Device
+from gpuledger.devices.records import Card, DeviceKey
 from gpuledger.jobs import files
 
 NVIDIA_MAJOR = 195
@@ -16,7 +16,7 @@ class DeviceFile(NamedTuple):
     minor: int
 
 
-DeviceFiles = dict[Device, list[tuple[DeviceFile, ...]]]
+DeviceFiles = dict[DeviceKey, list[tuple[DeviceFile, ...]]]
 """For each device, the sets of files of which any one gives access."""
 
 
@@ -52,5 +52,5 @@ def all_files(table: DeviceFiles) -> list[DeviceFile]:
     return sorted({file for ways in table.values() for way in ways for file in way})
 
 
-def reachable(table: DeviceFiles, allowed: set[DeviceFile]) -> frozenset[Device]:
+def reachable(table: DeviceFiles, allowed: set[DeviceFile]) -> frozenset[DeviceKey]:
     return frozenset(device for device, ways in table.items() if any(allowed.issuperset(way) for way in ways))

@@ -7,8 +7,8 @@ import re
 import struct
 from collections.abc import Callable, Sequence
 
-from gpuledger import linux
-from gpuledger.devices.readings import Device
+from gpuledger.common import linux
+from gpuledger.devices.records import DeviceKey
 from gpuledger.jobs.grants.device_files import NVIDIA_MAJOR, DeviceFile, DeviceFiles, all_files, reachable
 
 Program = Sequence[tuple[int, int, int, int]]
@@ -29,7 +29,7 @@ _ARITHMETIC: dict[int, Callable[[int, int], int]] = {
 _CONDITIONS: dict[int, Callable[[int, int], bool]] = {0x00: lambda *_: True, 0x10: operator.eq, 0x50: operator.ne}
 
 
-def granted(directory: str, table: DeviceFiles) -> frozenset[Device] | None:
+def granted(directory: str, table: DeviceFiles) -> frozenset[DeviceKey] | None:
     """None where the cgroup gives no answer. Raises PermissionError."""
     if linux.cgroup_version(directory) != 2:
         return None
@@ -41,7 +41,7 @@ def granted(directory: str, table: DeviceFiles) -> frozenset[Device] | None:
         return None
 
 
-def listed(devices_list: str, table: DeviceFiles) -> frozenset[Device] | None:
+def listed(devices_list: str, table: DeviceFiles) -> frozenset[DeviceKey] | None:
     """From cgroup v1's devices.list, which says something only if it is a list of what is allowed."""
     rules = set(re.findall(r"^([ac]) (\S+) r", devices_list, re.M))
     if not rules or rules & {("a", "*:*"), ("c", "*:*"), ("c", f"{NVIDIA_MAJOR}:*")}:
@@ -49,7 +49,7 @@ def listed(devices_list: str, table: DeviceFiles) -> frozenset[Device] | None:
     return reachable(table, {f for f in all_files(table) if rules & {("c", f"{f.major}:{m}") for m in (f.minor, "*")}})
 
 
-def evaluate(programs: Sequence[Program], table: DeviceFiles) -> frozenset[Device] | None:
+def evaluate(programs: Sequence[Program], table: DeviceFiles) -> frozenset[DeviceKey] | None:
     try:
         verdicts = {file: [_verdict(program, file) for program in programs] for file in all_files(table)}
     except (LookupError, ValueError):  # withheld or unknown instructions mean "unknown", never "all"

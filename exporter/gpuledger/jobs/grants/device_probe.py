@@ -6,15 +6,15 @@ import select
 import signal
 import threading
 
-from gpuledger import linux
-from gpuledger.devices.readings import Device
+from gpuledger.common import linux
+from gpuledger.devices.records import DeviceKey
 from gpuledger.jobs.grants.device_files import DeviceFiles, all_files, reachable
 
 _TIMEOUT_SECONDS = 2.0
 _REFUSED = b"refused"
 
 
-def granted(directory: str, table: DeviceFiles) -> frozenset[Device] | None:
+def granted(directory: str, table: DeviceFiles) -> frozenset[DeviceKey] | None:
     """None where the cgroup gives no answer. Raises PermissionError."""
     files = all_files(table)
     # A file that is missing or closed to us already would look denied to every job.

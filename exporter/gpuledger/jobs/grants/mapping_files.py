@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuledger.devices.readings import Card
+from gpuledger.devices.records import Card
 from gpuledger.jobs import files
 
 _MAX_FILES = 256

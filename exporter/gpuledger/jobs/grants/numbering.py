@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from gpuledger.devices.readings import Card, Device
+from gpuledger.devices.records import Card, DeviceKey
 
-Numbering = dict[int, Device]
-Readings = list[frozenset[Device]]
+Numbering = dict[int, DeviceKey]
+Readings = list[frozenset[DeviceKey]]
 """What a list of names may mean, the likeliest first."""
 
 
@@ -29,7 +29,7 @@ def by_minor(cards: Sequence[Card]) -> Numbering:
     return _in_order(cards, [card.minor for card in cards])
 
 
-def by_uuid(name: str, cards: Sequence[Card]) -> Device | None:
+def by_uuid(name: str, cards: Sequence[Card]) -> DeviceKey | None:
     """CUDA accepts any unique beginning of a UUID."""
     uuids = {card.uuid: (card.uuid, "") for card in cards if not card.slices}
     uuids |= {uuid: (card.uuid, i.id) for card in cards for i in card.instances for uuid in i.uuids}
@@ -37,7 +37,7 @@ def by_uuid(name: str, cards: Sequence[Card]) -> Device | None:
     return uuids.get(name) or (matches[0] if len(matches) == 1 else None)
 
 
-def by_device_file(name: str, cards: Sequence[Card]) -> Device | None:
+def by_device_file(name: str, cards: Sequence[Card]) -> DeviceKey | None:
     """GKE calls a card `nvidia1`, a share of it `nvidia1/vgpu0`, and an instance `nvidia1/gi3`."""
     match = re.fullmatch(r"nvidia([0-9]{1,3})(?:/gi([0-9]+))?(?:/vgpu[0-9]+)?", name)
     return next(((card.uuid, match[2] or "") for card in cards if match and card.minor == int(match[1])), None)

@@ -1,20 +1,20 @@
-"""What the census asks of a scheduler. Each method's default is "no answer"."""
+"""What the job collector asks of a scheduler. Each method's default is "no answer"."""
 
 import os
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuledger.config import Config
-from gpuledger.devices.readings import Card, Device
-from gpuledger.jobs.cgroups import JobCgroup, Layout
+from gpuledger.devices.records import Card, DeviceKey
+from gpuledger.jobs.background import BackgroundCall
+from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
 from gpuledger.jobs.grants import numbering
 from gpuledger.jobs.grants.device_files import DeviceFiles
 from gpuledger.jobs.procfs import Procfs, Status
-from gpuledger.jobs.task import Task
+from gpuledger.settings.config import Config
 
 
-class Record(NamedTuple):
+class SchedulerRecord(NamedTuple):
     """What one source says of a job. None is "does not say"."""
 
     uid: int | None = None
@@ -33,11 +33,11 @@ class Grant(NamedTuple):
 
 class Scheduler:
     name: str
-    layouts: tuple[Layout, ...] = ()
+    layouts: tuple[CgroupLayout, ...] = ()
     daemons = ""
     """A pattern for the name of the process that starts a job, by which it is found where it has no cgroup."""
     counts_by_minor = True
-    """Whether its GPU numbers are more likely minors than NVML indices."""
+    """Whether its GPU numbers are more likely minors than the driver's indices."""
     reuses_cgroups = False
 
     def __init__(self, procfs: Procfs, config: Config, blind_spots: set[str]) -> None:
@@ -65,11 +65,11 @@ class Scheduler:
         """What the kernel lets the job open. `tried` remembers, for this job, what is done only once."""
         return None
 
-    def local_record(self, job_id: str, cgroup: JobCgroup) -> Record | None:
+    def local_record(self, job_id: str, cgroup: JobCgroup) -> SchedulerRecord | None:
         """The scheduler's own record, where it keeps one on the node."""
         return None
 
-    def ask(self, job_id: str, cgroup: JobCgroup) -> Task[Record | None] | None:
+    def ask(self, job_id: str, cgroup: JobCgroup) -> BackgroundCall[SchedulerRecord | None] | None:
         """Start fetching the scheduler's own record; None if it cannot be asked now."""
         return None
 
@@ -77,10 +77,10 @@ class Scheduler:
         """Whether a request was under way at the last `ask`, and is likely to be answered."""
         return False
 
-    def from_environment(self, variables: dict[str, str]) -> Record:
-        return Record()
+    def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
+        return SchedulerRecord()
 
-    def numberings(self, cgroup: JobCgroup, cards: Sequence[Card], table: DeviceFiles) -> list[dict[int, Device]]:
+    def numberings(self, cgroup: JobCgroup, cards: Sequence[Card], table: DeviceFiles) -> list[dict[int, DeviceKey]]:
         """What the scheduler's GPU numbers may mean, the likeliest first."""
         both = [numbering.by_minor(cards), numbering.by_index(cards)]
         return both if self.counts_by_minor else both[::-1]

@@ -1,8 +1,8 @@
 """Flux. An instance that runs inside another scheduler's job is part of that job."""
 
-from gpuledger.jobs.cgroups import Layout
+from gpuledger.jobs.cgroups import CgroupLayout
 from gpuledger.jobs.procfs import Status
-from gpuledger.jobs.schedulers.base import Record, Scheduler, names_in
+from gpuledger.jobs.schedulers.base import Scheduler, SchedulerRecord, names_in
 
 _MANAGER = r"user@\d{1,3}\.service"
 _UNIT = r"(?:imp-)?shell-\d+-(?P<id>f[1-9A-Za-z]+)\.service"
@@ -11,7 +11,7 @@ _UNIT = r"(?:imp-)?shell-\d+-(?P<id>f[1-9A-Za-z]+)\.service"
 class Flux(Scheduler):
     name = "flux"
     daemons = r"flux-imp|flux-broker.*"
-    layouts = (Layout.of(name, _MANAGER, _UNIT), Layout.of(name, _MANAGER, r"app\.slice", _UNIT))
+    layouts = (CgroupLayout.of(name, _MANAGER, _UNIT), CgroupLayout.of(name, _MANAGER, r"app\.slice", _UNIT))
     counts_by_minor = False
 
     def id_below(self, daemon: Status, top: Status) -> str | None:
@@ -20,6 +20,6 @@ class Flux(Scheduler):
         ids = (self.variable(process, "FLUX_JOB_ID", r"[ƒf]?\w+") for process in (*tasks, top))
         return next((job_id.replace("ƒ", "f") for job_id in ids if job_id), None)
 
-    def from_environment(self, variables: dict[str, str]) -> Record:
+    def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
         visible = variables.get("CUDA_VISIBLE_DEVICES", "-1")
-        return Record(gpus=None if visible == "-1" else names_in(visible))
+        return SchedulerRecord(gpus=None if visible == "-1" else names_in(visible))

@@ -2,15 +2,15 @@
 
 import re
 
-from gpuledger.jobs.cgroups import Layout
+from gpuledger.jobs.cgroups import CgroupLayout
 from gpuledger.jobs.procfs import Status
-from gpuledger.jobs.schedulers.base import Record, Scheduler, names_in
+from gpuledger.jobs.schedulers.base import Scheduler, SchedulerRecord, names_in
 
 
 class GridEngine(Scheduler):
     name = "gridengine"
     daemons = r"sge_shepherd(-\d*)?"
-    layouts = (Layout.of(name, "UGE|AGE", r"(?P<id>\d+\.\d+)"),)
+    layouts = (CgroupLayout.of(name, "UGE|AGE", r"(?P<id>\d+\.\d+)"),)
 
     def id_below(self, daemon: Status, top: Status) -> str | None:
         title = re.match(r"\S*sge_shepherd-(\d+)", " ".join(self.procfs.details(daemon).argv), re.ASCII)
@@ -20,9 +20,11 @@ class GridEngine(Scheduler):
         )
         return f"{job}.{task}" if job and task else job
 
-    def from_environment(self, variables: dict[str, str]) -> Record:
+    def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
         # Each site names its own resource, and its values.
         granted = (
             value for name, value in variables.items() if re.fullmatch(r"SGE_HGR_(?!TASK_).*(?i:gpu|cuda).*", name)
         )
-        return Record(None, variables.get("SGE_ACCOUNT"), variables.get("QUEUE"), gpus=names_in(" ".join(granted)))
+        return SchedulerRecord(
+            None, variables.get("SGE_ACCOUNT"), variables.get("QUEUE"), gpus=names_in(" ".join(granted))
+        )

@@ -5,10 +5,10 @@ import re
 import stat
 
 from gpuledger.jobs import files
-from gpuledger.jobs.cgroups import JobCgroup, Layout
+from gpuledger.jobs.background import BackgroundCall
+from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
 from gpuledger.jobs.procfs import Status
-from gpuledger.jobs.schedulers.base import Record, Scheduler, names_in, uuids_in
-from gpuledger.jobs.task import Task
+from gpuledger.jobs.schedulers.base import Scheduler, SchedulerRecord, names_in, uuids_in
 
 _SLOT = r".*?(?P<slot>slot\d[\w@.-]*?)(?:\.slice|\.scope)?"
 _MAX_STUCK = 4
@@ -17,10 +17,10 @@ _MAX_STUCK = 4
 class HTCondor(Scheduler):
     name = "htcondor"
     daemons = "condor_starter"
-    layouts = (Layout.of(name, r"htcondor(\.slice)?|condor\.service", _SLOT),)
+    layouts = (CgroupLayout.of(name, r"htcondor(\.slice)?|condor\.service", _SLOT),)
     counts_by_minor = False
     reuses_cgroups = True
-    _reads: tuple[Task[str], ...] = ()
+    _reads: tuple[BackgroundCall[str], ...] = ()
 
     def job_id(self, cgroup: JobCgroup, last_chance: bool) -> str | None:
         if "id" in cgroup.fields:
@@ -35,10 +35,10 @@ class HTCondor(Scheduler):
     def id_below(self, daemon: Status, top: Status) -> str | None:
         return self._id_of(top)
 
-    def from_environment(self, variables: dict[str, str]) -> Record:
+    def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
         machine = self._ad(variables.get("_CONDOR_MACHINE_AD", ""))
         gpus = names_in(machine.get("assignedgpus") or variables.get("_CONDOR_AssignedGPUs", "")) or uuids_in(variables)
-        return Record(account=self._ad(variables.get("_CONDOR_JOB_AD", "")).get("acctgroup"), gpus=gpus)
+        return SchedulerRecord(account=self._ad(variables.get("_CONDOR_JOB_AD", "")).get("acctgroup"), gpus=gpus)
 
     def _id_of(self, process: Status) -> str | None:
         ad = self._ad(self.variable(process, "_CONDOR_JOB_AD", ".*", longest=4096) or "")
@@ -49,7 +49,7 @@ class HTCondor(Scheduler):
         self._reads = tuple(read for read in self._reads if not read.done)
         if not re.fullmatch(r"/.*/\.(job|machine)\.ad", path) or len(self._reads) >= _MAX_STUCK:
             return {}
-        self._reads += (Task(lambda: _read_plain_file(self.host(path)), patience=0.5),)
+        self._reads += (BackgroundCall(lambda: _read_plain_file(self.host(path)), patience=0.5),)
         pairs = re.findall(r"^(\w+) *= *(.*)$", self._reads[-1].result() or "", re.M)
         return {name.lower(): value.strip().strip('"') for name, value in pairs}
 

@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 
 from gpuledger.jobs import files
-from gpuledger.jobs.cgroups import JobCgroup, Layout
+from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
 from gpuledger.jobs.procfs import Status
-from gpuledger.jobs.schedulers.base import Record, Scheduler
+from gpuledger.jobs.schedulers.base import Scheduler, SchedulerRecord
 
 _POD = r"(?:.*-)?pod(?P<pod>[0-9a-f][0-9a-f_-]{7,40})(?:\.slice)?"
 _TOP, _CLASS = r"(kubelet-)?kubepods(\.slice)?", r"(.*-)?(burstable|besteffort)(\.slice)?"
@@ -15,7 +15,7 @@ _CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
 
 class Kubernetes(Scheduler):
     name = "kubernetes"
-    layouts = (Layout.of(name, _TOP, _POD), Layout.of(name, _TOP, _CLASS, _POD))
+    layouts = (CgroupLayout.of(name, _TOP, _POD), CgroupLayout.of(name, _TOP, _CLASS, _POD))
 
     def job_id(self, cgroup: JobCgroup, last_chance: bool) -> str | None:
         for entry in files.subdirectories(self.host("/var/log/pods")):
@@ -27,7 +27,7 @@ class Kubernetes(Scheduler):
     def is_users(self, directory: str, process: Status) -> bool:
         return process.name != "pause"
 
-    def local_record(self, job_id: str, cgroup: JobCgroup) -> Record | None:
+    def local_record(self, job_id: str, cgroup: JobCgroup) -> SchedulerRecord | None:
         namespace = job_id.rpartition("/")[0]
         gpus = None
         with suppress(ValueError, LookupError, TypeError):
@@ -36,7 +36,7 @@ class Kubernetes(Scheduler):
                 e for e in entries or () if e["PodUID"] == _uid(cgroup) and e["ResourceName"].startswith("nvidia.com/")
             )
             gpus = tuple(name.partition("::")[0] for entry in own for name in _device_ids(entry["DeviceIDs"]))
-        return Record(account=namespace, partition="", gpus=gpus)
+        return SchedulerRecord(account=namespace, partition="", gpus=gpus)
 
 
 def _uid(cgroup: JobCgroup) -> str:

@@ -1,19 +1,19 @@
 """IBM Spectrum LSF."""
 
-from gpuledger.jobs.cgroups import Layout
+from gpuledger.jobs.cgroups import CgroupLayout
 from gpuledger.jobs.procfs import Status
-from gpuledger.jobs.schedulers.base import Record, Scheduler, names_in, uuids_in
+from gpuledger.jobs.schedulers.base import Scheduler, SchedulerRecord, names_in, uuids_in
 
 
 class Lsf(Scheduler):
     name = "lsf"
     daemons = "sbatchd"
-    layouts = (Layout.of(name, "lsf", ".+", r"job\.(?P<id>\d+(?:\[\d+\])?)(?:\.\d+)*"),)
+    layouts = (CgroupLayout.of(name, "lsf", ".+", r"job\.(?P<id>\d+(?:\[\d+\])?)(?:\.\d+)*"),)
 
     def id_below(self, daemon: Status, top: Status) -> str | None:
         job, index = self.variable(top, "LSB_JOBID", r"\d+"), self.variable(top, "LSB_JOBINDEX", r"[1-9]\d*")
         return f"{job}[{index}]" if job and index else job
 
-    def from_environment(self, variables: dict[str, str]) -> Record:
+    def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
         gpus = names_in(variables.get("CUDA_VISIBLE_DEVICES_ORIG", "")) or uuids_in(variables)
-        return Record(None, variables.get("LSB_PROJECT_NAME"), variables.get("LSB_QUEUE"), gpus=gpus)
+        return SchedulerRecord(None, variables.get("LSB_PROJECT_NAME"), variables.get("LSB_QUEUE"), gpus=gpus)

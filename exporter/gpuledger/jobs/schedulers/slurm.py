@@ -4,17 +4,17 @@ import os
 import re
 from collections.abc import Sequence
 
-from gpuledger.config import Config
-from gpuledger.devices.readings import Card, Device
+from gpuledger.devices.records import Card, DeviceKey
 from gpuledger.jobs import files
-from gpuledger.jobs.cgroups import JobCgroup, Layout
+from gpuledger.jobs.background import BackgroundCall
+from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
 from gpuledger.jobs.grants import device_filter, device_probe
 from gpuledger.jobs.grants.device_files import DeviceFiles
 from gpuledger.jobs.procfs import Procfs, Status
 from gpuledger.jobs.schedulers import slurm_gres
-from gpuledger.jobs.schedulers.base import Grant, Record, Scheduler, uuids_in
+from gpuledger.jobs.schedulers.base import Grant, Scheduler, SchedulerRecord, uuids_in
 from gpuledger.jobs.schedulers.slurm_controller import Controller
-from gpuledger.jobs.task import Task
+from gpuledger.settings.config import Config
 
 _JOB = r"job_(?P<id>\d{1,10})"
 _SLUID = r"(?P<sluid>s[0-9A-HJKMNP-TV-Z]{13})"
@@ -23,8 +23,8 @@ _SLUID = r"(?P<sluid>s[0-9A-HJKMNP-TV-Z]{13})"
 class Slurm(Scheduler):
     name = "slurm"
     layouts = (
-        Layout.of(name, r"(?:(?P<node>.+)_)?slurmstepd\.scope", f"{_JOB}|{_SLUID}"),
-        Layout.of(name, r"slurm(?:_(?P<node>.+))?", r"uid_(?P<uid>\d{1,10})", _JOB),
+        CgroupLayout.of(name, r"(?:(?P<node>.+)_)?slurmstepd\.scope", f"{_JOB}|{_SLUID}"),
+        CgroupLayout.of(name, r"slurm(?:_(?P<node>.+))?", r"uid_(?P<uid>\d{1,10})", _JOB),
     )
 
     def __init__(self, procfs: Procfs, config: Config, blind_spots: set[str]) -> None:
@@ -89,7 +89,7 @@ class Slurm(Scheduler):
             return None
         return Grant([devices & managed if managed else devices], "device-probe")
 
-    def ask(self, job_id: str, cgroup: JobCgroup) -> Task[Record | None] | None:
+    def ask(self, job_id: str, cgroup: JobCgroup) -> BackgroundCall[SchedulerRecord | None] | None:
         if not (self.config.slurm_ask_controller and job_id.isdecimal()):
             return None
         (self.blind_spots.add if self._controller.is_failing else self.blind_spots.discard)("scheduler")
@@ -98,17 +98,17 @@ class Slurm(Scheduler):
     def is_answering(self) -> bool:
         return self._controller.is_answering
 
-    def from_environment(self, variables: dict[str, str]) -> Record:
+    def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
         gpus = variables.get("SLURM_JOB_GPUS") or variables.get("SLURM_STEP_GPUS")
         array, task = variables.get("SLURM_ARRAY_JOB_ID", ""), variables.get("SLURM_ARRAY_TASK_ID", "")
-        return Record(
+        return SchedulerRecord(
             account=variables.get("SLURM_JOB_ACCOUNT"),
             partition=variables.get("SLURM_JOB_PARTITION"),
             array_id=f"{array}_{task}" if array.isdecimal() and task.isdecimal() else "",
             gpus=tuple(gpus.split(",")) if gpus else uuids_in(variables),
         )
 
-    def numberings(self, cgroup: JobCgroup, cards: Sequence[Card], table: DeviceFiles) -> list[dict[int, Device]]:
+    def numberings(self, cgroup: JobCgroup, cards: Sequence[Card], table: DeviceFiles) -> list[dict[int, DeviceKey]]:
         return self._read_gres(cgroup).numberings(cards, table)
 
     def freezers(self, cgroup: JobCgroup) -> list[str]:

@@ -5,9 +5,9 @@ import subprocess
 import time
 from collections.abc import Callable
 
+from gpuledger.jobs.background import BackgroundCall
 from gpuledger.jobs.schedulers import slurm_record
-from gpuledger.jobs.schedulers.base import Record
-from gpuledger.jobs.task import Task
+from gpuledger.jobs.schedulers.base import SchedulerRecord
 
 BURST, REQUESTS_PER_SECOND = 16, 0.2
 FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 10, 600
@@ -21,7 +21,7 @@ class Controller:
         self._clock = clock
         self._tokens, self._refilled = float(BURST), clock()
         self._backoff = self._quiet_until = 0.0
-        self._under_way: list[Task[Record | None]] = []
+        self._under_way: list[BackgroundCall[SchedulerRecord | None]] = []
 
     @property
     def is_failing(self) -> bool:
@@ -31,7 +31,7 @@ class Controller:
     def is_answering(self) -> bool:
         return bool(self._under_way) and not self.is_failing
 
-    def ask(self, job_id: str, node: str) -> Task[Record | None] | None:
+    def ask(self, job_id: str, node: str) -> BackgroundCall[SchedulerRecord | None] | None:
         now = self._clock()
         self._tokens = min(BURST, self._tokens + (now - self._refilled) * REQUESTS_PER_SECOND)
         self._refilled = now
@@ -41,10 +41,10 @@ class Controller:
         if any(self.is_failing or task.overdue for task in self._under_way):
             return None
         self._tokens -= 1
-        self._under_way.append(Task(lambda: self._fetch(job_id, node), _PATIENCE_SECONDS))
+        self._under_way.append(BackgroundCall(lambda: self._fetch(job_id, node), _PATIENCE_SECONDS))
         return self._under_way[-1]
 
-    def _fetch(self, job_id: str, node: str) -> Record | None:
+    def _fetch(self, job_id: str, node: str) -> SchedulerRecord | None:
         time.sleep(random.uniform(0, _JITTER_SECONDS))
         try:
             record = slurm_record.parse(_run("scontrol", "-d", "show", "job", job_id), job_id, node)
@@ -57,9 +57,9 @@ class Controller:
         return _without_free_text(job_id, record) if record.uid is None else record
 
 
-def _without_free_text(job_id: str, record: Record) -> Record:
+def _without_free_text(job_id: str, record: SchedulerRecord) -> SchedulerRecord:
     """For a reply with planted fields: squeue can be told to print nothing that the user chose."""
-    if record == Record(running=False):
+    if record == SchedulerRecord(running=False):
         return record
     try:
         rows = _run("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%A %U %P").splitlines()

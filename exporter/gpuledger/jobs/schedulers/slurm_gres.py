@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuledger.devices.readings import Card, Device
+from gpuledger.devices.records import Card, DeviceKey
 from gpuledger.jobs import files
 from gpuledger.jobs.grants import numbering
 from gpuledger.jobs.grants.device_files import DeviceFiles
@@ -30,11 +30,11 @@ class Gres(NamedTuple):
             return [listed]
         return [numbering.by_minor(cards), numbering.by_index(cards)]
 
-    def managed(self, table: DeviceFiles) -> frozenset[Device]:
+    def managed(self, table: DeviceFiles) -> frozenset[DeviceKey]:
         """Empty where the file names none. A GPU that it omits is open to every job."""
         return frozenset(filter(None, self._devices(table)))
 
-    def _devices(self, table: DeviceFiles) -> list[Device | None]:
+    def _devices(self, table: DeviceFiles) -> list[DeviceKey | None]:
         by_files = {frozenset(f.path for f in way): device for device, ways in table.items() for way in ways}
         return [by_files.get(paths) for paths in self.listed]
 

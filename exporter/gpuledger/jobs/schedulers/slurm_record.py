@@ -6,21 +6,21 @@ fields. The true field is always there too: one that has two values is taken as 
 
 import re
 
-from gpuledger.jobs.schedulers.base import Record
+from gpuledger.jobs.schedulers.base import SchedulerRecord
 from gpuledger.jobs.schedulers.slurm_lists import expand, numbers
 
 _HOLDS_ITS_GPUS = {"RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING"}
 
 
-def parse(reply: str, job_id: str, node: str) -> Record:
+def parse(reply: str, job_id: str, node: str) -> SchedulerRecord:
     # Asked for an array's own id, scontrol prints all of its tasks.
     own = "\n".join(part for part in re.split(r"(?m)^(?=JobId=)", reply) if part.startswith(f"JobId={job_id} "))
     if not own:
-        return Record(running=False)
+        return SchedulerRecord(running=False)
     uid = _only(r"UserId=\S*\(([0-9]{1,10})\)", reply)
     account = _only(r"Account=(\S*)", reply)
     array, task = _only(r"ArrayJobId=(\d+)", own), _only(r"ArrayTaskId=(\d+)", own)
-    return Record(
+    return SchedulerRecord(
         uid=int(uid) if uid else None,
         account="" if account == "(null)" else account,
         partition=_only(r"Partition=(\S*)", own),

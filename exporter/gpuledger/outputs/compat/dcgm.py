@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpuledger.outputs.card_values import MIB, card_values, key
 from gpuledger.outputs.families import Family
-from gpuledger.outputs.figures import MIB, figures, key
-from gpuledger.outputs.samples import Sample
+from gpuledger.outputs.samples import MetricSample
 from gpuledger.outputs.snapshot import Snapshot
 
 
@@ -52,10 +52,10 @@ FAMILIES = {
 }
 
 
-def samples(snapshot: Snapshot) -> Iterator[Sample]:
+def samples(snapshot: Snapshot) -> Iterator[MetricSample]:
     sole_jobs = {device: next(iter(held))[0] for device, held in snapshot.holders().items() if len(held) == 1}
     for uuid, reading in snapshot.readings.items():
-        card, found = snapshot.accounts.gpus[uuid].card, figures(snapshot, reading)
+        card, found = snapshot.accounts.gpus[uuid].card, card_values(snapshot, reading)
         node = snapshot.node
         labels = (str(card.gpu), uuid, card.bus_id, f"nvidia{card.gpu}", card.model, node, node, card.driver)
         for name, field in _FIELDS.items():

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from gpuledger.jobs.census import Job
+from gpuledger.jobs.records import Job
 from gpuledger.ledger.accounts import Holding
+from gpuledger.outputs.card_values import Key, card_values
 from gpuledger.outputs.families import Family
-from gpuledger.outputs.figures import Key, figures
 from gpuledger.outputs.masking import HIDDEN_UID
-from gpuledger.outputs.samples import Sample
+from gpuledger.outputs.samples import MetricSample
 from gpuledger.outputs.snapshot import Snapshot
 
 PREFIX = "nvidia_gpu_"
@@ -31,10 +31,10 @@ FAMILIES = {
 }
 
 
-def samples(snapshot: Snapshot) -> Iterator[Sample]:
+def samples(snapshot: Snapshot) -> Iterator[MetricSample]:
     holders, jobs = snapshot.holders(), snapshot.accounts.jobs
     for uuid, reading in snapshot.readings.items():
-        card, found = snapshot.accounts.gpus[uuid].card, figures(snapshot, reading)
+        card, found = snapshot.accounts.gpus[uuid].card, card_values(snapshot, reading)
         minor = "" if card.minor is None else str(card.minor)
         once = {name: found[of,] * factor for name, (of, factor) in _ONCE_A_CARD.items() if (of,) in found}
         for mig, own_uuid in [(part.id, next(iter(part.uuids), uuid)) for part in card.instances] or [("", uuid)]:

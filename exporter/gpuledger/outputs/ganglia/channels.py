@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuledger.errors import Problem
-from gpuledger.settings_file import read_bytes
+from gpuledger.common.errors import Problem
+from gpuledger.settings.yaml_file import read_bytes
 
 _TOKEN = re.compile(r"""/\*.*?\*/|(?:#|//)[^\n]*|("[^"]*"|'[^']*'|[{}()=]|[^\s{}()=,#"']+)""", re.S)
 _MAX_INCLUDE_DEPTH = 10
 
 
-class Channel(NamedTuple):
+class SendChannel(NamedTuple):
     host: str
     port: int = 8649
     ttl: int = 1
@@ -24,7 +24,7 @@ class Channel(NamedTuple):
     """`address:name`, where gmond overrides the node's own."""
 
 
-def from_gmond_conf(path: str) -> list[Channel]:
+def from_gmond_conf(path: str) -> list[SendChannel]:
     sections = list(_sections(path, _MAX_INCLUDE_DEPTH))
     overall = {key: value for name, section in sections if name == "globals" for key, value in section.items()}
     alias = overall.get("override_hostname", "")
@@ -35,7 +35,7 @@ def from_gmond_conf(path: str) -> list[Channel]:
     return channels
 
 
-def _channel(path: str, section: dict[str, str], spoof: str) -> Channel:
+def _channel(path: str, section: dict[str, str], spoof: str) -> SendChannel:
     host = section.get("mcast_join") or section.get("host", "")
     if not re.fullmatch(r"[\w.:-]{1,253}", host, re.ASCII):
         raise Problem(f"{path}: a udp_send_channel needs a host or mcast_join, and has {host!r:.80}")
@@ -46,7 +46,7 @@ def _channel(path: str, section: dict[str, str], spoof: str) -> Channel:
             raise Problem(f"{path}: {name} must be a number up to {highest}, not {text!r:.80}")
         numbers.append(int(text))
     own_name = os.uname().nodename if section.get("bind_hostname", "").lower() in ("yes", "true", "on") else ""
-    return Channel(host, numbers[0], numbers[1], section.get("mcast_if", ""), section.get("bind", own_name), spoof)
+    return SendChannel(host, numbers[0], numbers[1], section.get("mcast_if", ""), section.get("bind", own_name), spoof)
 
 
 def _sections(path: str, depth: int) -> Iterator[tuple[str, dict[str, str]]]:

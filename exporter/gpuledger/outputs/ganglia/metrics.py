@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuledger.ledger.accounts import GpuAccount, States
-from gpuledger.outputs.figures import MIB, figures, key
+from gpuledger.outputs.card_values import MIB, card_values, key
 from gpuledger.outputs.ganglia.packets import Metric
 from gpuledger.outputs.snapshot import Snapshot
 
@@ -77,7 +77,7 @@ def _of_card(snapshot: Snapshot, gpu: GpuAccount) -> Iterator[Metric]:
     for name, text in ({"type": card.model, "uuid": card.uuid} | extras).items():
         if isinstance(text, str):
             yield Metric(name, text, "string", "", False, name)
-    found = figures(snapshot, reading) if reading else {}
+    found = card_values(snapshot, reading) if reading else {}
     for name, (source, factor, units, title) in (_CHANGING | _CONSTANT).items():
         if found.get(key(source), -1) >= 0:
             yield Metric(name, found[key(source)] * factor, "uint32", units, name in _CHANGING, title)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from gpuledger.outputs.ganglia import packets
-from gpuledger.outputs.ganglia.channels import Channel
+from gpuledger.outputs.ganglia.channels import SendChannel
 from gpuledger.outputs.ganglia.metrics import metrics
 from gpuledger.outputs.snapshot import Snapshot
 
@@ -23,11 +23,11 @@ _BURST, _PAUSE_SECONDS = 20, 0.005
 log = logging.getLogger(__name__)
 
 
-def start(channel: Channel, latest: Callable[[], Snapshot]) -> None:
+def start(channel: SendChannel, latest: Callable[[], Snapshot]) -> None:
     threading.Thread(target=_keep_sending, args=(channel, latest), name="ganglia", daemon=True).start()
 
 
-def _keep_sending(channel: Channel, latest: Callable[[], Snapshot]) -> None:
+def _keep_sending(channel: SendChannel, latest: Callable[[], Snapshot]) -> None:
     described: set[str] = set()
     trouble, rounds = "", 0
     time.sleep(_FIRST_ROUND_SECONDS)
@@ -53,7 +53,7 @@ def _keep_sending(channel: Channel, latest: Callable[[], Snapshot]) -> None:
         time.sleep(ROUND_SECONDS)
 
 
-def _send(channel: Channel, datagrams: Iterable[bytes]) -> None:
+def _send(channel: SendChannel, datagrams: Iterable[bytes]) -> None:
     # gmond listens on IPv4 alone unless told otherwise.
     family, kind, _, _, address = min(socket.getaddrinfo(channel.host, channel.port, type=socket.SOCK_DGRAM))
     with socket.socket(family, kind) as sender:

@@ -1,0 +1,42 @@
+"""Finds a job by an ID as people type it, and sums up each job that has that ID."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gpuledger.analysis.job_summary import Devices, JobSummary
+from gpuledger.common.errors import Problem
+from gpuledger.history.base import History
+from gpuledger.history.records import JobHistory, UsageRecord
+from gpuledger.history.totals import jobs_of
+from gpuledger.inputs.times import Clock, Period
+from gpuledger.settings.site import SiteSettings
+
+SEARCHED = "2y"
+_EDGE_SECONDS = 45
+
+
+def find(
+    history: History, typed: str, period: Period, clock: Clock
+) -> tuple[JobHistory, list[list[UsageRecord]], Devices]:
+    """The history, each job's stretches, and the devices of its time."""
+    typed = typed.strip()
+    task = re.sub(r"^(\d+)_?\[(\d+)\]$", r"\1_\2", typed)
+    for spelling in dict.fromkeys((typed, task, re.sub(r"^(\d+(?:_\d+)?)\.(\d+|batch|extern)$", r"\1", typed))):
+        if spelling and (found := history.job(spelling, period)).stretches:
+            life = Period(min(use.since for use in found.stretches), max(use.until for use in found.stretches))
+            jobs = list(jobs_of(sorted(found.stretches, key=lambda use: use.jobid)))
+            return found, jobs, {(device.uuid, device.mig): device for device in history.devices(life)}
+    raise Problem(f"{history.name} has no job {typed!r:.100} that held a GPU from {clock.describe(period)}")
+
+
+def summaries(
+    history: History, typed: str, user: str | None, period: Period, site: SiteSettings, clock: Clock
+) -> Iterator[dict[str, Any]]:
+    found, jobs, devices = find(history, typed, period, clock)
+    for stretches in (stretches for stretches in jobs if user in (None, stretches[0].user)):
+        summary, first = JobSummary(stretches, devices, site, clock), stretches[0]
+        name, margin = (first.jobid, first.user, first.cluster), _EDGE_SECONDS + summary.life.seconds / 500
+        is_cut = summary.life.since < period.since + margin or clock.now > period.until < summary.life.until + margin
+        faults = [fault for fault in found.faults if fault.job == name]
+        yield summary.document(faults, name in found.running) | {"reaches_the_periods_edge": is_cut}

@@ -1,0 +1,162 @@
+"""How one job used its GPUs, and what that means in plain words."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, takewhile
+from typing import Any
+
+from gpuledger.analysis import stragglers
+from gpuledger.common import units
+from gpuledger.definitions.idle import FINDING_AFTER_SECONDS, is_idle, was_never_used
+from gpuledger.definitions.stuck import looks_stuck
+from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
+from gpuledger.history.records import DeviceInfo, Fault, UsageRecord
+from gpuledger.history.totals import app_of, by_device, name_of, of_job
+from gpuledger.inputs.times import Clock, Period
+from gpuledger.settings.site import SiteSettings
+
+SPARKLINE_STEPS = 24
+_SLOW_START_SECONDS, _SLOW_START_SHARE = 600, 0.05
+_NEARLY_FULL = 0.95
+_MOST_NAMED = 4
+
+Row = dict[str, Any]
+Devices = Mapping[tuple[str, str], DeviceInfo]
+"""By UUID and MIG instance."""
+
+
+def place(use: UsageRecord, devices: Devices) -> str:
+    card = devices.get((use.uuid, ""))
+    return f"{use.node} GPU {card.gpu if card else use.uuid}" + (f" MIG {use.mig}" if use.mig else "")
+
+
+def _listed(places: Sequence[str]) -> str:
+    more = len(places) - _MOST_NAMED
+    return ", ".join(places[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _dormant_stretches(uses: list[UsageRecord]) -> Iterator[Period]:
+    """Dormancy begins at the end of one stretch, and ends at the start of another."""
+    for is_dormant, run in groupby(uses, lambda use: use.dormant > 0):
+        if is_dormant:
+            first, *_, last = 2 * list(run)
+            since = first.until - (first.until - first.since) * first.dormant / first.held
+            yield Period(
+                since,
+                last.until if last is first else last.since + (last.until - last.since) * last.dormant / last.held,
+            )
+
+
+class JobSummary:
+    def __init__(self, stretches: list[UsageRecord], devices: Devices, site: SiteSettings, clock: Clock) -> None:
+        self._stretches, self._devices, self._site, self._clock = stretches, devices, site, clock
+        self.life = Period(min(use.since for use in stretches), max(use.until for use in stretches))
+        groups = by_device(sorted(stretches, key=lambda use: use.until))
+        self.gpus: dict[str, list[UsageRecord]] = {}
+        for uses in sorted(groups, key=lambda uses: place(uses[0], devices)):
+            name = place(uses[0], devices)
+            self.gpus[f"{name} ({uses[0].uuid})" if name in self.gpus else name] = uses
+
+    def document(self, faults: Sequence[Fault], running: bool) -> Row:
+        first, totals = self._stretches[0], of_job(self._stretches)
+        return {
+            "job": name_of(self._stretches),
+            **{field: getattr(first, field) for field in ("jobid", "user", "cluster", "account", "partition")},
+            "app": app_of(self._stretches),
+            "running": running,
+            "simulated": any(device.simulated for device in self._devices.values()),
+            "since": self._clock.iso(self.life.since),
+            "until": self._clock.iso(self.life.until),
+            "period": self._clock.describe(self.life),
+            "gpus_allocated": totals.gpus_allocated,
+            "gpus_used": totals.gpus_used,
+            **_figures(self._stretches),
+            "rows": [self._row(name, uses) for name, uses in self.gpus.items()],
+            "findings": [{"kind": kind, "text": text} for kind, text in self._findings(faults, running)],
+        }
+
+    def _row(self, name: str, uses: list[UsageRecord]) -> Row:
+        last, iso = uses[-1], self._clock.iso
+        return {
+            "gpu": name,
+            **{field: getattr(last, field) for field in ("jobid", "node", "uuid", "mig", "model", "source")},
+            **_figures(uses),
+            "activity": stragglers.activity(uses, self.life, SPARKLINE_STEPS),
+            "dormant_stretches": [f"{iso(since)}/{iso(until)}" for since, until in _dormant_stretches(uses)],
+        }
+
+    def _findings(self, faults: Sequence[Fault], running: bool) -> Iterator[tuple[str, str]]:
+        totals = of_job(self._stretches)
+        unused = [name for name, uses in self.gpus.items() if was_never_used(of_job(uses))]
+        if totals.unmeasured > 0.1 * totals.held:
+            yield "unmeasured", f"{totals.unmeasured / totals.held:.0%} of its GPU time could not be measured."
+        if len(unused) == len(self.gpus):
+            yield "never_used", f"It never used its {'GPUs' if len(unused) > 1 else 'GPU'}."
+        elif unused:
+            used = totals.gpus_used
+            yield "partly_used", f"It used {used} of {len(self.gpus)} GPUs, and never {_listed(unused)}."
+        yield from self._timing(running)
+        if (found := stragglers.find(self.gpus, self.life)) and found.stragglers:
+            lagging = "" if found.stragglers == unused else f": {_listed(found.stragglers)} lagged"
+            yield "imbalance", f"The imbalance between its GPUs is {found.imbalance:.2f}{lagging}."
+        if full := [name for name, uses in self.gpus.items() if self._is_nearly_full(uses[-1])]:
+            yield "memory_full", f"Memory was nearly full on {_listed(full)}."
+        stuck = {name: since for name, uses in self.gpus.items() if (since := self._stuck_since(uses))}
+        if stuck:
+            when = f"from {self._clock.show(max(stuck.values()))}, on {_listed(list(stuck))}"
+            yield (
+                "stuck",
+                f"It was busy but probably stuck {when}: little power, no memory traffic.",
+            )
+        for fault in dict.fromkeys(faults):
+            where = next((name for name, uses in self.gpus.items() if uses[0].uuid == fault.uuid), fault.uuid)
+            if fault.xid in HARDWARE_XIDS:
+                yield (
+                    "hardware_fault",
+                    f"{where} had a hardware fault during the run: Xid {fault.xid}, {HARDWARE_XIDS[fault.xid]}.",
+                )
+            else:
+                yield "xid", f"The driver reported Xid {fault.xid} on {where}, which is seldom the hardware's fault."
+
+    def _timing(self, running: bool) -> Iterator[tuple[str, str]]:
+        working = [use for use in self._stretches if use.busy]
+        if not working:
+            return
+        first, last = min(use.since for use in working), max(use.until for use in working)
+        delay = first - self.life.since
+        waited = any(use.idle > use.unmeasured for use in self._stretches if use.until <= first)
+        if waited and delay >= max(_SLOW_START_SECONDS, _SLOW_START_SHARE * self.life.seconds):
+            yield "slow_start", f"It was slow to start: about {units.duration(delay)} passed before its first kernel."
+        if any(use.dormant for use in self._stretches if use.since >= last and use.until == self.life.until):
+            quiet = self.life.until - last
+            if is_idle(quiet, FINDING_AFTER_SECONDS):
+                tense = "has been idle since" if running else "was idle to its end from"
+                yield "idle_since", f"It {tense} about {self._clock.show(last)}, for {units.duration(quiet)}."
+
+    def _is_nearly_full(self, use: UsageRecord) -> bool:
+        device = self._devices.get((use.uuid, use.mig))
+        return bool(device and device.memory_bytes and (use.peak_bytes or 0) >= _NEARLY_FULL * device.memory_bytes)
+
+    def _stuck_since(self, uses: list[UsageRecord]) -> float | None:
+        """Judged over the job's last stretches."""
+        card, site = self._devices.get((uses[0].uuid, "")), self._site
+        if not (card and (limit := card.power_limit_watts)):
+            return None
+
+        def is_stuck(use: UsageRecord) -> bool:
+            if use.joules is None or not use.held:
+                return False
+            return looks_stuck(use.busy / use.held, use.joules / limit / use.held, use.memory_active / use.held, site)
+
+        run = list(takewhile(is_stuck, reversed(uses[:-1])))  # the last one may hold the job's end
+        return run[-1].since if run and run[0].until - run[-1].since >= site.stuck_after else None
+
+
+def _figures(uses: list[UsageRecord]) -> Row:
+    totals = of_job(uses)
+    return {
+        "allocated_hours": totals.held / 3600,
+        **{f"{state}_hours": getattr(totals, state) / 3600 for state in ("busy", "idle", "dormant", "unmeasured")},
+        "efficiency": totals.efficiency,
+        "peak_memory_bytes": max((use.peak_bytes for use in uses if use.peak_bytes is not None), default=None),
+        "energy_kwh": totals.joules / 3_600_000 if totals.metered else None,
+    }

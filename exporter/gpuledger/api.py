@@ -1,0 +1,223 @@
+"""The Python names that scripts should use. docs/api.md shows them at work.
+
+Each call returns what the command of the same name prints as JSON, and raises `Problem` where that would fail.
+"""
+
+import getpass
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from gpuledger.analysis import advice_query, job_search, ranks, reconcile, status, whatif
+from gpuledger.analysis.replay import Policy
+from gpuledger.analysis.report import BY, ReportBuilder, ReportQuery
+from gpuledger.common.errors import Problem, UsageError
+from gpuledger.history.base import FILTER_FIELDS, Filters, History, Progress
+from gpuledger.history.sources import open_history
+from gpuledger.inputs import durations
+from gpuledger.inputs.times import Clock, Period, Time
+from gpuledger.settings import site as site_file
+from gpuledger.settings.site import SiteSettings
+
+__all__ = ["Connection", "Document", "Problem", "UsageError", "connect", "ranks_of_stacks", "top_of_node"]
+
+Document = dict[str, Any]
+Path = str | os.PathLike[str]
+Names = str | Iterable[str] | None
+_USUAL_PERIOD = "30d"
+
+
+def connect(
+    *,
+    prometheus: str | None = None,
+    state_dir: Path | Iterable[Path] = (),
+    cluster: str | None = None,
+    pseudonyms: str | None = None,
+    timezone: str | None = None,
+    site: Path | SiteSettings | None = None,
+    progress: Progress = iter,
+    **settings: Any,
+) -> "Connection":
+    """The arguments are the commands' flags. `settings` override keys of site.yml, such as `price_per_gpu_hour`."""
+    if not isinstance(site, SiteSettings):
+        site = site_file.load(os.fspath(site) if site else None)
+    for unknown in sorted(settings.keys() - SiteSettings._fields):
+        raise UsageError(f"site.yml has no key {unknown!r}")
+    chosen = (site.for_server(prometheus) if prometheus else site)._replace(**settings)
+    paths = _paths(state_dir)
+    if prometheus and paths:
+        raise UsageError("give prometheus or state_dir, but not both")
+    return Connection(lambda: open_history(chosen, prometheus, paths, cluster, pseudonyms, progress), chosen, timezone)
+
+
+class Connection:
+    """One source of history, with a site's settings. The source is opened by the first call that needs it."""
+
+    def __init__(self, opener: Callable[[], History], site: SiteSettings, timezone: str | None = None) -> None:
+        self.site = site
+        self._opener, self._timezone = opener, timezone
+
+    @cached_property
+    def history(self) -> History:
+        return self._opener()
+
+    def clock(self) -> Clock:
+        return Clock.in_zone(self._timezone)
+
+    def report(
+        self,
+        by: str = "user",
+        *,
+        since: Time | None = None,
+        until: Time = "now",
+        compare: bool = False,
+        split: Time | None = None,
+        limit: int | None = None,
+        **filters: Names,
+    ) -> Document:
+        """`filters` are user, account, partition, app, model and node, each a name or several."""
+        clock = self.clock()
+        query = _report_query(clock, by, since, until, compare, split, limit, filters)
+        return ReportBuilder(self.history, self.site, clock).report(query)
+
+    def report_page(
+        self,
+        by: str = "user",
+        *,
+        since: Time | None = None,
+        until: Time = "now",
+        split: Time | None = None,
+        limit: int | None = None,
+        **filters: Names,
+    ) -> str:
+        """The report as HTML, with charts and a comparison."""
+        from gpuledger.documents import report_page
+
+        clock = self.clock()
+        query = _report_query(clock, by, since, until, True, split, limit, filters)._replace(with_charts=True)
+        return report_page.render(ReportBuilder(self.history, self.site, clock).report(query), query.period, clock)
+
+    def reconcile(self, sacct: Path, *, since: Time | None = None, until: Time = "now", **filters: Names) -> Document:
+        clock, chosen = self.clock(), _filters(filters)
+        period = clock.period(since, until, _USUAL_PERIOD)
+        if chosen.keys() - reconcile.FILTER_FIELDS:
+            raise UsageError("--reconcile takes only the filters --user and --partition")
+        return reconcile.document(self.history, os.fspath(sacct), period, chosen, clock)
+
+    def job(
+        self, job: str | int, *, user: str | None = None, since: Time | None = None, until: Time = "now"
+    ) -> Document:
+        """Where the ID names several jobs, as an array's does, they are listed under `jobs`."""
+        clock = self.clock()
+        period = clock.period(since, until, job_search.SEARCHED)
+        jobs = list(job_search.summaries(self.history, str(job), user, period, self.site, clock))
+        if not jobs:
+            raise Problem(f"no job {job} belongs to {user}")
+        return jobs[0] if len(jobs) == 1 else {"jobs": jobs, "rows": [row for each in jobs for row in each["rows"]]}
+
+    def top(self, *, user: str | None = None) -> Document:
+        return status.document(self.history.seats(), user)
+
+    def advise(
+        self,
+        job: str | int | None = None,
+        *,
+        user: str | None = None,
+        app: str | None = None,
+        since: Time | None = None,
+        until: Time = "now",
+    ) -> Document:
+        clock = self.clock()
+        period = clock.period(since, until, _USUAL_PERIOD)
+        job, user = (str(job), user) if job else (None, user or getpass.getuser())
+        return advice_query.document(self.history, period, self.site, clock, job=job, user=user, app=app)
+
+    def whatif(
+        self,
+        gpus: int | Iterable[int],
+        *,
+        jobs: Path | None = None,
+        backfill: bool = False,
+        end_idle_after: str | float | None = None,
+        drop_unused: bool = False,
+        partition: Names = None,
+        since: Time | None = None,
+        until: Time = "now",
+    ) -> Document:
+        clock, partitions = self.clock(), _names(partition)
+        sizes = sorted({gpus} if isinstance(gpus, int) else set(gpus))
+        if not sizes or sizes[0] < 1:
+            raise UsageError("--gpus must be one or more whole numbers from 1")
+        try:
+            policy = Policy(
+                backfill, None if end_idle_after is None else durations.seconds(end_idle_after), drop_unused
+            )
+        except ValueError as error:
+            raise UsageError(f"--end-idle-after must be {error}") from error
+        if jobs:
+            start = clock.moment(since, "since") if since else None
+            end = None if until == "now" else clock.moment(until, "until")
+            workload = whatif.from_file(os.fspath(jobs), start, end, partitions, clock)
+        else:
+            period = clock.period(since, until, _USUAL_PERIOD)
+            workload = whatif.from_history(self.history, period, partitions, clock)
+        return whatif.document(workload, sizes, policy)
+
+    def ranks(
+        self, job: str | int, *, user: str | None = None, since: Time | None = None, until: Time = "now"
+    ) -> Document:
+        clock = self.clock()
+        period = clock.period(since, until, job_search.SEARCHED)
+        return ranks.of_job(self.history, str(job), user, period, self.site, clock)
+
+
+def top_of_node(url: str, site: SiteSettings | None = None, *, user: str | None = None) -> Document:
+    """`top`, straight from one node's exporter. `site` has the credentials for it, if any."""
+    from gpuledger.history import exporter
+    from gpuledger.history.client import Client
+
+    return status.document(exporter.seats(Client(url, site or SiteSettings())), user)
+
+
+def ranks_of_stacks(files: Path | Iterable[Path], *, threshold: float = 0.9, min_share: float = 0) -> Document:
+    return ranks.of_stacks(_paths(files), threshold, min_share)
+
+
+def _paths(given: Path | Iterable[Path]) -> list[str]:
+    return [os.fspath(given)] if isinstance(given, str | os.PathLike) else [os.fspath(path) for path in given]
+
+
+def _names(given: Names) -> Sequence[str]:
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+def _filters(given: dict[str, Names]) -> Filters:
+    """An empty list lets nothing through, so a caller's own selection of users cannot turn into everyone."""
+    for unknown in sorted(given.keys() - FILTER_FIELDS):
+        raise UsageError(f"there is no filter {unknown!r}; the filters are {', '.join(FILTER_FIELDS)}")
+    return {field: _names(names) for field, names in given.items() if names is not None}
+
+
+def _report_query(
+    clock: Clock,
+    by: str,
+    since: Time | None,
+    until: Time,
+    compare: bool,
+    split: Time | None,
+    limit: int | None,
+    filters: dict[str, Names],
+) -> ReportQuery:
+    if by not in BY:
+        raise UsageError(f"--by must be one of {', '.join(BY)}, not {by!r:.80}")
+    if limit is not None and limit < 1:
+        raise UsageError("--limit must be a whole number from 1")
+    period = clock.period(since, until, _USUAL_PERIOD)
+    earlier = clock.before(period) if compare else None
+    if split:
+        at = clock.moment(split, "split")
+        if not period.since < at < period.until:
+            raise UsageError(f"--split must lie within {clock.describe(period)}")
+        earlier, period = Period(period.since, at), Period(at, period.until)
+    return ReportQuery(period, by, _filters(filters), earlier, limit)

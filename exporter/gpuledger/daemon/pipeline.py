@@ -1,0 +1,79 @@
+"""One interval's way through the ledger: it is booked, then committed, and only then published."""
+
+import time
+from collections.abc import Mapping
+
+from gpuledger.devices.records import DeviceSample
+from gpuledger.jobs.records import JobKey, JobSample
+from gpuledger.ledger.account_table import SavedJob
+from gpuledger.ledger.accounts import SECOND, Accounts, Moment, SavedState, States
+from gpuledger.ledger.booking import Ledger
+from gpuledger.ledger.store import Store
+from gpuledger.outputs.snapshot import CollectorStatus, Snapshot
+from gpuledger.settings.config import Config
+
+_RECENT_STEP, _RECENT_STEPS = 5 * SECOND, 180
+_SLACK_SECONDS = 11
+"""Beyond its interval, a cycle may wait this long for its two workers."""
+
+
+class Pipeline:
+    def __init__(
+        self, node: str, config: Config, interval: float, store: Store | None, simulated: bool = False
+    ) -> None:
+        self._node = node
+        self._store = store
+        self._simulated = simulated
+        self._lifetime = interval + _SLACK_SECONDS
+        self.books = Ledger(store.load() if store else SavedState(Accounts.empty()), config, self._lifetime)
+        self._recent: dict[str, tuple[States, ...]] = {}
+        self._recent_step = -1
+
+    def book(self, now: Moment, survey: DeviceSample, census: JobSample | None) -> None:
+        """An interval that is committed and published with the next one entered."""
+        changes = self.books.book(now, survey, census, self._saved_jobs(census, now))
+        if self._store:
+            self._store.add(changes)
+
+    def _saved_jobs(self, jobs: JobSample | None, now: Moment) -> dict[JobKey, SavedJob]:
+        """A job that is new to the ledger may be an old one that was requeued."""
+        if not (self._store and jobs):
+            return {}
+        new = jobs.jobs.keys() - self.books.accounts.jobs.keys()
+        return {key: saved for key in new if (saved := self._store.recall(key, now.wall))}
+
+    def enter(
+        self, now: Moment, survey: DeviceSample, census: JobSample | None, collectors: Mapping[str, CollectorStatus]
+    ) -> Snapshot:
+        """Books an interval, commits all that is booked, and returns what may now be published."""
+        self.book(now, survey, census)
+        if self._store:
+            started = time.monotonic()
+            error = self._store.commit(self.books.accounts)
+            collectors = {**collectors, "store": CollectorStatus(error, time.monotonic() - started)}
+        if now.monotonic // _RECENT_STEP != self._recent_step:
+            self._recent_step = now.monotonic // _RECENT_STEP
+            self._recent = {
+                uuid: (*self._recent.get(uuid, ())[-_RECENT_STEPS:], gpu.states)
+                for uuid, gpu in self.books.accounts.gpus.items()
+            }
+        return self.snapshot(now.wall, survey, census, collectors)
+
+    def snapshot(
+        self, wall: float, survey: DeviceSample, census: JobSample | None, collectors: Mapping[str, CollectorStatus]
+    ) -> Snapshot:
+        return Snapshot(
+            node=self._node,
+            wall=wall,
+            accounts=self.books.accounts.copy(),
+            readings={reading.card.uuid: reading for reading in survey.readings},
+            unreadable=survey.unreadable,
+            collectors=collectors,
+            owners=census.owners if census else None,
+            suspended=frozenset(key for key, job in census.jobs.items() if job.suspended) if census else frozenset(),
+            blind_spots=census.blind_spots if census else (),
+            dropped=dict(self.books.dropped),
+            recent=self._recent,
+            expires=time.monotonic() + self._lifetime,
+            simulated=self._simulated,
+        )

@@ -1,0 +1,42 @@
+"""A job's GPU is idle while it is measured and runs no kernel. Its quiet time is how long that has lasted."""
+
+from typing import Protocol
+
+SHOWN_AFTER_SECONDS = 60
+"""`top` and the status page pass over a shorter pause."""
+FINDING_AFTER_SECONDS = 600
+"""`job` passes over a shorter one."""
+MEASURED_STATES = "busy|idle"
+"""Efficiency is the first as a share of both. Time that was not measured counts for neither."""
+
+
+class HeldTime(Protocol):
+    @property
+    def busy(self) -> float: ...
+    @property
+    def idle(self) -> float: ...
+    @property
+    def unmeasured(self) -> float: ...
+
+
+def efficiency(busy: float, idle: float) -> float | None:
+    return busy / (busy + idle) if busy + idle else None
+
+
+def was_never_used(time: HeldTime) -> bool:
+    """It takes a measurement: a GPU that mostly could not be read may have worked."""
+    return not time.busy and time.idle > time.unmeasured
+
+
+def dormant_part(quiet: int, elapsed: int, dormant_after: int) -> int:
+    """How much of an idle interval is dormant, if the quiet time is `quiet` at its end."""
+    return min(elapsed, max(0, quiet - dormant_after))
+
+
+def is_idle(quiet_seconds: float | None, after: float) -> bool:
+    return quiet_seconds is not None and quiet_seconds >= after
+
+
+def idle_promql(after: float) -> str:
+    """Quiet time stands still while the GPU is unmeasured or faulty, or the job is suspended."""
+    return f"(gpuledger_job_quiet_seconds >= {after:.0f} and delta(gpuledger_job_quiet_seconds[5m]) > 0)"

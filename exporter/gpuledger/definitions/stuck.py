@@ -1,0 +1,20 @@
+"""A job is probably stuck on a GPU that is always in a kernel, but draws little power and moves no memory."""
+
+from gpuledger.settings.site import SiteSettings
+
+_ALWAYS_BUSY = 0.95
+
+
+def looks_stuck(busy_share: float, power_share: float, memory_share: float, site: SiteSettings) -> bool:
+    """The power is a share of the card's limit. It counts once it has lasted for `site.stuck_after`."""
+    return busy_share > _ALWAYS_BUSY and power_share < site.stuck_power_ratio and memory_share < site.stuck_memory_ratio
+
+
+def stuck_promql(site: SiteSettings) -> str:
+    """Its value is the share of the power limit."""
+    return (
+        "gpuledger_job_gpu_info * on (cluster, instance, uuid) group_left () (\n"
+        f"  gpuledger_gpu_power_watts / (gpuledger_gpu_power_limit_watts > 0) < {site.stuck_power_ratio}\n)\n"
+        f'and ignoring (source, state) rate(gpuledger_job_gpu_seconds_total{{state="busy"}}[5m]) > {_ALWAYS_BUSY}\n'
+        f"and ignoring (source) rate(gpuledger_job_memory_active_seconds_total[5m]) < {site.stuck_memory_ratio}\n"
+    )

@@ -1,0 +1,48 @@
+"""What the daemon needs from a GPU maker's driver.
+
+Each folder beside this file is a back end: its module `backend` has a function `create` that returns a `Backend`.
+"""
+
+import importlib
+import os
+import pkgutil
+from typing import Protocol
+
+from gpuledger.devices.range_check import RangeCheck
+from gpuledger.devices.records import Reading, Xid
+
+
+class DeviceError(Exception):
+    """A driver or one card cannot be read. The message says why, in one line."""
+
+
+class NoDriver(DeviceError):
+    """It is not reported on a node that has another maker's cards."""
+
+
+class OpenCard(Protocol):
+    def read(self, shared: frozenset[str]) -> Reading:
+        """`shared` has the UUIDs of cards whose use is wanted for each process. After a DeviceError it is reopened."""
+
+
+class Backend(Protocol):
+    """Any call may hang or crash: the caller guards against both. Cards may be read from several threads."""
+
+    def start(self) -> int:
+        """Loads the driver and counts the cards. It is called again after a DeviceError."""
+
+    def open_card(self, index: int) -> OpenCard:
+        """`index` counts this back end's cards from 0."""
+
+    def take_faults(self) -> tuple[Xid, ...]:
+        """Those reported since the last call."""
+
+
+class BackendFactory(Protocol):
+    def __call__(self, check: RangeCheck, with_extras: bool) -> Backend:
+        """Every value is to pass through `check`. `with_extras` asks for `Reading.extras` too."""
+
+
+def factories() -> list[BackendFactory]:
+    folders = (module.name for module in pkgutil.iter_modules([os.path.dirname(__file__)]) if module.ispkg)
+    return [importlib.import_module(f"{__package__}.{folder}.backend").create for folder in folders]

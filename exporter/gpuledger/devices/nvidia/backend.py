@@ -1,0 +1,57 @@
+"""NVML behind the `Backend` protocol. None of its handles or errors gets past this module."""
+
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from gpuledger.devices.backend import Backend, DeviceError, NoDriver, OpenCard
+from gpuledger.devices.nvidia import nvml
+from gpuledger.devices.nvidia.card import CardReader
+from gpuledger.devices.nvidia.mig import ImpossibleLayout
+from gpuledger.devices.nvidia.xids import XidListener
+from gpuledger.devices.range_check import RangeCheck
+from gpuledger.devices.records import Reading, Xid
+
+_NO_DRIVER = (nvml.api.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.api.NVML_ERROR_DRIVER_NOT_LOADED)
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _call(function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    try:
+        return function(*args, **kwargs)
+    except nvml.DriverError as error:
+        raise (NoDriver if error.value in _NO_DRIVER else DeviceError)(nvml.describe(error)) from error
+    except (ImpossibleLayout, UnicodeDecodeError) as error:
+        raise DeviceError(str(error)) from error
+
+
+class _Card:
+    def __init__(self, reader: CardReader) -> None:
+        self._reader = reader
+
+    def read(self, shared: frozenset[str]) -> Reading:
+        return _call(self._reader.read, shared)
+
+
+class NvidiaBackend:
+    def __init__(self, check: RangeCheck, with_extras: bool) -> None:
+        self._check, self._with_extras = check, with_extras
+        self._xids: XidListener | None = None
+
+    def start(self) -> int:
+        _call(nvml.start)
+        count: int = _call(nvml.api.nvmlDeviceGetCount)
+        self._xids = self._xids or _call(XidListener, self._check)
+        return count
+
+    def open_card(self, index: int) -> OpenCard:
+        assert self._xids
+        return _Card(_call(CardReader, index, self._check, self._xids, self._with_extras))
+
+    def take_faults(self) -> tuple[Xid, ...]:
+        return self._xids.drain() if self._xids else ()
+
+
+def create(check: RangeCheck, with_extras: bool) -> Backend:
+    return NvidiaBackend(check, with_extras)

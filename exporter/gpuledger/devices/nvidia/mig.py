@@ -1,0 +1,63 @@
+"""A card's MIG layout."""
+
+from typing import Any, NamedTuple
+
+from gpuledger.common.text import label
+from gpuledger.devices.nvidia import sensors
+from gpuledger.devices.nvidia.nvml import api, if_supported, optional
+from gpuledger.devices.range_check import RangeCheck
+from gpuledger.devices.records import Instance
+
+_MAX_SLICES = 32
+
+
+class MigLayout(NamedTuple):
+    slices: int
+    instances: tuple[Instance, ...]
+    handles: dict[str, list[Any]]
+    """Each instance's MIG devices, one for each of its compute instances."""
+
+
+WHOLE_CARD = MigLayout(0, (), {})
+
+
+class ImpossibleLayout(Exception):
+    pass
+
+
+def read_layout(card: Any, known: MigLayout, sieve: RangeCheck) -> MigLayout:
+    """Handles are reused after a reconfiguration, so a layout is recognised by its UUIDs."""
+    mode = if_supported(api.nvmlDeviceGetMigMode, card)
+    if not mode or mode[0] != api.NVML_DEVICE_MIG_ENABLE:
+        return WHOLE_CARD
+    slices = api.nvmlDeviceGetMaxMigDeviceCount(card)
+    if not sieve.within("mig_layout", slices, _MAX_SLICES, lowest=1):
+        raise ImpossibleLayout(f"a MIG layout of {slices} slices")
+    by_uuid = {}
+    for index in range(slices):
+        if handle := if_supported(api.nvmlDeviceGetMigDeviceHandleByIndex, card, index):
+            by_uuid[label(api.nvmlDeviceGetUUID(handle))] = handle
+    instances = known.instances
+    if by_uuid.keys() != {uuid for instance in instances for uuid in instance.uuids}:
+        instances = _describe(by_uuid, sieve)
+    taken = sum(instance.slices for instance in instances)
+    if sieve.within("mig_layout", taken, slices) is None:
+        raise ImpossibleLayout(f"MIG instances that take {taken} of {slices} slices")
+    return MigLayout(slices, instances, {i.id: [by_uuid[uuid] for uuid in i.uuids] for i in instances})
+
+
+def _describe(by_uuid: dict[str, Any], sieve: RangeCheck) -> tuple[Instance, ...]:
+    instances: dict[str, Instance] = {}
+    for uuid, handle in by_uuid.items():
+        instance_id = str(api.nvmlDeviceGetGpuInstanceId(handle))
+        instance = instances.get(instance_id) or Instance(
+            instance_id,
+            slices=api.nvmlDeviceGetAttributes(handle).gpuInstanceSliceCount,
+            profile=label((optional(api.nvmlDeviceGetName, handle) or "").partition(" MIG ")[2]),
+            memory_bytes=sensors.memory(handle, sieve)[1],
+        )
+        instances[instance_id] = instance._replace(
+            uuids=(*instance.uuids, uuid),
+            compute_ids=(*instance.compute_ids, api.nvmlDeviceGetComputeInstanceId(handle)),
+        )
+    return tuple(instances.values())

@@ -1,0 +1,120 @@
+"""What the rest of the daemon knows of the GPUs. None always means "no reading", never zero."""
+
+from typing import Any, NamedTuple
+
+from gpuledger.devices.sensors import SensorValues
+
+DeviceKey = tuple[str, str]
+"""What a job can hold: a card's UUID, and a MIG instance's id or "" for the whole card."""
+
+
+class Instance(NamedTuple):
+    """A MIG GPU instance. Its compute instances share its counters, so they are one device here."""
+
+    id: str
+    slices: int
+    profile: str = ""
+    memory_bytes: int | None = None
+    uuids: tuple[str, ...] = ()
+    compute_ids: tuple[int, ...] = ()
+
+
+class Card(NamedTuple):
+    uuid: str
+    gpu: int
+    """The driver's index. A second maker's cards are numbered after the first's."""
+    minor: int | None = None
+    model: str = ""
+    driver: str = ""
+    bus_id: str = ""
+    memory_bytes: int | None = None
+    slices: int = 0
+    """The card's compute slices in MIG mode, else 0."""
+    instances: tuple[Instance, ...] = ()
+    power_limit_watts: float | None = None
+    """As it was when the card was opened."""
+
+    def devices(self) -> list[DeviceKey]:
+        if self.slices:
+            return [(self.uuid, instance.id) for instance in self.instances]
+        return [(self.uuid, "")]
+
+    def as_plain(self) -> dict[str, Any]:
+        """For JSON."""
+        return self._asdict() | {"instances": [instance._asdict() for instance in self.instances]}
+
+    @classmethod
+    def from_plain(cls, fields: dict[str, Any]) -> "Card":
+        instances = tuple(
+            Instance(**i | {"uuids": tuple(i["uuids"]), "compute_ids": tuple(i["compute_ids"])})
+            for i in fields["instances"]
+        )
+        return cls(**fields)._replace(instances=instances)
+
+
+class Process(NamedTuple):
+    pid: int
+    memory_bytes: int | None = None
+    compute: bool = True
+    use: float | None = None
+    """Its share of the interval with a kernel running. Read only while several jobs share a card."""
+
+
+class Activity(NamedTuple):
+    """What one device did since the last reading."""
+
+    busy: float | None = None
+    processes: tuple[Process, ...] | None = None
+    sm_active: float | None = None
+    memory_active: float | None = None
+
+
+class Reading(NamedTuple):
+    card: Card
+    activity: dict[str, Activity]
+    """By MIG instance id, or "" for the whole card."""
+    fast_values: SensorValues
+    power_watts: float | None = None
+    energy_millijoules: int | None = None
+    faulty: bool = False
+    totals: SensorValues = {}  # noqa: RUF012
+    """The driver's own running totals, which may restart with it."""
+    extras: dict[str, float | str] = {}  # noqa: RUF012
+    """What only Ganglia, other exporters' names and `gpuledger run` need."""
+    slow_values: SensorValues = {}  # noqa: RUF012
+    """Kept apart as one object while none of them changes, so that it is not sent again."""
+
+    @property
+    def values(self) -> SensorValues:
+        return self.slow_values | self.fast_values
+
+
+class Xid(NamedTuple):
+    uuid: str
+    code: int
+    mig: str = ""
+
+
+class DeviceSample(NamedTuple):
+    """All cards, each read once."""
+
+    readings: tuple[Reading, ...] = ()
+    unreadable: tuple[int, ...] = ()
+    """Indices that the driver counts but that gave no reading."""
+    error: str = ""
+    dropped: tuple[str, ...] = ()
+    """The name of each impossible value that was thrown away."""
+    xids: tuple[Xid, ...] = ()
+
+    def is_news_after(self, before: "DeviceSample") -> bool:
+        """Something is wrong or cannot be seen, or a card or a process has come, gone or changed."""
+        if self.error or self.xids or len(self.readings) != len(before.readings):
+            return True
+        for reading, earlier in zip(self.readings, before.readings, strict=True):
+            if reading.card != earlier.card:
+                return True
+            for mig, activity in reading.activity.items():
+                now, then = activity.processes, earlier.activity[mig].processes
+                if now is None or then is None or (now != then and [p.pid for p in now] != [p.pid for p in then]):
+                    return True
+        return False

@@ -1,0 +1,45 @@
+"""Reads the GPUs and jobs once, in a child process, since either can hang or crash."""
+
+from typing import NamedTuple
+
+from gpuledger.daemon.settings import Settings
+from gpuledger.devices import probe
+from gpuledger.devices.records import DeviceKey, DeviceSample
+from gpuledger.jobs.collector import JobCollector
+from gpuledger.jobs.records import JobSample
+from gpuledger.ledger import state_dir
+
+_ROUNDS = 6
+"""Some conclusions are drawn only after a few cycles."""
+
+
+class NodeState(NamedTuple):
+    survey: DeviceSample
+    census: JobSample | None
+    job_directories: dict[str, list[str]]
+    """The cgroups of each scheduler's jobs, with or without GPUs."""
+    pids: set[int]
+    """Of those jobs, and of the GPUs."""
+
+
+def read_node(settings: Settings) -> NodeState:
+    released = state_dir.is_released(settings.state_dir)
+    survey = DeviceSample(error="the driver is released") if released else probe.sample()
+    return probe.in_child(lambda: _read_jobs(settings, survey)) or NodeState(survey, None, {}, set())
+
+
+def _read_jobs(settings: Settings, survey: DeviceSample) -> NodeState:
+    collector = JobCollector(settings.procfs, settings.cgroupfs, settings.config)
+    on_gpu: dict[int, set[DeviceKey]] = {}
+    for reading in survey.readings:
+        for mig, activity in reading.activity.items():
+            for process in activity.processes or ():
+                on_gpu.setdefault(process.pid, set()).add((reading.card.uuid, mig))
+    for _ in range(_ROUNDS):
+        census = collector.take([reading.card for reading in survey.readings], on_gpu)
+    directories: dict[str, list[str]] = {}
+    pids = set(on_gpu)
+    for cgroup in collector.cgroups:
+        directories.setdefault(cgroup.scheduler, []).extend(cgroup.directories)
+        pids.update(pid for _, members in cgroup.members() for pid in members[:4])
+    return NodeState(survey, census, directories, pids)

@@ -1,0 +1,51 @@
+"""What every source of history answers. A query's period, filters and grouping are passed to it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Protocol
+
+from gpuledger.history.grouping import GroupedTotals
+from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, JobHistory, UsageRecord
+from gpuledger.inputs.times import Period
+
+FILTER_FIELDS = ("user", "account", "partition", "app", "model", "node")
+Filters = Mapping[str, Sequence[str]]
+"""By a field of UsageRecord, the values that pass. A source narrows its reading by those in FILTER_FIELDS."""
+EVERYTHING: Filters = MappingProxyType({})
+Progress = Callable[[Sequence[Period]], Iterable[Period]]
+"""Is given the pieces of a long fetch and yields them, so that it can show how far the fetch has come."""
+
+
+def chosen(uses: Iterable[UsageRecord], filters: Filters) -> Iterator[UsageRecord]:
+    """What a filter means. A source uses this for whatever it cannot leave out earlier."""
+    if not filters:
+        return iter(uses)
+    return (use for use in uses if all(getattr(use, field) in values for field, values in filters.items()))
+
+
+class History(Protocol):
+    name: str
+
+    def uses(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[UsageRecord]:
+        """In the order of their job IDs, and cut at the period's edges."""
+
+    def totals(self, period: Period, filters: Filters = EVERYTHING, keep_jobs: float = 0) -> GroupedTotals:
+        """Sums by every grouping at once, and the `keep_jobs` most wasteful jobs.
+
+        A job on several nodes counts once, so a source that keeps each node apart has to go through its records.
+        """
+        return GroupedTotals(self.uses(period, filters), keep_jobs)
+
+    def names(self, field: str, period: Period) -> set[str]:
+        """The values that a field has in the period, and perhaps some from around it."""
+        return {getattr(use, field) for use in self.uses(period)}
+
+    def job(self, job_id: str, period: Period) -> JobHistory:
+        """In stretches of a few minutes. The ID may be an array's, or one of its tasks'."""
+
+    def capacity(self, period: Period, steps: int) -> Capacity: ...
+
+    def devices(self, period: Period) -> list[DeviceInfo]: ...
+
+    def seats(self) -> list[DeviceStatus]:
+        """Each device now, once for each of its holders."""

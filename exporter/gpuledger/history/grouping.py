@@ -1,0 +1,82 @@
+"""One pass over a period's usage records, which keeps only sums and so takes any number of jobs."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import count
+from operator import attrgetter
+
+from gpuledger.definitions import wasted
+from gpuledger.definitions.idle import efficiency
+from gpuledger.history.records import UsageRecord
+from gpuledger.history.totals import Totals, app_of, by_device, jobs_of, name_of, of_job
+
+GROUPINGS = ("user", "cluster", "account", "partition", "app", "model")
+_group_of = attrgetter(*GROUPINGS)
+EFFICIENCY_BANDS = 10
+
+
+class GroupedTotals:
+    def __init__(self, uses: Iterable[UsageRecord], keep_jobs: float = 0) -> None:
+        """`keep_jobs` is how many of the most wasteful jobs are kept one by one."""
+        self._groups: dict[tuple[object, ...], Totals] = defaultdict(Totals)
+        self.jobs_by_efficiency = [0] * EFFICIENCY_BANDS
+        self.seconds_by_efficiency = [0.0] * EFFICIENCY_BANDS
+        self.unseen_seconds = 0.0
+        self._worst: list[tuple[tuple[float, float], int, list[UsageRecord]]] = []
+        order = count()
+        for parts in jobs_of(uses):
+            whole = self._enter_one(parts[0]) if len(parts) == 1 else self._enter_several(parts)
+            if not parts[0].jobid:
+                self.unseen_seconds += whole.held
+            elif (share := efficiency(whole.busy, whole.idle)) is not None:
+                band = min(EFFICIENCY_BANDS - 1, int(EFFICIENCY_BANDS * share))
+                self.jobs_by_efficiency[band] += 1
+                self.seconds_by_efficiency[band] += whole.busy + whole.idle
+            if keep_jobs:
+                push = heapq.heappush if len(self._worst) < keep_jobs else heapq.heappushpop
+                push(self._worst, (wasted.rank(whole), -next(order), parts))
+
+    def _enter_one(self, use: UsageRecord) -> UsageRecord:
+        totals = self._groups[_group_of(use)]
+        totals.add_time(use)
+        if use.jobid:
+            totals.jobs += 1
+            totals.gpus_allocated += 1
+            totals.gpus_used += use.busy > 0
+        return use
+
+    def _enter_several(self, parts: list[UsageRecord]) -> Totals:
+        """A job on two GPU models is counted as a job under the first."""
+        app, whole = app_of(parts), Totals()
+        for use in parts:
+            self._groups[_group_of(use._replace(app=app))].add_time(use)
+            whole.add_time(use)
+        for number, uses in enumerate(by_device(parts) if parts[0].jobid else ()):
+            totals = self._groups[_group_of(uses[0]._replace(app=app))]
+            totals.jobs += number == 0
+            totals.gpus_allocated += 1
+            totals.gpus_used += any(use.busy for use in uses)
+        return whole
+
+    def by(self, grouping: str) -> dict[str, Totals]:
+        found: dict[str, Totals] = defaultdict(Totals)
+        for key, totals in self._groups.items():
+            found[str(key[GROUPINGS.index(grouping)])].add(totals)
+        return dict(found)
+
+    def total(self) -> Totals:
+        whole = Totals()
+        for totals in self._groups.values():
+            whole.add(totals)
+        return whole
+
+    def worst_jobs(self) -> list[tuple[dict[str, str], Totals]]:
+        return [
+            (
+                {"job": name_of(parts), "jobid": parts[0].jobid, "user": parts[0].user}
+                | {"app": app_of(parts), "cluster": parts[0].cluster},
+                of_job(parts),
+            )
+            for *_, parts in sorted(self._worst, reverse=True)
+        ]

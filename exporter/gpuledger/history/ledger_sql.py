@@ -1,0 +1,49 @@
+"""The SQL by which a ledger's usage records are chosen."""
+
+from typing import Any
+
+from gpuledger.history.base import Filters
+from gpuledger.history.records import UsageRecord
+
+FIELDS = {
+    **{name: f"j.{name}" for name in ("jobid", "user", "account", "partition", "app", "scheduler", "array_id")},
+    **{name: f"h.{name} / 1e6" for name in ("busy", "idle", "unmeasured", "dormant", "memory_active")},
+    "cluster": "''",
+    "node": ":node",
+    "model": "g.model",
+    "uuid": "g.uuid",
+    "mig": "h.mig",
+    "source": "h.source",
+    "since": "j.started",
+    "until": "h.until",
+    "joules": "CASE WHEN g.energy IS NOT NULL THEN h.energy / 1e3 END",
+    "peak_bytes": "h.memory_peak_bytes",
+}
+"""Where each field of a UsageRecord comes from."""
+RECORD = ", ".join(FIELDS[name] for name in UsageRecord._fields)
+HOLDINGS = "CROSS JOIN holdings h ON h.job = j.id CROSS JOIN gpus g ON g.id = h.gpu"
+
+# A running job has no end. It is asked for apart, so that each half can use an index.
+OVERLAPPING = (
+    "j.id IN (SELECT id FROM jobs j WHERE ended > :since AND started < :until AND {narrowed}"
+    " UNION ALL SELECT id FROM jobs j WHERE ended IS NULL AND started < :until AND {narrowed})"
+)
+WITHIN = "j.started >= :since AND j.ended <= :until AND j.ended >= :since"
+NAMED = (
+    "j.id IN (SELECT id FROM jobs WHERE jobid = :id UNION SELECT id FROM jobs WHERE array_id > '' AND array_id = :id"
+    " UNION SELECT id FROM jobs WHERE array_id > '' AND array_id >= :id || '_' AND array_id < :id || '`')"
+    " AND j.started < :until AND ifnull(j.ended, 1e18) > :since"
+)
+"""A job, an array's task, or all of an array's tasks. The character after `_` is the backtick."""
+_OF_A_JOB = ("user", "account", "partition", "app")
+
+
+def of_jobs(filters: Filters) -> tuple[str, dict[str, Any]]:
+    """A condition on the table `jobs j`, and its parameters. Filters on other fields are left to the caller."""
+    conditions, parameters = ["1"], dict[str, Any]()
+    for field in (field for field in _OF_A_JOB if field in filters):
+        # No stored name has such characters, and SQLite would refuse an undecodable one.
+        values = {f"{field}{number}": value for number, value in enumerate(filters[field]) if value.isprintable()}
+        conditions.append(f"{FIELDS[field]} IN ({', '.join(f':{name}' for name in values)})")
+        parameters |= values
+    return " AND ".join(conditions), parameters

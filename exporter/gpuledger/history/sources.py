@@ -1,0 +1,33 @@
+"""Chooses the source of history."""
+
+from collections.abc import Sequence
+
+from gpuledger.common.errors import UsageError
+from gpuledger.history.base import History, Progress
+from gpuledger.history.ledgers import Ledgers
+from gpuledger.history.masking import MaskedHistory
+from gpuledger.ledger import state_dir
+from gpuledger.settings.pseudonyms import Pseudonyms
+from gpuledger.settings.site import SiteSettings
+
+
+def open_history(
+    site: SiteSettings,
+    prometheus: str | None,
+    state_dirs: Sequence[str],
+    cluster: str | None,
+    pseudonym_key_file: str | None,
+    progress: Progress,
+) -> History:
+    """With neither a URL nor a directory, it is the site's Prometheus, or else this node's ledger."""
+    found: History
+    if url := prometheus or (not state_dirs and site.prometheus_url):
+        from gpuledger.history.client import Client
+        from gpuledger.history.prometheus import Prometheus
+
+        found = Prometheus(Client(url, site), cluster, progress)
+    elif cluster is not None:
+        raise UsageError("--cluster needs --prometheus")
+    else:
+        found = Ledgers(state_dirs or [state_dir.default()])
+    return MaskedHistory(found, Pseudonyms(pseudonym_key_file)) if pseudonym_key_file else found

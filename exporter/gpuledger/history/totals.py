@@ -1,0 +1,88 @@
+"""Sums over uses, with the parts of each job put together."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields
+from itertools import groupby
+from operator import itemgetter
+
+from gpuledger.definitions.idle import efficiency
+from gpuledger.history.records import UsageRecord
+
+UNSEEN_JOBS = "(not scraped)"
+
+
+@dataclass(slots=True)
+class Totals:
+    jobs: int = 0
+    gpus_allocated: int = 0
+    gpus_used: int = 0
+    busy: float = 0.0
+    idle: float = 0.0
+    unmeasured: float = 0.0
+    dormant: float = 0.0
+    joules: float = 0.0
+    metered: int = 0
+    """How many of the uses had an energy reading."""
+
+    @property
+    def held(self) -> float:
+        return self.busy + self.idle + self.unmeasured
+
+    @property
+    def efficiency(self) -> float | None:
+        return efficiency(self.busy, self.idle)
+
+    def add_time(self, use: UsageRecord) -> None:
+        self.busy += use.busy
+        self.idle += use.idle
+        self.unmeasured += use.unmeasured
+        self.dormant += use.dormant
+        if use.joules is not None:
+            self.joules += use.joules
+            self.metered += 1
+
+    def add(self, other: "Totals") -> None:
+        for name in _FIELDS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+_FIELDS = [field.name for field in fields(Totals)]
+
+
+def jobs_of(uses: Iterable[UsageRecord]) -> Iterator[list[UsageRecord]]:
+    """Each job's uses, from all its nodes. Another user's or another cluster's job of the same ID is another job."""
+    for _, same_id in groupby(uses, itemgetter(0)):
+        parts = list(same_id)
+        if len(parts) == 1:
+            yield parts
+            continue
+        jobs: dict[tuple[str, str], list[UsageRecord]] = {}
+        for use in parts:
+            jobs.setdefault((use.user, use.cluster), []).append(use)
+        yield from jobs.values()
+
+
+def by_device(uses: Iterable[UsageRecord]) -> list[list[UsageRecord]]:
+    devices: dict[tuple[str, str, str], list[UsageRecord]] = {}
+    for use in uses:
+        devices.setdefault((use.node, use.uuid, use.mig), []).append(use)
+    return list(devices.values())
+
+
+def of_job(parts: list[UsageRecord]) -> Totals:
+    totals = Totals(jobs=int(bool(parts[0].jobid)))
+    for use in parts:
+        totals.add_time(use)
+    for uses in by_device(parts) if parts[0].jobid else ():
+        totals.gpus_allocated += 1
+        totals.gpus_used += any(use.busy for use in uses)
+    return totals
+
+
+def name_of(parts: list[UsageRecord]) -> str:
+    return next((use.array_id for use in parts if use.array_id), parts[0].jobid or UNSEEN_JOBS)
+
+
+def app_of(parts: list[UsageRecord]) -> str:
+    """The name that was learnt last."""
+    return max(parts, key=lambda use: (bool(use.app), use.until)).app

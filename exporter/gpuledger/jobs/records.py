@@ -1,0 +1,56 @@
+"""What the rest of the daemon knows of the jobs."""
+
+from typing import NamedTuple
+
+from gpuledger.devices.records import DeviceKey
+
+JobKey = tuple[str, int]
+"""A job's id and its user's uid."""
+
+
+class Job(NamedTuple):
+    id: str
+    uid: int
+    user: str
+    scheduler: str = "none"
+    account: str = ""
+    partition: str = ""
+    account_source: str = ""
+    """`scheduler`, or `environment` where the user could have chosen the account and partition."""
+    app: str = ""
+    array_id: str = ""
+
+
+class RunningJob(NamedTuple):
+    """A job that is on the node now."""
+
+    job: Job
+    granted: frozenset[DeviceKey] = frozenset()
+    source: str = "process"
+    suspended: bool = False
+
+
+class JobSample(NamedTuple):
+    """All jobs on the node at one moment."""
+
+    jobs: dict[JobKey, RunningJob]
+    owners: dict[int, JobKey | None]
+    """Each GPU process's job: None for a display server or driver daemon, absent if unknown."""
+    unnamed: frozenset[DeviceKey] = frozenset()
+    """Granted to a job whose user cannot be learnt yet."""
+    blind_spots: tuple[str, ...] = ()
+    """What the daemon cannot see on this node, as keys of BLIND_SPOTS."""
+    settling: bool = False
+    """A job is starting or ending, so the next sample should come soon."""
+
+
+BLIND_SPOTS = {
+    "device-filter": "cannot read the jobs' device filters without CAP_SYS_ADMIN and CAP_NET_ADMIN; "
+    "the next source of grants is used",
+    "device-probe": "cannot probe the jobs' cgroups without CAP_DAC_OVERRIDE; the next source of grants is used",
+    "scheduler": "the scheduler's controller does not answer; accounts and partitions come from the jobs' "
+    "environments meanwhile",
+    "environment": "cannot read other users' environments without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
+    "pid-namespace": "a process on a GPU cannot be found under /proc and is charged to nobody; "
+    "run gpuledger in the host pid namespace, and not behind hidepid",
+}

@@ -1,0 +1,216 @@
+"""Books each interval: device and job samples in, grown accounts out. No clock, file or driver is touched here."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gpuledger.definitions.idle import dormant_part
+from gpuledger.devices.records import Activity, DeviceKey, DeviceSample, Reading
+from gpuledger.devices.sensors import SensorValues
+from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
+from gpuledger.jobs.records import JobKey, JobSample
+from gpuledger.ledger import energy
+from gpuledger.ledger.account_table import AccountTable, SavedJob
+from gpuledger.ledger.accounts import SECOND, Changes, GpuAccount, Holders, Holding, Moment, SavedState, States, Usage
+from gpuledger.ledger.health import named
+from gpuledger.ledger.holders import Claim, claims_on
+from gpuledger.ledger.shares import Holder, Share, apportion, split
+from gpuledger.settings.config import Config
+
+KEEP_HOLDERS_FOR = 60 * SECOND
+"""How long the last known holders stand while the jobs cannot be read."""
+
+_DEPARTED = Holder(granted=False, working=True, present=False)
+
+
+class _Interval(NamedTuple):
+    now: Moment
+    elapsed: int
+    observed: bool
+    began: float
+    """When whatever is first seen now is booked from."""
+    rebooted: bool
+    census: JobSample | None
+    grantees: dict[DeviceKey, list[JobKey]]
+
+
+class Ledger:
+    def __init__(self, opening: SavedState, config: Config, longest_interval: float) -> None:
+        """A pause above `longest_interval` seconds counts as downtime."""
+        self._table = AccountTable(opening, config.keep_finished_jobs)
+        self.accounts = self._table.accounts
+        self.dropped: Counter[str] = Counter()
+        self._dormant_after = round(config.dormant_after * SECOND)
+        self._longest_interval = longest_interval * SECOND
+        self._last = opening.moment
+        self._watching = False
+        self._without_jobs = 0
+        self._totals: dict[str, SensorValues] = {}
+        self._last_claims: dict[DeviceKey, tuple[object, dict[JobKey, Claim]]] = {}
+        """With the evidence that they were drawn from, which seldom changes."""
+        self._held = self.accounts.holders()
+
+    def held(self, device: DeviceKey) -> dict[JobKey, Holding]:
+        return self._held.get(device, {})
+
+    def book(
+        self,
+        now: Moment,
+        survey: DeviceSample,
+        census: JobSample | None,
+        saved: Mapping[JobKey, SavedJob] | None = None,
+    ) -> Changes:
+        """Book the time since the last call. `census` is None where the jobs could not be read.
+
+        `saved` has what the store knows of those of its jobs that are not in `accounts`.
+        """
+        last = self._last or now
+        elapsed, rebooted = now.since(last)
+        observed = self._watching and not rebooted and elapsed <= self._longest_interval
+        self._last, self._watching = now, True
+        self._without_jobs = 0 if census else self._without_jobs + elapsed
+        self.dropped.update(survey.dropped)
+        grantees: dict[DeviceKey, list[JobKey]] = {}
+        for key, running in census.jobs.items() if census else ():
+            for device in running.granted:
+                grantees.setdefault(device, []).append(key)
+        began = now.wall - elapsed / SECOND if observed else now.wall
+        interval = _Interval(now, elapsed, observed, began, rebooted, census, grantees)
+
+        table = self._table
+        table.begin(elapsed, saved)
+        new_cards = table.admit_cards([reading.card for reading in survey.readings], now)
+        readings = {reading.card.uuid: reading for reading in survey.readings}
+        before, self._held = self._held, {}
+        for uuid, gpu in list(self.accounts.gpus.items()):
+            span = interval._replace(elapsed=0, observed=False, began=now.wall) if uuid in new_cards else interval
+            self._book_card(gpu, readings.get(uuid), span, before)
+        self._book_health(survey, before, now.wall)
+        for device, holdings in before.items():
+            for key in holdings.keys() - self.held(device).keys():
+                table.release(key, device)
+        holding_jobs = {key for holdings in self._held.values() for key in holdings}
+        present = holding_jobs | census.jobs.keys() if census else holding_jobs
+        table.end_jobs_except(present, now.wall if observed else last.wall)
+        return Changes(now, table.finish(), observed)
+
+    def _book_health(self, survey: DeviceSample, before: Holders, at: float) -> None:
+        codes: dict[str, list[int]] = {}
+        for xid in survey.xids:
+            if gpu := self.accounts.gpus.get(xid.uuid):
+                codes.setdefault(xid.uuid, []).append(xid.code)
+                devices = [device for device in gpu.card.devices() if not xid.mig or device[1] in ("", xid.mig)]
+                # An Xid often ends the process that it is about.
+                for key in {key for device in devices for key in (*self.held(device), *before.get(device, ()))}:
+                    self._table.note_xid(key, xid, at)
+        counters = {r.card.uuid: r.totals for r in survey.readings if r.totals != self._totals.get(r.card.uuid)}
+        self._totals |= counters
+        for uuid in sorted(counters.keys() | codes.keys()):
+            self._table.note_health(uuid, named(counters.get(uuid, {})), codes.get(uuid, []), at)
+
+    def _book_card(
+        self,
+        gpu: GpuAccount,
+        reading: Reading | None,
+        interval: _Interval,
+        before: Holders,
+    ) -> None:
+        card, elapsed = gpu.card, interval.elapsed
+        meter = gpu.meter._replace(counter=None) if interval.rebooted else gpu.meter
+        meter, millijoules, credible = energy.advance(meter, reading, elapsed, interval.observed)
+        if not credible:
+            self.dropped["energy"] += 1
+        states = gpu.states
+        spans, shares = [elapsed], [1.0]
+        if card.slices:
+            slices = [instance.slices for instance in card.instances]
+            *spans, spare = apportion(elapsed, [*slices, card.slices - sum(slices)])
+            shares = [count / card.slices for count in slices]
+            states = states.plus(States(free=spare) if reading and interval.observed else States(unknown=spare))
+
+        for device, span, share in zip(card.devices(), spans, shares, strict=True):
+            activity = reading.activity.get(device[1]) if reading else None
+            previous = {} if interval.rebooted else before.get(device, {})
+            claims = self._claims(device, activity, previous, interval)
+            entry, parts = self._split(device, span, activity, claims, previous, interval)
+            states = states.plus(entry)
+            for (key, claim), part in zip(claims.items(), parts, strict=True):
+                running = interval.census.jobs.get(key) if interval.census else None
+                holding = self._table.take(key, running, gpu, device, share, interval.began)
+                excused = bool(running and running.suspended) or self._met_a_fault(key, reading)
+                quiet, dormant = self._dormancy(holding.quiet, part, entry, interval, excused)
+                usage = Usage(
+                    *part,
+                    dormant,
+                    millijoules * sum(part) // elapsed if elapsed else 0,
+                    *_efficiency(activity, span, part, entry),
+                )
+                holding = self._table.charge(key, device, holding, claim, usage, quiet, interval.now.wall)
+                if claim.holder.present:
+                    self._held.setdefault(device, {})[key] = holding
+        self._table.put_gpu(GpuAccount(*gpu[:4], interval.now.wall, states, meter))
+
+    def _claims(
+        self, device: DeviceKey, activity: Activity | None, previous: dict[JobKey, Holding], interval: _Interval
+    ) -> dict[JobKey, Claim]:
+        if interval.census is None:
+            if self._without_jobs > KEEP_HOLDERS_FOR:
+                return {}
+            return {
+                key: Claim(Holder(held.source != "process", held.pid is not None), held.source, held.pid)
+                for key, held in previous.items()
+            }
+        last_pids = {key: held.pid for key, held in previous.items() if held.pid is not None}
+        evidence = interval.census, activity and activity.processes, last_pids
+        if device not in self._last_claims or self._last_claims[device][0] != evidence:
+            found = claims_on(activity, interval.grantees.get(device, []), interval.census, last_pids)
+            self._last_claims[device] = evidence, found
+        claims = self._last_claims[device][1].copy()
+        if interval.observed and activity and not any(p.compute for p in activity.processes or ()):
+            # The kernels of this interval belong to whoever has just left.
+            for key in last_pids:
+                claims.setdefault(key, Claim(_DEPARTED, previous[key].source))
+        return claims
+
+    @staticmethod
+    def _split(
+        device: DeviceKey,
+        span: int,
+        activity: Activity | None,
+        claims: dict[JobKey, Claim],
+        previous: dict[JobKey, Holding],
+        interval: _Interval,
+    ) -> tuple[States, list[Share]]:
+        holders = [claim.holder for claim in claims.values()]
+        if not interval.observed:
+            absent = Holder(granted=False, working=False, present=False)
+            return split(span, None, [c.holder if key in previous else absent for key, c in claims.items()])
+        if interval.census is None or (device in interval.census.unnamed and not claims):
+            return split(span, None, holders)
+        return split(span, activity, holders)
+
+    def _met_a_fault(self, key: JobKey, reading: Reading | None) -> bool:
+        if reading is None:
+            return False
+        xids = self.accounts.jobs[key].xids
+        return reading.faulty or any(xid.uuid == reading.card.uuid and xid.code in HARDWARE_XIDS for xid in xids)
+
+    def _dormancy(self, quiet: int, part: Share, entry: States, interval: _Interval, excused: bool) -> tuple[int, int]:
+        """The job's new quiet time on the device, and how much of its idle share is dormant."""
+        if part.busy:
+            return 0, 0
+        if entry.unmeasured or entry.unknown:
+            # A restart of the daemon does not excuse a hoarder, but a long blind spell proves nothing.
+            return 0 if interval.elapsed >= self._dormant_after else quiet, 0
+        if excused or not interval.elapsed:
+            return quiet, 0
+        quiet += interval.elapsed
+        return quiet, part.idle * dormant_part(quiet, interval.elapsed, self._dormant_after) // interval.elapsed
+
+
+def _efficiency(activity: Activity | None, span: int, part: Share, entry: States) -> tuple[int, int]:
+    """A job's microseconds of SM and of memory activity, which follow its busy time."""
+    if activity is None or not part.busy:
+        return 0, 0
+    own = span * part.busy / entry.busy
+    return round(own * (activity.sm_active or 0)), round(own * (activity.memory_active or 0))

@@ -1,0 +1,60 @@
+"""The one JSON record that every commit rewrites, with the counters that are ahead of their tables."""
+
+import json
+import sqlite3
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from gpuledger.ledger.accounts import Moment
+from gpuledger.ledger.database import Damaged
+
+USAGE_COLUMNS = ("busy", "idle", "unmeasured", "dormant", "energy", "sm_active", "memory_active")
+STATE_COLUMNS = ("busy", "idle", "unmeasured", "stray", "free", "unknown")
+GROWING_COLUMNS = {
+    "gpus": ("until", *STATE_COLUMNS, "energy", "counter", "counter_age"),
+    "holdings": ("since", "until", *USAGE_COLUMNS, "quiet", "pid", "memory_bytes", "memory_peak_bytes"),
+    "users": ("until", *USAGE_COLUMNS),
+}
+"""An entry is a table's name, these columns and the row's id. The order is part of the file's format."""
+
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class LiveRecord(NamedTuple):
+    moment: Moment | None
+    """The end of the last interval."""
+    last_serial: int
+    ahead: dict[int, dict[str, Any]]
+    """By the row's id and the column's name."""
+
+
+def write(db: sqlite3.Connection, moment: Moment, last_serial: int, ahead: Iterable[tuple[Any, ...]]) -> None:
+    record = _compact([(moment.boot, moment.monotonic, moment.wall), last_serial, list(ahead)])
+    if not db.execute("UPDATE live SET record = ?", (record,)).rowcount:
+        db.execute("INSERT INTO live (id, record) VALUES (1, ?)", (record,))
+
+
+def read(db: sqlite3.Connection) -> LiveRecord:
+    stored = db.execute("SELECT record FROM live").fetchone()
+    if stored is None:
+        return LiveRecord(None, 0, {})
+    match decode(stored[0], "live"):
+        case [[str(boot), monotonic, wall], int(last_serial), [*entries]]:
+            return LiveRecord(
+                Moment(boot=boot, monotonic=monotonic, wall=wall), last_serial, dict(map(_entry, entries))
+            )
+    raise Damaged("the record in its table live is incomplete")
+
+
+def _entry(stored: Any) -> tuple[int, dict[str, Any]]:
+    match stored:
+        case [str(table), *values, int(serial)] if len(values) == len(GROWING_COLUMNS.get(table, ())) > 0:
+            return serial, dict(zip(GROWING_COLUMNS[table], values, strict=True))
+    raise Damaged("the record in its table live has a broken entry")
+
+
+def decode(stored: str, table: str) -> Any:
+    try:
+        return json.loads(stored)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise Damaged(f"its table {table} holds broken JSON") from error

@@ -1,0 +1,75 @@
+"""What each URL answers. A scrape reads the latest snapshot and never calls the driver."""
+
+import importlib
+import threading
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from gpuledger.outputs import exposition, status_page
+from gpuledger.outputs.families import FAMILIES, PREFIX
+from gpuledger.outputs.samples import samples
+from gpuledger.outputs.snapshot import Snapshot
+
+_HTML = "text/html; charset=utf-8"
+_MOST_FORMATS = 8
+"""Kept rendered. A client can make up any number of versions."""
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
+
+
+class Routes:
+    def __init__(self, compat: Iterable[str] = (), hurry: Callable[[], None] = lambda: None) -> None:
+        """`hurry` flushes the intervals that are still waiting in a batch."""
+        self._flush = hurry
+        self._snapshot: Snapshot | None = None
+        self._ready = threading.Event()
+        self._peers = [importlib.import_module(f"gpuledger.outputs.compat.{name}") for name in dict.fromkeys(compat)]
+        self._rendering = threading.Lock()
+        self._rendered: dict[str, tuple[Snapshot, Reply]] = {}
+        """By content type."""
+
+    def publish(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._rendered = snapshot, {}
+        self._ready.set()
+
+    def publish_opening(self, snapshot: Snapshot) -> None:
+        """Served if the first interval is slow to come, as when the driver hangs from the start."""
+        self._snapshot = snapshot
+
+    def latest(self) -> Snapshot:
+        """Waits for the first interval."""
+        self._ready.wait()
+        self._flush()
+        assert self._snapshot
+        return self._snapshot.current()
+
+    def answer(self, path: str, accept: str = "") -> Reply:
+        self._ready.wait(0.5)
+        snapshot = self._snapshot
+        if path == "/-/healthy":
+            return Reply(503, b"Stalled.\n") if snapshot and snapshot.is_stale else Reply(200, b"Healthy.\n")
+        if path not in ("/", "/metrics", "/-/ready"):
+            return Reply(404, b"Not found. Try / or /metrics.\n")
+        if snapshot is None or (path == "/-/ready" and not self._ready.is_set()):
+            return Reply(503, b"Starting.\n")
+        if path == "/-/ready":
+            return Reply(200, b"Ready.\n")
+        self._flush()
+        with self._rendering:  # so that any number of clients cost one rendering an interval
+            snapshot = (self._snapshot or snapshot).current()
+            kind = _HTML if path == "/" else exposition.content_type(accept)
+            rendered = self._rendered.get(kind)
+            if rendered is None or rendered[0] is not snapshot:
+                body = status_page.render(snapshot).encode() if path == "/" else self._metrics(snapshot, accept)
+                rendered = snapshot, Reply(200, body, kind)
+                if len(self._rendered) < _MOST_FORMATS or kind in self._rendered:
+                    self._rendered[kind] = rendered
+            return rendered[1]
+
+    def _metrics(self, snapshot: Snapshot, accept: str) -> bytes:
+        peers = (exposition.MetricSet(peer.PREFIX, peer.FAMILIES, peer.samples(snapshot)) for peer in self._peers)
+        return exposition.encode([exposition.MetricSet(PREFIX, FAMILIES, samples(snapshot)), *peers], accept)

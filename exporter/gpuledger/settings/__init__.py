@@ -1,0 +1,1 @@
+"""The daemon's config file, site.yml, and the key for pseudonyms."""

@@ -1,0 +1,34 @@
+"""The optional YAML file given to --config."""
+
+from typing import NamedTuple
+
+from gpuledger.settings import yaml_file as read
+
+
+class Config(NamedTuple):
+    dormant_after: float = 15 * 60
+    keep_finished_jobs: float = 5 * 60
+    retention: float = 397 * 86400
+    slurm_ask_controller: bool = True
+    slurm_node_name: str = ""
+    slurm_gres_conf: str = ""
+    mapping_dirs: tuple[str, ...] = ("/run/gpustat",)
+    host_root: str = "/"
+    pseudonym_key_file: str = ""
+
+
+_READERS: dict[str, read.Reader] = {
+    "dormant_after": read.at_least("1s"),
+    "keep_finished_jobs": read.at_least("1s"),
+    "retention": read.at_least("1d"),
+    "slurm_ask_controller": read.flag,
+    "slurm_node_name": read.text,
+    "slurm_gres_conf": read.path,
+    "mapping_dirs": read.each(read.path),
+    "host_root": read.path,
+    "pseudonym_key_file": read.path,
+}
+
+
+def load(path: str | None) -> Config:
+    return Config(**read.checked(read.read_yaml(path), _READERS, path)) if path else Config()

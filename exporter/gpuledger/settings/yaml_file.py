@@ -1,0 +1,110 @@
+"""Reads a YAML file of settings. A reader returns its key's value, or raises ValueError with what it must be."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gpuledger.common.errors import Problem
+from gpuledger.inputs.durations import seconds
+
+Reader = Callable[[Any], Any]
+MAX_FILE_BYTES = 1 << 20
+
+
+def at_least(least: str) -> Callable[[object], float]:
+    def read(value: object) -> float:
+        if seconds(value) < seconds(least):
+            raise ValueError(f"at least {least}")
+        return seconds(value)
+
+    return read
+
+
+def flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("true or false")
+    return value
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("text (put a number in quotes)")
+    return value
+
+
+def path(value: object) -> str:
+    if not (isinstance(value, str) and value.startswith("/")):
+        raise ValueError("an absolute path")
+    return value
+
+
+def number(highest: float) -> Reader:
+    def read(value: object) -> float:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= highest:
+            raise ValueError(f"a number from 0 to {highest:.10g}, with a decimal point and no unit")
+        return value
+
+    return read
+
+
+def matching(pattern: str, description: str) -> Reader:
+    def read(value: object) -> str:
+        if not (isinstance(value, str) and re.fullmatch(pattern, value)):
+            raise ValueError(description)
+        return value
+
+    return read
+
+
+def each(reader: Reader) -> Reader:
+    """A list, or a single item."""
+    return lambda value: tuple(map(reader, value if isinstance(value, list) else [value]))
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise Problem(f"cannot read {path}: {error.strerror}") from error
+    if len(content) > MAX_FILE_BYTES:
+        raise Problem(f"{path}: larger than 1 MiB, which no settings file needs")
+    return content
+
+
+def read_yaml(path: str) -> dict[Any, Any]:
+    """A YAML file of settings, in which no top-level key stands twice."""
+    import yaml  # a megabyte that a node without a config file need not spend
+
+    content = read_bytes(path)
+    try:
+        settings = yaml.safe_load(content)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        cause = " ".join(re.sub(r'in "<byte string>", |:\n.*\n *\^', " ", str(error)).split())
+        raise Problem(f"{path}: not valid YAML: {cause}") from error
+    if settings is None:
+        return {}
+    if not isinstance(settings, dict):
+        raise Problem(f"{path}: expected lines of the form `key: value`, with a space after the colon")
+    seen = set()
+    for key, _ in getattr(yaml.compose(content, yaml.SafeLoader), "value", ()):
+        if key.value in seen:
+            raise Problem(f"{path}: line {key.start_mark.line + 1} sets {key.value!r} a second time")
+        seen.add(key.value)
+    return settings
+
+
+def checked(settings: Mapping[Any, Any], readers: Mapping[str, Reader], where: str) -> dict[str, Any]:
+    values = {}
+    for key, value in settings.items():
+        if key not in readers:
+            import difflib
+
+            close = difflib.get_close_matches(str(key).lower(), readers, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(readers)}"
+            raise Problem(f"{where}: unknown key {key!r}; {hint}")
+        try:
+            values[key] = readers[key](value)
+        except ValueError as error:
+            raise Problem(f"{where}: {key} must be {error}, not {value!r:.200}") from error
+    return values

@@ -1,0 +1,61 @@
+"""Serves all simulated nodes on one port."""
+
+import logging
+import os
+import signal
+import socket
+import time
+from contextlib import ExitStack, closing
+from typing import TextIO
+
+from gpuledger.common.errors import Problem
+from gpuledger.ledger import database, state_dir
+from gpuledger.ledger.store import Store
+from gpuledger.outputs import web
+from gpuledger.outputs.routes import Reply, Routes
+from gpuledger.settings.config import Config
+from gpuledger.simulate import cluster, recorder
+from gpuledger.simulate.demo import DemoNode
+
+log = logging.getLogger(__name__)
+
+
+def serve(listener: socket.socket, days: float, parent: str | None, openmetrics: TextIO | None) -> None:
+    """Until SIGTERM. Each node's ledger is kept below `parent`, and the past is written to `openmetrics`."""
+    start = time.time()
+    routes = {node.name: Routes() for node in cluster.NODES}
+    with ExitStack() as stack:
+        nodes = {}
+        for node in cluster.NODES:
+            store = stack.enter_context(closing(_new_store(parent, node.name))) if parent else None
+            nodes[node.name] = DemoNode(node, start, store)
+            writer = recorder.Recorder(openmetrics, cluster.NAME, node.name) if openmetrics else None
+            for snapshot in nodes[node.name].past(days):
+                if writer:
+                    writer.record(snapshot)
+        if openmetrics:
+            with openmetrics as file:
+                file.write(recorder.END)
+        for name, demo in nodes.items():
+            routes[name].publish(demo.advance(time.time()))
+
+        def answer(path: str, accept: str) -> Reply:
+            name, _, rest = path[1:].partition("/")
+            if name in routes:
+                return routes[name].answer(f"/{rest}", accept)
+            return routes[cluster.NODES[0].name].answer(path, accept)
+
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        web.HttpServer(listener, answer).start()
+        log.info("serving simulated data on %s port %d, at /%s/", *listener.getsockname()[:2], "/, /".join(routes))
+        while not signal.sigtimedwait([signal.SIGTERM], 1):
+            for name, demo in nodes.items():
+                routes[name].publish(demo.advance(time.time()))
+
+
+def _new_store(parent: str, name: str) -> Store:
+    directory = os.path.join(parent, name)
+    if os.path.exists(os.path.join(directory, database.FILE_NAME)):
+        raise Problem(f"{directory} already holds a ledger: give the demo an empty --state-dir")
+    state_dir.claim(directory)
+    return Store(directory, Config(), simulated_node=name)

@@ -1,0 +1,97 @@
+import threading
+
+import pytest
+from gpuledger.daemon.batcher import Batcher, FlushSignal
+from gpuledger.devices.records import DeviceSample, Process, Xid
+from gpuledger.history.ledger_file import LedgerFile
+from gpuledger.inputs.times import Period
+
+from tests.support.node import ALICE
+from tests.support.rig import START, A, B, Rig, census, job, reading
+from tests.support.scrape import Growth
+from tests.support.waiting import until
+
+QUIET = DeviceSample((reading(A, 0.5, 7),))
+
+
+def batch_lengths(surveys, bell):
+    remaining = list(surveys)
+    batcher = Batcher(lambda: remaining.pop(0), 0.2, bell)
+    return [len(batcher.keep(3)) for _ in iter(lambda: bool(remaining), False)]
+
+
+@pytest.mark.parametrize(
+    "news",
+    [
+        DeviceSample((reading(A, 0.5, 8),)),
+        DeviceSample((reading(A, 0.5),)),
+        DeviceSample((reading(B, 0.5, 7),)),
+        DeviceSample(),
+        QUIET._replace(error="GPU 1: lost"),
+        QUIET._replace(xids=(Xid(A.uuid, 48),)),
+    ],
+)
+def test_news_ends_a_batch(news):
+    assert batch_lengths([QUIET, QUIET, news], FlushSignal()) == [1, 2]
+
+
+def test_activity_and_memory_are_no_news():
+    assert batch_lengths([QUIET, QUIET, DeviceSample((reading(A, 0, Process(7, 1 << 30)),)), QUIET], FlushSignal()) == [
+        1,
+        3,
+    ]
+
+
+def test_an_output_ends_a_batch_and_gives_up_if_nothing_is_published():
+    bell = FlushSignal()
+    bell.ring()
+    assert not bell.rings_within(0)
+    with bell.expected():
+        ringer = threading.Thread(target=bell.ring)
+        ringer.start()
+        ringer.join()
+    assert batch_lengths([QUIET] * 5, bell) == [1, 1, 3]
+
+
+def test_a_pause_within_a_batch_is_not_smeared_over_the_time_before(tmp_path):
+    rig, seen = Rig(tmp_path), census(job(1, "alice", A))
+    rig.run(0, QUIET.readings, seen)
+    for pause in (1, 1, 100, 1):
+        rig.wait(pause)
+        rig.pipeline.book(rig.now, QUIET, seen)
+    rig.step(QUIET, seen)
+    (before,) = LedgerFile(str(tmp_path / "ledger.db")).capacity(Period(START, START + 2), 1).steps
+    assert (before["busy"], before["unmeasured"]) == (1, 0)
+
+
+def test_unwatched_books_are_committed_in_batches_and_stay_exact(driver, node, serve, tmp_path):
+    node.slurm_task(11, 100, ALICE, gpus="0")
+    driver.cards[0].start(100)
+    driver.cards[0].load(70)
+    daemon = serve()
+    before, ledger, commits = daemon.watch().after, LedgerFile(str(tmp_path / "state/ledger.db")), set()
+
+    def has_committed_whole_batches():
+        commits.add(ledger.opening().moment.wall)
+        *_, first, second, third = 0, 0, *sorted(commits)
+        return first and min(second - first, third - second) > 0.7
+
+    until(has_committed_whole_batches)
+    node.slurm_task(12, 101, ALICE, gpus="1")
+    until(lambda: len(ledger.opening().accounts.holdings) == 2)
+    assert Growth(before, daemon.scrape()).rate("job_gpu_seconds_total", jobid=11, state="busy") == pytest.approx(
+        0.7, 1e-3
+    )
+
+
+def test_a_scrape_gets_the_last_interval_without_waiting_for_the_others(serve):
+    daemon = serve()
+    scrapes, steps = [daemon.watch(seconds=3).after], []
+
+    def has_seen_a_run_of_single_intervals(scrape):
+        if seconds := Growth(scrapes[-1], scrape).seconds:
+            steps.append(seconds)
+        scrapes.append(scrape)
+        return len(steps) >= 3 and max(steps[-3:]) < 0.5
+
+    daemon.when(has_seen_a_run_of_single_intervals)
