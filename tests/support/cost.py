@@ -1,29 +1,27 @@
 """What a process and its children cost."""
 
-import re
 import time
-from pathlib import Path
+
+import psutil
+
+
+def _family(pid):
+    process = psutil.Process(pid)
+    return [process, *process.children(recursive=True)]
 
 
 def family(pid):
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return [pid, *(member for child in children for member in family(int(child)))]
-
-
-def _field(pid, file, name):
-    return sum(
-        int(re.search(rf"^{name}:\s*(\d+)", Path(f"/proc/{p}/{file}").read_text(), re.M)[1]) for p in family(pid)
-    )
+    return [member.pid for member in _family(pid)]
 
 
 def cpu_seconds(pid):
-    """To the nanosecond, from each process's CPU clock."""
+    """To the nanosecond, from each process's CPU clock. psutil counts in ticks of 10 ms."""
     return sum(time.clock_gettime((~member << 3) | 2) for member in family(pid))
 
 
 def pss_mebibytes(pid):
-    return _field(pid, "smaps_rollup", "Pss") / 1024
+    return sum(member.memory_full_info().pss for member in _family(pid)) / 2**20
 
 
 def written_bytes(pid):
-    return _field(pid, "io", "write_bytes")
+    return sum(member.io_counters().write_bytes for member in _family(pid))

@@ -6,7 +6,9 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
-from pathlib import Path
+from contextlib import suppress
+
+import psutil
 
 from tests.support.scrape import Growth, Scrape
 from tests.support.waiting import free_port, until
@@ -46,11 +48,16 @@ def get(url):
 
 def children(pid):
     """By name."""
-    pids = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return {Path(f"/proc/{child}/comm").read_text().strip(): int(child) for child in pids}
+    found = {}
+    for child in psutil.Process(int(pid)).children():
+        with suppress(psutil.NoSuchProcess):
+            found[child.name()] = child.pid
+    return found
 
 
 class Exporter:
+    patience, pause = 60, 0.05
+
     def __init__(self, port):
         self.address = f"127.0.0.1:{port}"
         self.url = f"http://{self.address}"
@@ -60,7 +67,7 @@ class Exporter:
         assert status == 200
         return Scrape(body)
 
-    def when(self, condition, seconds=60):
+    def when(self, condition, seconds=None):
         """The first scrape of which the condition holds."""
         seen = []
 
@@ -69,7 +76,7 @@ class Exporter:
             return condition(seen[0])
 
         try:
-            until(holds, seconds)
+            until(holds, seconds or self.patience, self.pause)
         except AssertionError as error:
             error.args = (*error.args, [line for s in seen for line in s.text.splitlines() if "_info{" in line])
             raise

@@ -2,12 +2,12 @@ import socket
 import time
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=60, pause=0.05):
     """The condition's first true result. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still false: {condition.__code__}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 
