@@ -56,8 +56,8 @@ class Prometheus:
         with _DIRECT.open(f"{self.url}/api/v1/{path}?{urllib.parse.urlencode(parameters)}", timeout=120) as reply:
             return json.load(reply)["data"]
 
-    def post(self, path: str, body: bytes = b"") -> None:
-        _DIRECT.open(f"{self.url}/{path}", body).close()
+    def post(self, path: str, body: bytes = b"", headers: Mapping[str, str] | None = None) -> None:
+        _DIRECT.open(urllib.request.Request(f"{self.url}/{path}", body, dict(headers or {}))).close()
 
     def query(self, expression: str, *labels: str, **parameters: object) -> dict[Any, float]:
         """The values by one label, or by a tuple of several."""
