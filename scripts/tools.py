@@ -1,4 +1,7 @@
-"""Finds the real servers: on PATH, or unpacked from Debian's packages into .tools, which needs no root."""
+"""Finds the real servers: on PATH, or unpacked from Debian's packages into .tools, which needs no root.
+
+With PROMETHEUS_SUITE set, as to forky, Prometheus and Alertmanager are always those of that Debian suite.
+"""
 
 import fcntl
 import os
@@ -27,20 +30,26 @@ _PROGRAMS = {
     "docker-compose": ("docker-compose", "usr/bin/docker-compose"),
     "chromium": ("chromium", "usr/lib/chromium/chromium"),
 }
+_FROM_A_SUITE = ("prometheus", "promtool", "prometheus-alertmanager", "amtool")
 
 
 def find(name: str) -> str:
-    if found := shutil.which(name):
+    suite = os.environ.get("PROMETHEUS_SUITE", "") if name in _FROM_A_SUITE else ""
+    if not suite and (found := shutil.which(name)):
         return found
-    wrapper = TOOLS / "bin" / name
+    wrapper = TOOLS / suite / "bin" / name
     wrapper.parent.mkdir(parents=True, exist_ok=True)
     with open(TOOLS / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not wrapper.exists():
             package, path = _PROGRAMS[name]
-            if not (ROOT / path).exists():
-                _unpack(name, package)
-            _wrap(ROOT / path, wrapper)
+            root = TOOLS / suite / "root"
+            if not (root / path).exists():
+                if suite:
+                    _unpack_suite(suite)
+                else:
+                    _unpack(name, package)
+            _wrap(root, root / path, wrapper)
     return str(wrapper)
 
 
@@ -51,17 +60,47 @@ def _unpack(name: str, package: str) -> None:
     print(f"Unpacking {package} into {TOOLS}", file=sys.stderr)
     try:
         with tempfile.TemporaryDirectory(dir=TOOLS) as downloads:
-            if not (TOOLS / "lists").exists():
-                (TOOLS / "lists/partial").mkdir(parents=True)
-                _apt("update")
+            _update_once()
             plan = _apt("install", "--simulate", "--no-install-recommends", package)
             _apt("download", *{package, *re.findall(r"^Inst (\S+)", plan, re.M)}, directory=downloads)
             for archive in Path(downloads).glob("*.deb"):
                 subprocess.run(["dpkg", "-x", archive, ROOT], check=True)
         _mend_links()
     except subprocess.CalledProcessError as error:
-        shutil.rmtree(TOOLS / "lists")
+        shutil.rmtree(TOOLS / "lists", ignore_errors=True)
         sys.exit(f"Cannot fetch {package}: {error.stderr or error}\n{advice}")
+
+
+def _unpack_suite(suite: str) -> None:
+    """From the mirror that serves this system. Go programs need no library but their suite's libc."""
+    home = TOOLS / suite
+    print(f"Unpacking {suite}'s Prometheus and Alertmanager into {home}", file=sys.stderr)
+    (home / "lists/partial").mkdir(parents=True, exist_ok=True)
+    try:
+        _update_once()
+        targets = _apt("indextargets", "--format", "$(CODENAME) $(REPO_URI)", "Origin: Debian", "Label: Debian")
+        mirrors = {mirror for codename, mirror in map(str.split, targets.splitlines()) if "-" not in codename}
+        (home / "sources.list").write_text("".join(f"deb {mirror} {suite} main\n" for mirror in mirrors))
+        own = [f"-oDir::Etc::SourceList={home}/sources.list", "-oDir::Etc::SourceParts=-"]
+        own += ["-oDir::State::Status=/dev/null"]
+        _apt(*own, "update", home=home)
+        with tempfile.TemporaryDirectory(dir=home) as downloads:
+            packages = ("prometheus", "promtool", "prometheus-alertmanager", "libc6")
+            _apt(*own, "download", *packages, directory=downloads, home=home)
+            for archive in Path(downloads).glob("*.deb"):
+                subprocess.run(["dpkg", "-x", archive, home / "root"], check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"Cannot fetch Prometheus from {suite}, which takes Debian: {getattr(error, 'stderr', '') or error}")
+
+
+def _update_once() -> None:
+    if not (TOOLS / "lists").exists():
+        (TOOLS / "lists/partial").mkdir(parents=True)
+        try:
+            _apt("update")
+        except (OSError, subprocess.CalledProcessError):
+            shutil.rmtree(TOOLS / "lists")
+            raise
 
 
 def _mend_links() -> None:
@@ -76,31 +115,33 @@ def _mend_links() -> None:
                 break
 
 
-def _apt(*arguments: str, directory: str | None = None) -> str:
+def _apt(*arguments: str, directory: str | None = None, home: Path = TOOLS) -> str:
     """With package lists of our own, since the system's may be absent and only root can update them."""
-    settings = {"Dir::State::Lists": TOOLS / "lists", "Dir::Cache": TOOLS, "Debug::NoLocking": 1}
+    settings = {"Dir::State::Lists": home / "lists", "Dir::Cache": home, "Debug::NoLocking": 1}
     options = [f"-o{key}={value}" for key, value in settings.items()]
     command = ["apt-get", "-q", *options, *arguments]
     return subprocess.run(command, cwd=directory, check=True, capture_output=True, text=True).stdout
 
 
-def _relocate_templates(program: Path) -> str:
+def _relocate_templates(root: Path, program: Path) -> str:
     """Debian's Alertmanager has its templates' folder built in. Our copy finds it on descriptor 9 instead."""
     folder = b"/usr/share/prometheus/alertmanager"
     program.write_bytes(program.read_bytes().replace(folder, b"/proc/self/fd/9".ljust(len(folder), b"/")))
-    return f" 9<{shlex.quote(f'{ROOT}{folder.decode()}')}"
+    return f" 9<{shlex.quote(f'{root}{folder.decode()}')}"
 
 
-def _wrap(program: Path, wrapper: Path) -> None:
+def _wrap(root: Path, program: Path, wrapper: Path) -> None:
     triplet = sysconfig.get_config_var("MULTIARCH")
     folders = ("usr/lib", f"lib/{triplet}", f"usr/lib/{triplet}", f"usr/lib/{triplet}/pulseaudio")
-    libraries = shlex.quote(os.pathsep.join(str(ROOT / folder) for folder in folders))
-    pages = [f"--web.local-assets={ROOT}/usr/share/prometheus/web/"] if program.name == "prometheus" else []
-    command = [str(program), *pages]
+    libraries = shlex.quote(os.pathsep.join(str(root / folder) for folder in folders))
+    pages = [f"--web.local-assets={root}/usr/share/prometheus/web/"] if program.name == "prometheus" else []
+    # Another suite's libc works only with its own loader.
+    loader = [] if root == ROOT else [str(next(root.glob(f"usr/lib/{triplet}/ld-linux*")))]
+    command = [*loader, str(program), *pages]
     if program.name == "docker-compose":  # written for Debian's own Python
         python = next(path for path in (ROOT / "usr/bin/python3", Path("/usr/bin/python3")) if path.exists())
         command = ["env", f"PYTHONPATH={ROOT}/usr/lib/python3/dist-packages", str(python), *command]
-    redirection = _relocate_templates(program) if program.name == "prometheus-alertmanager" else ""
+    redirection = _relocate_templates(root, program) if program.name == "prometheus-alertmanager" else ""
     wrapper.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {shlex.join(command)} "$@"{redirection}\n')
     wrapper.chmod(0o755)
 
