@@ -93,7 +93,8 @@ class Window:
     def _toward_next_scrape(self, name: str, values: dict[Series, float], at: float) -> dict[Series, float]:
         if at not in self._edges or not values:
             return values
-        weights, following = self._weights_at(at), self._over("min", name, at + 0.002, at + REACH_SECONDS)
+        # Only Prometheus 2 includes a sample at that very millisecond, and then the weight is zero.
+        weights, following = self._weights_at(at), self._over("min", name, at, at + REACH_SECONDS)
         return {
             series: value + weights.get(pick(dict(series)), 0) * max(0.0, following.get(series, 0) - value)
             for series, value in values.items()
@@ -105,7 +106,8 @@ class Window:
             self._weights[at] = {}
             around = self._client.samples(self._range("build_info", 2 * REACH_SECONDS), time=at + REACH_SECONDS)
             for series, samples in around.items():
-                before, after = [t for t, _ in samples if t <= at + 0.001], [t for t, _ in samples if t > at + 0.001]
+                edge = round(at, 3)
+                before, after = [t for t, _ in samples if t <= edge], [t for t, _ in samples if t > edge]
                 if before and after:
                     self._weights[at][pick(dict(series))] = max(0, at - before[-1]) / (after[0] - before[-1])
         return self._weights[at]
