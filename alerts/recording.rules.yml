@@ -64,23 +64,68 @@ groups:
   interval: 1m
   rules:
   - record: account:gpuledger_gpu_seconds:step1m
-    expr: sum by (cluster, account, state) (sum_over_time(user:gpuledger_gpu_seconds:step1m[1m] offset 90s))
+    expr: |
+      sum by (cluster, account, state) (
+      sum_over_time(user:gpuledger_gpu_seconds:step1m[1m1ms] offset 90s)
+      - sum_over_time(user:gpuledger_gpu_seconds:step1m[1ms] offset 1m90s)
+      or sum_over_time(user:gpuledger_gpu_seconds:step1m[1m1ms] offset 90s)
+      )
   - record: account:gpuledger_dormant_seconds:step1m
-    expr: sum by (cluster, account, state) (sum_over_time(user:gpuledger_dormant_seconds:step1m[1m] offset 90s))
+    expr: |
+      sum by (cluster, account, state) (
+      sum_over_time(user:gpuledger_dormant_seconds:step1m[1m1ms] offset 90s)
+      - sum_over_time(user:gpuledger_dormant_seconds:step1m[1ms] offset 1m90s)
+      or sum_over_time(user:gpuledger_dormant_seconds:step1m[1m1ms] offset 90s)
+      )
   - record: account:gpuledger_energy_joules:step1m
-    expr: sum by (cluster, account, state) (sum_over_time(user:gpuledger_energy_joules:step1m[1m] offset 90s))
+    expr: |
+      sum by (cluster, account, state) (
+      sum_over_time(user:gpuledger_energy_joules:step1m[1m1ms] offset 90s)
+      - sum_over_time(user:gpuledger_energy_joules:step1m[1ms] offset 1m90s)
+      or sum_over_time(user:gpuledger_energy_joules:step1m[1m1ms] offset 90s)
+      )
   - record: partition:gpuledger_gpu_seconds:step1m
-    expr: sum by (cluster, partition, state) (sum_over_time(user:gpuledger_gpu_seconds:step1m[1m] offset 90s))
+    expr: |
+      sum by (cluster, partition, state) (
+      sum_over_time(user:gpuledger_gpu_seconds:step1m[1m1ms] offset 90s)
+      - sum_over_time(user:gpuledger_gpu_seconds:step1m[1ms] offset 1m90s)
+      or sum_over_time(user:gpuledger_gpu_seconds:step1m[1m1ms] offset 90s)
+      )
   - record: partition:gpuledger_dormant_seconds:step1m
-    expr: sum by (cluster, partition, state) (sum_over_time(user:gpuledger_dormant_seconds:step1m[1m] offset 90s))
+    expr: |
+      sum by (cluster, partition, state) (
+      sum_over_time(user:gpuledger_dormant_seconds:step1m[1m1ms] offset 90s)
+      - sum_over_time(user:gpuledger_dormant_seconds:step1m[1ms] offset 1m90s)
+      or sum_over_time(user:gpuledger_dormant_seconds:step1m[1m1ms] offset 90s)
+      )
   - record: partition:gpuledger_energy_joules:step1m
-    expr: sum by (cluster, partition, state) (sum_over_time(user:gpuledger_energy_joules:step1m[1m] offset 90s))
+    expr: |
+      sum by (cluster, partition, state) (
+      sum_over_time(user:gpuledger_energy_joules:step1m[1m1ms] offset 90s)
+      - sum_over_time(user:gpuledger_energy_joules:step1m[1ms] offset 1m90s)
+      or sum_over_time(user:gpuledger_energy_joules:step1m[1m1ms] offset 90s)
+      )
   - record: model:gpuledger_gpu_seconds:step1m
-    expr: sum by (cluster, model, state) (sum_over_time(user:gpuledger_gpu_seconds:step1m[1m] offset 90s))
+    expr: |
+      sum by (cluster, model, state) (
+      sum_over_time(user:gpuledger_gpu_seconds:step1m[1m1ms] offset 90s)
+      - sum_over_time(user:gpuledger_gpu_seconds:step1m[1ms] offset 1m90s)
+      or sum_over_time(user:gpuledger_gpu_seconds:step1m[1m1ms] offset 90s)
+      )
   - record: model:gpuledger_dormant_seconds:step1m
-    expr: sum by (cluster, model, state) (sum_over_time(user:gpuledger_dormant_seconds:step1m[1m] offset 90s))
+    expr: |
+      sum by (cluster, model, state) (
+      sum_over_time(user:gpuledger_dormant_seconds:step1m[1m1ms] offset 90s)
+      - sum_over_time(user:gpuledger_dormant_seconds:step1m[1ms] offset 1m90s)
+      or sum_over_time(user:gpuledger_dormant_seconds:step1m[1m1ms] offset 90s)
+      )
   - record: model:gpuledger_energy_joules:step1m
-    expr: sum by (cluster, model, state) (sum_over_time(user:gpuledger_energy_joules:step1m[1m] offset 90s))
+    expr: |
+      sum by (cluster, model, state) (
+      sum_over_time(user:gpuledger_energy_joules:step1m[1m1ms] offset 90s)
+      - sum_over_time(user:gpuledger_energy_joules:step1m[1ms] offset 1m90s)
+      or sum_over_time(user:gpuledger_energy_joules:step1m[1m1ms] offset 90s)
+      )
   - record: instance:gpuledger_gpus:count
     expr: count without (gpu, uuid) (gpuledger_gpu_up)
   - record: user:gpuledger_environment_grants:count
@@ -89,61 +134,145 @@ groups:
   interval: 1h
   rules:
   - record: user:gpuledger_gpu_seconds:step1h
-    expr: sum_over_time(user:gpuledger_gpu_seconds:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(user:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(user:gpuledger_gpu_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(user:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
   - record: user:gpuledger_dormant_seconds:step1h
-    expr: sum_over_time(user:gpuledger_dormant_seconds:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(user:gpuledger_dormant_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(user:gpuledger_dormant_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(user:gpuledger_dormant_seconds:step1m[1h1ms] offset 150s)
   - record: user:gpuledger_energy_joules:step1h
-    expr: sum_over_time(user:gpuledger_energy_joules:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(user:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
+      - sum_over_time(user:gpuledger_energy_joules:step1m[1ms] offset 1h150s)
+      or sum_over_time(user:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
   - record: cluster:gpuledger_gpu_seconds:step1h
-    expr: sum_over_time(cluster:gpuledger_gpu_seconds:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(cluster:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(cluster:gpuledger_gpu_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(cluster:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
   - record: cluster:gpuledger_energy_joules:step1h
-    expr: sum_over_time(cluster:gpuledger_energy_joules:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(cluster:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
+      - sum_over_time(cluster:gpuledger_energy_joules:step1m[1ms] offset 1h150s)
+      or sum_over_time(cluster:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
   - record: account:gpuledger_gpu_seconds:step1h
-    expr: sum_over_time(account:gpuledger_gpu_seconds:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(account:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(account:gpuledger_gpu_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(account:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
   - record: account:gpuledger_dormant_seconds:step1h
-    expr: sum_over_time(account:gpuledger_dormant_seconds:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(account:gpuledger_dormant_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(account:gpuledger_dormant_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(account:gpuledger_dormant_seconds:step1m[1h1ms] offset 150s)
   - record: account:gpuledger_energy_joules:step1h
-    expr: sum_over_time(account:gpuledger_energy_joules:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(account:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
+      - sum_over_time(account:gpuledger_energy_joules:step1m[1ms] offset 1h150s)
+      or sum_over_time(account:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
   - record: partition:gpuledger_gpu_seconds:step1h
-    expr: sum_over_time(partition:gpuledger_gpu_seconds:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(partition:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(partition:gpuledger_gpu_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(partition:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
   - record: partition:gpuledger_dormant_seconds:step1h
-    expr: sum_over_time(partition:gpuledger_dormant_seconds:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(partition:gpuledger_dormant_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(partition:gpuledger_dormant_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(partition:gpuledger_dormant_seconds:step1m[1h1ms] offset 150s)
   - record: partition:gpuledger_energy_joules:step1h
-    expr: sum_over_time(partition:gpuledger_energy_joules:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(partition:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
+      - sum_over_time(partition:gpuledger_energy_joules:step1m[1ms] offset 1h150s)
+      or sum_over_time(partition:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
   - record: model:gpuledger_gpu_seconds:step1h
-    expr: sum_over_time(model:gpuledger_gpu_seconds:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(model:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(model:gpuledger_gpu_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(model:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
   - record: model:gpuledger_dormant_seconds:step1h
-    expr: sum_over_time(model:gpuledger_dormant_seconds:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(model:gpuledger_dormant_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(model:gpuledger_dormant_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(model:gpuledger_dormant_seconds:step1m[1h1ms] offset 150s)
   - record: model:gpuledger_energy_joules:step1h
-    expr: sum_over_time(model:gpuledger_energy_joules:step1m[1h] offset 150s)
+    expr: |
+      sum_over_time(model:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
+      - sum_over_time(model:gpuledger_energy_joules:step1m[1ms] offset 1h150s)
+      or sum_over_time(model:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
 - name: gpuledger-daily
   interval: 1d
   rules:
   - record: user:gpuledger_gpu_seconds:step1d
-    expr: sum_over_time(user:gpuledger_gpu_seconds:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(user:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(user:gpuledger_gpu_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(user:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
   - record: user:gpuledger_dormant_seconds:step1d
-    expr: sum_over_time(user:gpuledger_dormant_seconds:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(user:gpuledger_dormant_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(user:gpuledger_dormant_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(user:gpuledger_dormant_seconds:step1h[1d1ms] offset 10m)
   - record: user:gpuledger_energy_joules:step1d
-    expr: sum_over_time(user:gpuledger_energy_joules:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(user:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
+      - sum_over_time(user:gpuledger_energy_joules:step1h[1ms] offset 1d10m)
+      or sum_over_time(user:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
   - record: cluster:gpuledger_gpu_seconds:step1d
-    expr: sum_over_time(cluster:gpuledger_gpu_seconds:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(cluster:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(cluster:gpuledger_gpu_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(cluster:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
   - record: cluster:gpuledger_energy_joules:step1d
-    expr: sum_over_time(cluster:gpuledger_energy_joules:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(cluster:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
+      - sum_over_time(cluster:gpuledger_energy_joules:step1h[1ms] offset 1d10m)
+      or sum_over_time(cluster:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
   - record: account:gpuledger_gpu_seconds:step1d
-    expr: sum_over_time(account:gpuledger_gpu_seconds:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(account:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(account:gpuledger_gpu_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(account:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
   - record: account:gpuledger_dormant_seconds:step1d
-    expr: sum_over_time(account:gpuledger_dormant_seconds:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(account:gpuledger_dormant_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(account:gpuledger_dormant_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(account:gpuledger_dormant_seconds:step1h[1d1ms] offset 10m)
   - record: account:gpuledger_energy_joules:step1d
-    expr: sum_over_time(account:gpuledger_energy_joules:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(account:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
+      - sum_over_time(account:gpuledger_energy_joules:step1h[1ms] offset 1d10m)
+      or sum_over_time(account:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
   - record: partition:gpuledger_gpu_seconds:step1d
-    expr: sum_over_time(partition:gpuledger_gpu_seconds:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(partition:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(partition:gpuledger_gpu_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(partition:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
   - record: partition:gpuledger_dormant_seconds:step1d
-    expr: sum_over_time(partition:gpuledger_dormant_seconds:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(partition:gpuledger_dormant_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(partition:gpuledger_dormant_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(partition:gpuledger_dormant_seconds:step1h[1d1ms] offset 10m)
   - record: partition:gpuledger_energy_joules:step1d
-    expr: sum_over_time(partition:gpuledger_energy_joules:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(partition:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
+      - sum_over_time(partition:gpuledger_energy_joules:step1h[1ms] offset 1d10m)
+      or sum_over_time(partition:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
   - record: model:gpuledger_gpu_seconds:step1d
-    expr: sum_over_time(model:gpuledger_gpu_seconds:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(model:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(model:gpuledger_gpu_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(model:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
   - record: model:gpuledger_dormant_seconds:step1d
-    expr: sum_over_time(model:gpuledger_dormant_seconds:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(model:gpuledger_dormant_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(model:gpuledger_dormant_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(model:gpuledger_dormant_seconds:step1h[1d1ms] offset 10m)
   - record: model:gpuledger_energy_joules:step1d
-    expr: sum_over_time(model:gpuledger_energy_joules:step1h[1d] offset 10m)
+    expr: |
+      sum_over_time(model:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
+      - sum_over_time(model:gpuledger_energy_joules:step1h[1ms] offset 1d10m)
+      or sum_over_time(model:gpuledger_energy_joules:step1h[1d1ms] offset 10m)

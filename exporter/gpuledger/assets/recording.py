@@ -63,13 +63,19 @@ def _steps(shard: int, shards: int) -> dict[str, dict[str, Any]]:
     return {f"{name}-{shard}" if shard else name: rule for name, rule in zip(names, rules, strict=True)}
 
 
+def _sum(rule: str, window: str, offset: str) -> str:
+    """Prometheus 2 includes a window's left edge, which the evaluation before has counted, so that is taken off."""
+    whole = f"sum_over_time({rule}[{window}1ms] offset {offset})"
+    return f"{whole}\n- sum_over_time({rule}[1ms] offset {window}{offset})\nor {whole}\n"
+
+
 def groups(shards: int = 1) -> list[dict[str, Any]]:
-    """A rule that reads another looks far enough back for it to be stored, and cuts between its samples."""
+    """A rule that reads another looks far enough back for it to be stored."""
     steps = {name: rule for shard in range(shards) for name, rule in _steps(shard, shards).items()}
     regrouped = [
         {
             "record": f"{label}:gpuledger_{name}:step1m",
-            "expr": f"sum by (cluster, {label}, state) (sum_over_time(user:gpuledger_{name}:step1m[1m] offset 90s))",
+            "expr": f"sum by (cluster, {label}, state) (\n{_sum(f'user:gpuledger_{name}:step1m', '1m', '90s')})\n",
         }
         for label in _GROUPINGS
         for name in USER_COUNTERS
@@ -82,8 +88,8 @@ def groups(shards: int = 1) -> list[dict[str, Any]]:
         },
     ]
     stems = dict.fromkeys(rule["record"].removesuffix("1m") for rule in (*steps.values(), *regrouped))
-    hourly = [{"record": f"{stem}1h", "expr": f"sum_over_time({stem}1m[1h] offset 150s)"} for stem in stems]
-    daily = [{"record": f"{stem}1d", "expr": f"sum_over_time({stem}1h[1d] offset 10m)"} for stem in stems]
+    hourly = [{"record": f"{stem}1h", "expr": _sum(f"{stem}1m", "1h", "150s")} for stem in stems]
+    daily = [{"record": f"{stem}1d", "expr": _sum(f"{stem}1h", "1d", "10m")} for stem in stems]
     return [
         {"name": f"gpuledger-{name}", "interval": interval, "rules": rules}
         for name, interval, rules in (
