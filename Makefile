@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slurm test-gpu lint generate packages bench
+.PHONY: run test test-slurm test-slurm-testing test-prometheus-testing test-gpu lint generate packages bench
 
 run: .venv/ready
 	@$(BIN)/python -m scripts.run
@@ -11,11 +11,22 @@ test: .venv/ready-for-tests
 	$(BIN)/pytest -q -n 4
 
 test-slurm: .venv/ready-for-tests
-	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm
+	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm $(ARGS)
 
-# GPU nodes often reach no package index, so this needs only Python, nvidia-smi and pynvml.
-test-gpu: build/gpu/pynvml.py
-	PYTHONPATH=exporter:build/gpu $(PYTHON) -m tests.gpu
+# Debian testing changes daily, so these two are not in CI.
+test-slurm-testing: .venv/ready-for-tests
+	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm --guests forky-v2 $(ARGS)
+
+test-prometheus-testing: export PROMETHEUS_SUITE = forky
+test-prometheus-testing: .venv/ready-for-tests
+	$(BIN)/python -m scripts.tools
+	.tools/forky/bin/prometheus --version | head -1
+	.tools/forky/bin/prometheus-alertmanager --version | head -1
+	$(BIN)/pytest -q -n 4 tests/rules tests/history tests/commands tests/outputs $(ARGS)
+
+# GPU nodes often reach no package index, so this installs nothing. See build/gpu.
+test-gpu:
+	$(PYTHON) -m tests.gpu $(ARGS)
 
 lint: .venv/ready-for-tests
 	$(BIN)/ruff check
@@ -45,5 +56,8 @@ build/peer/bin/nvitop-exporter:
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
-build/gpu/pynvml.py:
-	$(PYTHON) -m pip install -q --target build/gpu nvidia-ml-py prometheus-client
+# To carry to a GPU node that has neither these packages nor an index.
+build/gpu: pyproject.toml
+	rm -rf $@ $@.new
+	$(PYTHON) -m pip install -q --target $@.new nvidia-ml-py prometheus-client psutil
+	mv $@.new $@

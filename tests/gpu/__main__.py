@@ -1,60 +1,54 @@
-"""`make test-gpu`: the daemon on a real, otherwise idle card. It changes none of the card's settings."""
+"""`make test-gpu`: finds a Python that has the daemon's packages, with no network, and runs the checks in it."""
 
 import os
-import pwd
-import shutil
+import re
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-from tests.support import cost
-from tests.support.daemon import Daemon
-from tests.support.scrape import Growth
+REPOSITORY = Path(__file__).parents[2]
+PACKAGES = {"nvidia-ml-py": "pynvml", "prometheus-client": "prometheus_client", "psutil": "psutil"}
+# GPU machines often have an nvidia-ml-py that is too old for the daemon.
+PROBE = """
+import importlib.metadata, re, sys
+package, module, oldest = sys.argv[1:]
+__import__(module)
+version = importlib.metadata.version(package)
+found, needed = ([int(number) for number in re.findall("[0-9]+", text)] for text in (version, oldest))
+sys.exit(f"{package} is {version}, older than {oldest}" if found < needed else 0)
+"""
 
-DUTY, SECONDS = 0.4, 40
 
-
-def smi(field):
-    command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader,nounits", "--id=0"]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-
-
-def check(daemon, uuid):
-    time.sleep(8)  # CUDA starts
-    before, cpu = daemon.scrape(), cost.cpu_seconds(daemon.process.pid)
-    time.sleep(SECONDS)
-    growth = Growth(before, daemon.scrape())
-    share = (cost.cpu_seconds(daemon.process.pid) - cpu) / SECONDS
-    print(f"{smi('name')}, driver {smi('driver_version')}")
-    print(f"cost: {share:.2%} of a core, {cost.pss_mebibytes(daemon.process.pid):.1f} MiB PSS")
-
-    user = pwd.getpwuid(os.getuid()).pw_name
-    busy = growth.rate("job_gpu_seconds_total", user=user, uuid=uuid, state="busy")
-    stray = growth.rate("gpu_seconds_total", uuid=uuid, state="stray")
-    print(f"duty {DUTY:.0%}: booked {busy:.1%} to {user} and {stray:.1%} to nobody")
-    ours, theirs = growth.after.total("gpu_memory_used_bytes", uuid=uuid) / 2**20, float(smi("memory.used"))
-    print(f"memory: {ours:.0f} MiB, and {theirs:.0f} MiB by nvidia-smi")
-    return abs(busy - DUTY) <= 0.03 and abs(ours - theirs) <= 2 and ours >= 1024
+def lack(python, environment):
+    """Why that Python will not do, or None."""
+    project = (REPOSITORY / "pyproject.toml").read_text()
+    for package, module in PACKAGES.items():
+        oldest = re.search(rf'"{package}>=([\d.]+)', project)
+        command = [python, "-c", PROBE, package, module, oldest[1] if oldest else "0"]
+        try:
+            done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        except OSError as error:
+            return error.strerror
+        if done.returncode:
+            return done.stderr.strip().rpartition("\n")[2] or f"cannot import {module}"
+    return None
 
 
 def main():
-    if not shutil.which("nvidia-smi"):
-        return "make test-gpu needs a machine with an NVIDIA card and nvidia-smi."
-    uuid = smi("uuid")
-    command = [sys.executable, Path(__file__).with_name("workload.py"), str(DUTY)]
-    with tempfile.TemporaryDirectory() as directory:
-        daemon = Daemon(Path(directory), ["serve", "--state-dir", directory], {}).start()
-        workload = subprocess.Popen(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": uuid})
-        try:
-            passed = check(daemon, uuid)
-        finally:
-            workload.kill()
-            daemon.stop()
-            print(daemon.log)
-    print("passed" if passed else "FAILED")
-    return not passed
+    reasons = []
+    for name, python, folders in (
+        (sys.executable, sys.executable, []),
+        (".venv", REPOSITORY / ".venv/bin/python", []),
+        ("build/gpu", sys.executable, [REPOSITORY / "build/gpu"]),
+    ):
+        path = [REPOSITORY, REPOSITORY / "exporter", *folders, *filter(None, [os.environ.get("PYTHONPATH")])]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
+        if not (reason := lack(python, environment)):
+            print(f"packages from {name}", flush=True)
+            os.execve(python, [python, "-m", "tests.gpu.checks", *sys.argv[1:]], environment)
+        reasons.append(f"  {name}: {reason}")
+    advice = "Run `make build/gpu` where pip works, and bring that folder along."
+    return "\n".join([f"make test-gpu needs {', '.join(PACKAGES)}.", *reasons, advice])
 
 
 sys.exit(main())

@@ -1,10 +1,14 @@
-"""Runs the tests of this folder in the emulated guest, on cgroup v1 and v2 at once. Arguments go to pytest."""
+"""Runs the tests of this folder in emulated guests. Other arguments go to pytest."""
 
+import argparse
 import importlib.util
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpuledger import __version__
@@ -13,8 +17,12 @@ from scripts import package
 from tests.fake_nvml.driver import build
 
 REPOSITORY = Path(__file__).parents[2]
-MODULES = ["prometheus_client", "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"]
+GUESTS = ["bookworm-v1", "bookworm-v2", "trixie-v1", "trixie-v2", "forky-v2"]
+"""A Debian suite and a cgroup version."""
+IN_CI = ["bookworm-v1", "trixie-v2"]
+MODULES = ["prometheus_client", "psutil", "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"]
 IN_THE_GUEST = """
+echo "$(slurmd -V), $(python3 -V), $(systemctl --version | head -1), Linux $(uname -r)"
 tar -C /opt -xf payload.tar && cd /opt/payload &&
 PYTHONPATH=modules python3 -m pytest --no-header --tb=short --import-mode=importlib \
     --confcutdir=tests/slurm tests/slurm "$@"
@@ -39,19 +47,25 @@ def pack(share):
     subprocess.run(["tar", "--owner=0", "--mode=a+rX", "-cf", "payload.tar", "payload"], cwd=share, check=True)
 
 
+def run_in(guest, share, arguments):
+    suite, cgroup = guest.split("-")
+    machine = [REPOSITORY / "tests/slurm/vm/run", "--suite", suite, "--cgroup", cgroup, share]
+    started = time.monotonic()
+    command = [*machine, "bash", "-c", IN_THE_GUEST, "-", *arguments]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+    print(f"{guest}: status {done.returncode} after {time.monotonic() - started:.0f} s\n{done.stdout}", flush=True)
+    return done.returncode
+
+
 def main():
-    with tempfile.TemporaryDirectory() as share:
+    parser = argparse.ArgumentParser(prog="python -m tests.slurm", description=__doc__, allow_abbrev=False)
+    parser.add_argument("--guests", nargs="+", choices=GUESTS, default=IN_CI, help=f"default: {' '.join(IN_CI)}")
+    options, for_pytest = parser.parse_known_args()
+    # With less than a core each, guests are too slow for the daemon's own time limits.
+    with tempfile.TemporaryDirectory() as share, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         pack(Path(share))
-        runs = {}
-        for version in ("v1", "v2"):
-            command = [REPOSITORY / "tests/slurm/vm/run", "--cgroup", version, share, "bash", "-c", IN_THE_GUEST, "-"]
-            with open(f"{share}/{version}.log", "w") as log:
-                runs[version] = subprocess.Popen([*command, *sys.argv[1:]], stdout=log, stderr=subprocess.STDOUT)
-        print("Testing in two guests, which takes some minutes.", flush=True)
-        for version, run in runs.items():
-            run.wait()
-            print(f"cgroup {version}:", Path(f"{share}/{version}.log").read_text(), sep="\n", flush=True)
-    return any(run.returncode for run in runs.values())
+        print(f"Testing in {', '.join(options.guests)}, which takes some minutes.", flush=True)
+        return any(list(pool.map(lambda guest: run_in(guest, share, for_pytest), options.guests)))
 
 
 sys.exit(main())

@@ -5,15 +5,40 @@ from pathlib import Path
 import pytest
 
 from tests.fake_nvml.driver import Driver
-from tests.slurm.guest import DEPLOY, DROP_INS, MINORS, cancel_all, sh
+from tests.slurm.guest import DEPLOY, DROP_INS, MINORS, PATIENCE, PAUSE, cancel_all, sh, until
 from tests.support.daemon import Exporter, get
-from tests.support.waiting import until
 
 if not os.path.exists("/etc/systemd/system/slurm-vm.service"):
     pytest.exit("these tests reconfigure the machine: run them with `make test-slurm`", 2)
 
+START_SLURMDBD = """
+set -e
+systemctl stop slurmctld
+# Slurm 24.11 has drawn a cluster ID by now, and refuses a database that draws another.
+rm -f /var/lib/slurm/slurmctld/clustername
+systemctl start mariadb
+mariadb -e "CREATE DATABASE slurm_acct_db; CREATE USER slurm@localhost IDENTIFIED BY 'x';
+    GRANT ALL ON slurm_acct_db.* TO slurm@localhost"
+install -m 600 -o slurm /dev/stdin /etc/slurm/slurmdbd.conf <<END
+DbdHost=localhost
+SlurmUser=slurm
+PidFile=/tmp/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageUser=slurm
+StoragePass=x
+END
+printf '%s\n' AccountingStorageType=accounting_storage/slurmdbd AccountingStorageTRES=gres/gpu >>/etc/slurm/slurm.conf
+systemctl start slurmdbd
+timeout 300 sh -c 'until sacctmgr show cluster; do sleep 2; done'
+systemctl restart slurmctld slurmd
+timeout 300 sh -c 'until sacctmgr -n show cluster | grep testbed; do sleep 2; done'
+timeout 300 sh -c 'until sinfo -h -o %t | grep -x idle; do sleep 2; done'
+"""
+
 
 class Service(Exporter):
+    patience, pause = PATIENCE, PAUSE
+
     def restart(self):
         sh("systemctl daemon-reload; systemctl restart gpuledger")
         self.wait_until_ready()
@@ -50,6 +75,11 @@ def installed(driver):
     service = Service(19400)
     service.wait_until_ready()
     return service
+
+
+@pytest.fixture(scope="session")
+def accounting():
+    sh(START_SLURMDBD)
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
 """Drives the guest's Slurm and systemd."""
 
+import json
+import math
 import os
 import subprocess
+import time
 from pathlib import Path
 
-from tests.support.waiting import until
+from tests.support import waiting
 
 V2 = os.path.exists("/sys/fs/cgroup/cgroup.controllers")
 KERNEL_SOURCE = "device-filter" if V2 else "device-probe"
@@ -12,6 +15,12 @@ MINORS = [2, 3, 0, 1]
 """Of the cards at NVML's indices 0 to 3."""
 DEPLOY = Path("/opt/payload/deploy")
 DROP_INS = Path("/etc/systemd/system/gpuledger.service.d")
+PATIENCE, PAUSE = 240, 0.5
+"""Seconds. The guest is slow, and eager polling takes the CPU from what it waits for."""
+
+
+def until(condition):
+    return waiting.until(condition, PATIENCE, PAUSE)
 
 
 def sh(command, user=None):
@@ -46,8 +55,8 @@ def granted(job):
     return sorted(MINORS.index(minor) for pair in bounds for minor in range(pair[0], pair[-1] + 1))
 
 
-def held(job, user, source=KERNEL_SOURCE):
-    return {(job, user, str(gpu), source) for gpu in granted(job)}
+def held(job, user, source=KERNEL_SOURCE, raw_id=None):
+    return {(raw_id or job, user, str(gpu), source) for gpu in granted(job)}
 
 
 def pid_of(user, command):
@@ -57,3 +66,26 @@ def pid_of(user, command):
 def cancel_all():
     sh("squeue -ho %A | xargs -r scancel")
     until(lambda: not sh("squeue -h"))
+
+
+def next_second():
+    """Waits for it, so that nothing earlier falls into a period that starts there."""
+    second = math.ceil(time.time())
+    until(lambda: time.time() >= second)
+    return second
+
+
+def reconciled(since, jobs):
+    """By job, as sacct names it: sacct's own row, and the row of `report --reconcile`."""
+    fields = "JobID,JobIDRaw,User,Start,End,ElapsedRaw,AllocTRES,NodeList,State"
+
+    def finished():
+        """sacct lags the controller, and shows an array's task under another name at first."""
+        lines = sh(f"sacct -a -D -S now-1hours --parsable2 -o {fields} | tee /tmp/sacct").splitlines()
+        rows = {line.split("|")[0]: dict(zip(fields.split(","), line.split("|"), strict=True)) for line in lines}
+        return all(job in rows and rows[job]["End"][0].isdigit() for job in jobs) and rows
+
+    theirs = until(finished)
+    report = sh(f"gpuledger report --since @{since} --reconcile /tmp/sacct --format json")
+    print(Path("/tmp/sacct").read_text(), report)
+    return theirs, {row["job"]: row for row in json.loads(report)["rows"]}

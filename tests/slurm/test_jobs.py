@@ -47,8 +47,13 @@ def test_array_tasks(service):
     service.when(lambda scrape: len(scrape.holdings()) == 4)
     tasks = {tuple(line.split()) for line in sh("squeue -ho '%A %i'").splitlines()}
     assert {name for _, name in tasks} == {f"{array}_7", f"{array}_8"}
+
+    def running(scrape):
+        jobs = scrape.labels("job_info", "jobid", "array_id")
+        return {job for job in jobs if not scrape.select("job_end_timestamp_seconds", jobid=job[0])}
+
     # A task holds its GPUs a moment before its name is known.
-    service.when(lambda scrape: {task for task in scrape.labels("job_info", "jobid", "array_id") if task[1]} == tasks)
+    service.when(lambda scrape: running(scrape) == tasks)
 
 
 def test_suspension_and_requeue(service):
