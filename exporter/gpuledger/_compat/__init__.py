@@ -6,7 +6,7 @@ An import hook makes up the modules that have moved, and lets the others answer 
 
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
@@ -28,15 +28,25 @@ def _old_name(module: ModuleType, name: str) -> Any:
 
 
 class _MovedModule(ModuleType):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._undo: dict[str, Callable[[], None]] = {}
+
     def __getattr__(self, name: str) -> Any:
         return _old_name(self, name)
 
     def __setattr__(self, name: str, value: object) -> None:
         """A program that changes a constant, such as a limit, means to change the one that is used."""
         if not name.startswith("_") and (target := _lookup().locate(self.__name__.removeprefix(PREFIX), name)):
-            setattr(importlib.import_module(target[0]), target[1], value)
+            home = importlib.import_module(target[0])
+            self._undo.setdefault(name, partial(setattr, home, target[1], getattr(home, target[1])))
+            setattr(home, target[1], value)
         else:
             super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        """This is how unittest.mock takes a patch back."""
+        self._undo.pop(name, partial(super().__delattr__, name))()
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.__all__]
