@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 from gpuledger.common.errors import Problem
+from gpuledger.ledger import live_record, tables
 
 from tests.support.rig import A, Rig, census, job, reading, states
 
@@ -101,3 +102,64 @@ def test_a_wrong_clock_does_not_wipe_the_history(tmp_path):
     rig.now = rig.now._replace(wall=rig.now.wall + 10 * 365 * 86400)
     rig.run(1800, BUSY, HELD)
     assert query(tmp_path, "SELECT count(*) FROM holding_spans")[0][0] >= 46
+
+
+@pytest.mark.parametrize("fault", [TypeError, KeyError, IndexError, ValueError, sqlite3.ProgrammingError])
+def test_a_fault_in_our_code_sets_no_ledger_aside(tmp_path, monkeypatch, fault):
+    rig = Rig(tmp_path)
+    rig.run(10, BUSY, HELD)
+
+    def broken(*arguments):
+        raise fault("a bug")
+
+    with monkeypatch.context() as patch, pytest.raises((fault, Problem), match="a bug"):
+        patch.setattr(tables, "card_from", broken)
+        rig.restart()
+    rig.restart()
+    assert states(rig.run(0, BUSY, HELD), "gpu") == {"busy": 10}
+
+
+@pytest.mark.parametrize("statement", ["SELECT nothing FROM jobs", "SELECT 1 FROM nowhere", "SELEKT"])
+def test_a_wrong_statement_sets_no_ledger_aside(tmp_path, monkeypatch, statement):
+    rig = Rig(tmp_path)
+    rig.run(10, BUSY, HELD)
+    with monkeypatch.context() as patch:
+        patch.setattr(live_record, "write", lambda db, *arguments: db.execute(statement))
+        assert rig.run(2, BUSY, HELD).value("collector_success", collector="store") == 0
+    assert rig.run(2, BUSY, HELD).value("collector_success", collector="store") == 1
+    assert not list(tmp_path.glob("*damaged*"))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE live SET record = '[[1'",
+        "UPDATE live SET record = '[]'",
+        "UPDATE gpus SET card = '{}'",
+        "DROP TABLE users",
+    ],
+)
+def test_damage_that_sqlite_cannot_see_is_damage(tmp_path, damage):
+    rig = Rig(tmp_path)
+    rig.run(10, BUSY, HELD)
+    rig.store.close()
+    query(tmp_path, damage)
+    rig.restart()
+    assert len(list(tmp_path.glob("ledger.db.damaged-*Z"))) == 1
+
+
+def test_the_order_of_a_tables_columns_does_not_matter(tmp_path):
+    rig = Rig(tmp_path)
+    before = rig.run(10, BUSY, HELD)
+    rig.store.close()
+    for statement in (
+        "RENAME COLUMN partition TO old",
+        "ADD COLUMN partition TEXT NOT NULL DEFAULT 'main'",
+        "DROP COLUMN old",
+    ):
+        for table in ("jobs", "users"):
+            query(tmp_path, f"ALTER TABLE {table} {statement}")
+    rig.restart()
+    assert rig.run(0, BUSY, HELD).counters() == before.counters()
+    rig.run(1, BUSY, census(job(12, "bob", A, partition="debug")))
+    assert query(tmp_path, "SELECT partition, account FROM jobs") == [("main", "lab"), ("debug", "lab")]
