@@ -62,14 +62,14 @@ class SimulatedNode:
 
     def advance(self, wall):
         chance, readings, owners = self._chance, [], {}
-        for card, (presence, end) in self._jobs.items():
+        for card, (running, end) in self._jobs.items():
             if wall >= end:
                 self._next_id += 1
-                stays = presence and chance.random() >= self._new_users
-                user = int(presence.job.user.removeprefix("user")) if stays else int(USERS * chance.random() ** 2)
-                presence = job(self._next_id, f"user{user}", card, account=f"account{user % 50}", app="train.py")
-                self._jobs[card] = presence, wall + MEDIAN_JOB_SECONDS * chance.lognormvariate(0, 1)
-            owners[card.gpu + 1], busy = presence, round(chance.random(), 2)
+                stays = running and chance.random() >= self._new_users
+                user = int(running.job.user.removeprefix("user")) if stays else int(USERS * chance.random() ** 2)
+                running = job(self._next_id, f"user{user}", card, account=f"account{user % 50}", app="train.py")
+                self._jobs[card] = running, wall + MEDIAN_JOB_SECONDS * chance.lognormvariate(0, 1)
+            owners[card.gpu + 1], busy = running, round(chance.random(), 2)
             moving = {
                 key: round(chance.random(), 3)
                 for key in self._template.values
@@ -87,7 +87,7 @@ class SimulatedNode:
         return self.rig.step(readings, census(*owners.values(), pids=owners), wall - self.rig.now.wall)
 
     def users(self):
-        return {presence.job.user for presence, _ in self._jobs.values()}
+        return {running.job.user for running, _ in self._jobs.values()}
 
     def metrics(self):
         """New once a minute, since the nodes would otherwise take half of Prometheus's machine."""

@@ -45,9 +45,9 @@ def ledger(directory, count):
     return START + count // GPUS * JOB_SECONDS
 
 
-def report(directory, until, *flags):
+def report(directory, until, *flags, since=START):
     """Seconds and MiB. Both edges cut through jobs."""
-    period = ["--since", f"@{START + 100}", "--until", f"@{until - 100}"]
+    period = ["--since", f"@{since + 100}", "--until", f"@{until - 100}"]
     started = time.perf_counter()
     with subprocess.Popen(
         [*COMMAND, "report", "--state-dir", directory, *period, *flags], stdout=subprocess.DEVNULL
@@ -68,6 +68,8 @@ def reports():
             at_most("  its memory", mebibytes, 500, " MiB")
             if not flags:
                 at_most("  its time, against a tenth of the jobs", seconds / tenth, 11)
+                week, _ = report(large, ends[1], "--user", "user7", since=ends[1] - 7 * 86400)
+                at_most(f"  one user's week ({week:.2f} s), against everyone's year", week / seconds, 0.1)
 
 
 def replays():

@@ -62,8 +62,10 @@ class Adviser:
         self._devices: dict[Kind, list[DeviceInfo]] = defaultdict(list)
         for device in (device for device in devices if device.share):
             self._devices[Kind(device.model, device.profile)].append(device)
-        free = Counter(Kind(seat.device.model, seat.device.profile) for seat in seats if seat.up and not seat.jobid)
-        self._free = free if any(seat.up for seat in seats) else None
+        free = Counter(
+            Kind(status.device.model, status.device.profile) for status in seats if status.up and not status.jobid
+        )
+        self._free = free if any(status.up for status in seats) else None
         # By user and application, by GPUs at work, and by kind.
         self._runs: dict[tuple[str, str, int], dict[Kind, list[Run]]] = defaultdict(lambda: defaultdict(list))
         for run in (run for run in history if run.app and _is_paced_by_its_work(run)):

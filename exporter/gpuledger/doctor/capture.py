@@ -66,13 +66,13 @@ def capture(settings: Settings, seen: NodeState) -> dict[str, Any]:
         "cgroups": _cgroups(settings.cgroupfs, seen, processes, disguise),
         "jobs": [
             {
-                "id": disguise.text(presence.job.id),
-                "uid": disguise.uid(presence.job.uid),
-                "scheduler": presence.job.scheduler,
-                "source": presence.source,
-                "granted": sorted([disguise.text(uuid), mig] for uuid, mig in presence.granted),
+                "id": disguise.text(running.job.id),
+                "uid": disguise.uid(running.job.uid),
+                "scheduler": running.job.scheduler,
+                "source": running.source,
+                "granted": sorted([disguise.text(uuid), mig] for uuid, mig in running.granted),
             }
-            for presence in jobs
+            for running in jobs
         ],
     }
 

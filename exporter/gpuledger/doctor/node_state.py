@@ -24,22 +24,22 @@ class NodeState(NamedTuple):
 
 def read_node(settings: Settings) -> NodeState:
     released = state_dir.is_released(settings.state_dir)
-    survey = DeviceSample(error="the driver is released") if released else probe.sample()
-    return probe.in_child(lambda: _read_jobs(settings, survey)) or NodeState(survey, None, {}, set())
+    devices = DeviceSample(error="the driver is released") if released else probe.sample()
+    return probe.in_child(lambda: _read_jobs(settings, devices)) or NodeState(devices, None, {}, set())
 
 
-def _read_jobs(settings: Settings, survey: DeviceSample) -> NodeState:
+def _read_jobs(settings: Settings, devices: DeviceSample) -> NodeState:
     collector = JobCollector(settings.procfs, settings.cgroupfs, settings.config)
     on_gpu: dict[int, set[DeviceKey]] = {}
-    for reading in survey.readings:
+    for reading in devices.readings:
         for mig, activity in reading.activity.items():
             for process in activity.processes or ():
                 on_gpu.setdefault(process.pid, set()).add((reading.card.uuid, mig))
     for _ in range(_ROUNDS):
-        census = collector.take([reading.card for reading in survey.readings], on_gpu)
+        jobs = collector.take([reading.card for reading in devices.readings], on_gpu)
     directories: dict[str, list[str]] = {}
     pids = set(on_gpu)
     for cgroup in collector.cgroups:
         directories.setdefault(cgroup.scheduler, []).extend(cgroup.directories)
         pids.update(pid for _, members in cgroup.members() for pid in members[:4])
-    return NodeState(survey, census, directories, pids)
+    return NodeState(devices, jobs, directories, pids)

@@ -145,14 +145,14 @@ class LedgerFile:
     def seats(self, opening: SavedState, is_current: bool) -> Iterator[DeviceStatus]:
         accounts = opening.accounts
         for device in (d for gpu in accounts.gpus.values() for d in self._devices_of(gpu.card) if d.share):
-            seat = DeviceStatus(device, is_current)
+            status = DeviceStatus(device, is_current)
             held = {key: h for (key, at), h in accounts.holdings.items() if h.held and at == (device.uuid, device.mig)}
             if not (held and is_current):
-                yield seat
+                yield status
                 continue
             for key, holding in held.items():
                 job = accounts.jobs[key].job
-                yield seat._replace(
+                yield status._replace(
                     memory_used_bytes=holding.memory_bytes,
                     jobid=job.id,
                     user=job.user,

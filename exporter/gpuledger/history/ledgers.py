@@ -75,8 +75,8 @@ class Ledgers(History):
         return [device for file in self._files for device in file.devices(period)]
 
     def seats(self) -> list[DeviceStatus]:
-        seats: list[DeviceStatus] = []
+        statuses: list[DeviceStatus] = []
         for file in self._files:
-            opening = file.opening()
-            seats += file.seats(opening, bool(opening.moment and time.time() - opening.moment.wall < _STALE_SECONDS))
-        return seats
+            saved = file.opening()
+            statuses += file.seats(saved, bool(saved.moment and time.time() - saved.moment.wall < _STALE_SECONDS))
+        return statuses

@@ -47,4 +47,4 @@ class MaskedHistory(History):
         return self._history.devices(period)
 
     def seats(self) -> list[DeviceStatus]:
-        return [seat._replace(user=seat.user and self._of(seat.user)) for seat in self._history.seats()]
+        return [status._replace(user=status.user and self._of(status.user)) for status in self._history.seats()]

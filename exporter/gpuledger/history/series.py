@@ -109,16 +109,16 @@ def seats(vectors: Vectors, now: float) -> list[DeviceStatus]:
     for key, device in devices(vectors).items():
         level, card = "mig" if device.mig else "gpu", (*key[:-1], "")
         readings = (of_device[f"{level}_{name}"].get(key) for name in ("utilization_ratio", "memory_used_bytes"))
-        seat = DeviceStatus(device, bool(of_device["gpu_up"].get(card)), *readings)  # type: ignore[arg-type]
+        status = DeviceStatus(device, bool(of_device["gpu_up"].get(card)), *readings)  # type: ignore[arg-type]
         watts = None if device.mig else of_device["gpu_power_watts"].get(card)
-        seat = seat._replace(power_watts=watts)
+        status = status._replace(power_watts=watts)
         if device.share and not holders[key]:
-            found.append(seat)
+            found.append(status)
         for labels in holders[key]:
             holding, job = pick(labels, *HOLDING), pick(labels, "jobid", "user")
             busy, idle = (seconds.get((*holding, state), 0) for state in ("busy", "idle"))
             found.append(
-                seat._replace(
+                status._replace(
                     memory_used_bytes=of_holding["memory_used_bytes"].get(holding),
                     jobid=labels["jobid"],
                     user=labels["user"],

@@ -30,7 +30,7 @@ class _Interval(NamedTuple):
     began: float
     """When whatever is first seen now is booked from."""
     rebooted: bool
-    census: JobSample | None
+    jobs: JobSample | None
     grantees: dict[DeviceKey, list[JobKey]]
 
 
@@ -135,7 +135,7 @@ class Ledger:
             entry, parts = self._split(device, span, activity, claims, previous, interval)
             states = states.plus(entry)
             for (key, claim), part in zip(claims.items(), parts, strict=True):
-                running = interval.census.jobs.get(key) if interval.census else None
+                running = interval.jobs.jobs.get(key) if interval.jobs else None
                 holding = self._table.take(key, running, gpu, device, share, interval.began)
                 excused = bool(running and running.suspended) or self._met_a_fault(key, reading)
                 quiet, dormant = self._dormancy(holding.quiet, part, entry, interval, excused)
@@ -153,7 +153,7 @@ class Ledger:
     def _claims(
         self, device: DeviceKey, activity: Activity | None, previous: dict[JobKey, Holding], interval: _Interval
     ) -> dict[JobKey, Claim]:
-        if interval.census is None:
+        if interval.jobs is None:
             if self._without_jobs > KEEP_HOLDERS_FOR:
                 return {}
             return {
@@ -161,9 +161,9 @@ class Ledger:
                 for key, held in previous.items()
             }
         last_pids = {key: held.pid for key, held in previous.items() if held.pid is not None}
-        evidence = interval.census, activity and activity.processes, last_pids
+        evidence = interval.jobs, activity and activity.processes, last_pids
         if device not in self._last_claims or self._last_claims[device][0] != evidence:
-            found = claims_on(activity, interval.grantees.get(device, []), interval.census, last_pids)
+            found = claims_on(activity, interval.grantees.get(device, []), interval.jobs, last_pids)
             self._last_claims[device] = evidence, found
         claims = self._last_claims[device][1].copy()
         if interval.observed and activity and not any(p.compute for p in activity.processes or ()):
@@ -185,7 +185,7 @@ class Ledger:
         if not interval.observed:
             absent = Holder(granted=False, working=False, present=False)
             return split(span, None, [c.holder if key in previous else absent for key, c in claims.items()])
-        if interval.census is None or (device in interval.census.unnamed and not claims):
+        if interval.jobs is None or (device in interval.jobs.unnamed and not claims):
             return split(span, None, holders)
         return split(span, activity, holders)
 

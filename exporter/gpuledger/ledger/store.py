@@ -41,22 +41,22 @@ class Store:
 
     def load(self) -> SavedState:
         """Read the books, bring an older file to the newest format, and leave it closed."""
-        opening, ahead = SavedState(Accounts.empty()), []  # type: tuple[SavedState, list[int]]
+        saved, ahead = SavedState(Accounts.empty()), list[int]()
         try:
             database.refuse_if_newer(self.path)
             if db := database.open_to_load(self.path):
                 with closing(db):
                     self._refuse_other_kind(db)
-                    opening, ahead = tables.read_opening(db, self._config.keep_finished_jobs)
+                    saved, ahead = tables.read_opening(db, self._config.keep_finished_jobs)
                 self._upgrade()
         except _UNREADABLE as error:
             if not database.is_damage(error):
                 raise Problem(f"cannot read {self.path}: {error}") from error
             database.set_aside(self.path, error)
-        self._last_serial = opening.last_serial
-        loaded = _by_serial(opening.accounts)
+        self._last_serial = saved.last_serial
+        loaded = _by_serial(saved.accounts)
         self._ahead = {serial: loaded[serial] for serial in ahead if serial in loaded}
-        return opening
+        return saved
 
     def recall(self, key: JobKey, now: float) -> SavedJob | None:
         """A finished job of that ID and user, which may have been requeued."""

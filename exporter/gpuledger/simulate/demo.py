@@ -22,8 +22,8 @@ class DemoNode:
         self._pipeline = Pipeline(node.name, Config(), LONGEST_STEP_SECONDS, store, simulated=True)
 
     def advance(self, wall: float) -> Snapshot:
-        survey, census = self._simulation.look(wall - self._start)
-        return self._pipeline.enter(Moment("simulated", round(wall * SECOND), wall), survey, census, _WORKING)
+        devices, jobs = self._simulation.look(wall - self._start)
+        return self._pipeline.enter(Moment("simulated", round(wall * SECOND), wall), devices, jobs, _WORKING)
 
     def past(self, days: float) -> Iterator[Snapshot]:
         """Up to the start, in ever finer steps."""

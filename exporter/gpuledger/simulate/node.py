@@ -46,9 +46,9 @@ class SimulatedNode:
             run = _run(lane, round(at / lane.period))
             if run is None or not 0 <= at - run.start < run.length:
                 continue
-            presence = self._running_job(run, lane)
-            key = presence.job.id, presence.job.uid
-            jobs[key] = presence
+            running = self._running_job(run, lane)
+            key = running.job.id, running.job.uid
+            jobs[key] = running
             for rank, gpu in enumerate(lane.gpus):
                 loads[gpu] = run.habit.workload(at - run.start, run.length, rank)
                 owners[_pid(gpu)] = key
