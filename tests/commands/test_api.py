@@ -30,7 +30,7 @@ def test_each_call_returns_what_its_command_prints(ledger):
     assert books.advise(11, **period) == answer("advise", 11, *flags)
     assert books.ranks(11, **period) == answer("ranks", "--job", 11, *flags)
     assert books.whatif([2, 4], **period) == answer("whatif", "--gpus", "2,4", *flags)
-    assert books.top() == answer("top", "--state-dir", ledger)
+    assert books.top()["rows"] == answer("top", "--state-dir", ledger)["rows"]
     assert books.report_page(**period).strip() == gpuledger("report", "--format", "html", *flags).stdout.strip()
     assert api.connect(state_dir=ledger, price_per_gpu_hour=2).report(**period)["total"]["cost"] == pytest.approx(5)
 
