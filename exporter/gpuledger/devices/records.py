@@ -57,7 +57,7 @@ class Process(NamedTuple):
     memory_bytes: int | None = None
     compute: bool = True
     use: float | None = None
-    """Its share of the interval with a kernel running. Read only while several jobs share a card."""
+    """Its share of the interval at work, on its busiest engine. Read only where that decides who is charged."""
 
 
 class Activity(NamedTuple):
@@ -67,6 +67,8 @@ class Activity(NamedTuple):
     processes: tuple[Process, ...] | None = None
     sm_active: float | None = None
     memory_active: float | None = None
+    engine_busy: float | None = None
+    """The busiest of the engines that run no kernels: video encoder, decoder, JPEG and optical flow."""
 
 
 class Reading(NamedTuple):
