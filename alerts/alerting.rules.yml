@@ -15,7 +15,7 @@ groups:
       category: waste
     annotations:
       summary: A job holds GPUs and uses none of them.
-      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: no kernel since {{ $value | humanizeTimestamp }}.'
+      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: no work since {{ $value | humanizeTimestamp }}.'
       advice: 'If the work is done, end the job (in Slurm, with scancel) so that others can have the GPUs. If it should be computing, check its output: it may be waiting, or running on the CPU.'
       command: gpuledger job {{ $labels.jobid }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobidle
@@ -30,7 +30,7 @@ groups:
       category: waste
     annotations:
       summary: A job uses only some of its GPUs.
-      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: no kernel since {{ $value | humanizeTimestamp }}.'
+      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: no work since {{ $value | humanizeTimestamp }}.'
       advice: 'Ask for fewer GPUs next time, or start one process for each: most programs use only the first.'
       command: gpuledger job {{ $labels.jobid }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobpartlyidle
@@ -41,6 +41,7 @@ groups:
       )
       and ignoring (source, state) rate(gpuledger_job_gpu_seconds_total{state="busy"}[5m]) > 0.95
       and ignoring (source) rate(gpuledger_job_memory_active_seconds_total[5m]) < 0.02
+      unless ignoring (source) changes(gpuledger_job_other_work_timestamp_seconds[5m]) > 0
     for: 1800s
     labels:
       severity: warning

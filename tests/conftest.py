@@ -3,7 +3,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from playwright.sync_api import sync_playwright
 
 from scripts import tools
@@ -11,7 +11,14 @@ from tests.fake_nvml.driver import Driver, build
 from tests.support.daemon import Daemon, gpuledger
 from tests.support.node import Node
 
-settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+# Shrinking a history takes minutes, which a failing test must not.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    phases=[Phase.explicit, Phase.generate],
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 settings.load_profile("seeded")
 
 

@@ -67,7 +67,7 @@ def test_waste_goes_to_its_owner_only_if_asked_and_proven(mail_owners, stack, dr
     if mail_owners:
         text = mailbox.of("alice@example.org")["Your job 11 is not using its GPUs"]
         print(text)
-        assert re.search(r"on 127.0.0.1, GPU 0: no kernel since 20\d\d-\d\d-\d\d \d\d:\d\d", text)
+        assert re.search(r"on 127.0.0.1, GPU 0: no work since 20\d\d-\d\d-\d\d \d\d:\d\d", text)
         assert "gpuledger job 11" in text and "22" not in re.sub(r"since .*", "", text)
 
 

@@ -10,6 +10,7 @@ from gpuledger.definitions.idle import FINDING_AFTER_SECONDS, is_idle, was_never
 from gpuledger.definitions.stuck import looks_stuck
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
 from gpuledger.history.records import DeviceInfo, Fault, UsageRecord
+from gpuledger.history.runs import runs_of
 from gpuledger.history.totals import app_of, by_device, name_of, of_job
 from gpuledger.inputs.times import Clock, Period
 from gpuledger.settings.site import SiteSettings
@@ -57,22 +58,51 @@ class JobSummary:
             self.gpus[f"{name} ({uses[0].uuid})" if name in self.gpus else name] = uses
 
     def document(self, faults: Sequence[Fault], running: bool) -> Row:
-        first, totals = self._stretches[0], of_job(self._stretches)
+        runs = [JobSummary(run, self._devices, self._site, self._clock) for run in runs_of(self._stretches)]
+        latest, totals = runs[-1]._stretches[0], of_job(self._stretches)
         return {
             "job": name_of(self._stretches),
-            **{field: getattr(first, field) for field in ("jobid", "user", "cluster", "account", "partition")},
+            **{field: getattr(latest, field) for field in ("jobid", "user", "cluster", "account", "partition")},
             "app": app_of(self._stretches),
             "running": running,
             "simulated": any(device.simulated for device in self._devices.values()),
-            "since": self._clock.iso(self.life.since),
-            "until": self._clock.iso(self.life.until),
-            "period": self._clock.describe(self.life),
+            **self._when(),
             "gpus_allocated": totals.gpus_allocated,
             "gpus_used": totals.gpus_used,
             **_figures(self._stretches),
-            "rows": [self._row(name, uses) for name, uses in self.gpus.items()],
-            "findings": [{"kind": kind, "text": text} for kind, text in self._findings(faults, running)],
+            "runs": [{"run": number} | run._as_a_run() for number, run in enumerate(runs, 1)],
+            "rows": [
+                self._row(name, uses) | {"run": number}
+                for number, run in enumerate(runs, 1)
+                for name, uses in run.gpus.items()
+            ],
+            "findings": [
+                {"kind": kind, "text": text} for kind, text in (*self._of_runs(runs, running), *self._faults(faults))
+            ],
         }
+
+    def _when(self) -> Row:
+        clock, life = self._clock, self.life
+        return {"since": clock.iso(life.since), "until": clock.iso(life.until), "period": clock.describe(life)}
+
+    def _as_a_run(self) -> Row:
+        first, totals = self._stretches[0], of_job(self._stretches)
+        counts = {"gpus_allocated": totals.gpus_allocated, "gpus_used": totals.gpus_used}
+        return (
+            self._when() | {"account": first.account, "partition": first.partition} | counts | _figures(self._stretches)
+        )
+
+    def _of_runs(self, runs: list["JobSummary"], running: bool) -> Iterator[tuple[str, str]]:
+        """Each run is judged by itself. One that was requeued before it got to work says little about the job."""
+        if len(runs) == 1:
+            yield from self._findings(running)
+        elif all(was_never_used(of_job(run._stretches)) for run in runs):
+            yield "never_used", f"It never used a GPU in its {len(runs)} runs."
+        else:
+            for number, run in enumerate(runs, 1):
+                for kind, text in run._findings(running and run is runs[-1]):
+                    if kind != "never_used" or is_idle(run.life.seconds, FINDING_AFTER_SECONDS):
+                        yield "idle_run" if kind == "never_used" else kind, f"Run {number}: {text}"
 
     def _row(self, name: str, uses: list[UsageRecord]) -> Row:
         last, iso = uses[-1], self._clock.iso
@@ -84,7 +114,7 @@ class JobSummary:
             "dormant_stretches": [f"{iso(since)}/{iso(until)}" for since, until in _dormant_stretches(uses)],
         }
 
-    def _findings(self, faults: Sequence[Fault], running: bool) -> Iterator[tuple[str, str]]:
+    def _findings(self, running: bool) -> Iterator[tuple[str, str]]:
         totals = of_job(self._stretches)
         unused = [name for name, uses in self.gpus.items() if was_never_used(of_job(uses))]
         if totals.unmeasured > 0.1 * totals.held:
@@ -107,6 +137,8 @@ class JobSummary:
                 "stuck",
                 f"It was busy but probably stuck {when}: little power, no memory traffic.",
             )
+
+    def _faults(self, faults: Sequence[Fault]) -> Iterator[tuple[str, str]]:
         for fault in dict.fromkeys(faults):
             where = next((name for name, uses in self.gpus.items() if uses[0].uuid == fault.uuid), fault.uuid)
             if fault.xid in HARDWARE_XIDS:
@@ -119,9 +151,13 @@ class JobSummary:
 
     def _timing(self, running: bool) -> Iterator[tuple[str, str]]:
         working = [use for use in self._stretches if use.busy]
-        if not working:
+        other_work_at = of_job(self._stretches).other_work_at
+        if not (working or other_work_at):
             return
-        first, last = min(use.since for use in working), max(use.until for use in working)
+        first = min((use.since for use in working), default=self.life.since)
+        last = max([other_work_at or 0, *(use.until for use in working)])
+        if other_work_at and not any(use.dormant for use in self._stretches if use.until <= first):
+            first = self.life.since  # of other work only the end is known, so it may have filled the wait
         delay = first - self.life.since
         waited = any(use.idle > use.unmeasured for use in self._stretches if use.until <= first)
         if waited and delay >= max(_SLOW_START_SECONDS, _SLOW_START_SHARE * self.life.seconds):
@@ -143,7 +179,7 @@ class JobSummary:
             return None
 
         def is_stuck(use: UsageRecord) -> bool:
-            if use.joules is None or not use.held:
+            if use.joules is None or not use.held or use.since < (use.other_work_at or 0):
                 return False
             return looks_stuck(use.busy / use.held, use.joules / limit / use.held, use.memory_active / use.held, site)
 

@@ -7,6 +7,8 @@ from gpuledger.analysis import job_search, stragglers, structure
 from gpuledger.analysis.job_summary import JobSummary
 from gpuledger.common.errors import Problem
 from gpuledger.history.base import History
+from gpuledger.history.runs import runs_of
+from gpuledger.history.totals import main_run
 from gpuledger.inputs import stacks
 from gpuledger.inputs.times import Clock, Period
 from gpuledger.settings.site import SiteSettings
@@ -41,7 +43,7 @@ def of_job(
     jobs = [parts for parts in jobs if user in (None, parts[0].user)]
     if len(jobs) != 1:
         raise Problem(f"{job} names {len(jobs)} jobs: give one task's ID, --user or --cluster")
-    summary = JobSummary(jobs[0], devices, site, clock)
+    summary = JobSummary(main_run(runs_of(jobs[0])), devices, site, clock)
     if not (found := stragglers.find(summary.gpus, summary.life)):
         raise Problem(f"job {job} has fewer than two GPUs whose activity was measured")
     curves = [found.activity[group[0]] for group in found.groups]

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gpuledger.history.records import DeviceInfo, UsageRecord
-from gpuledger.history.totals import Totals, app_of, by_device, jobs_of, name_of, of_job
+from gpuledger.history.runs import runs_of
+from gpuledger.history.totals import Totals, app_of, by_device, jobs_of, main_run, name_of, of_job
 
 
 class Kind(NamedTuple):
@@ -37,7 +38,9 @@ def runs(uses: Iterable[UsageRecord], devices: Mapping[tuple[str, str], DeviceIn
 
 
 def run_of(parts: list[UsageRecord], devices: Mapping[tuple[str, str], DeviceInfo]) -> Run:
-    first, gpus = parts[0], by_device(parts)
+    """A requeued job has the GPUs of its main run, and the time of all."""
+    runs = runs_of(parts)
+    first, gpus = main_run(runs)[0], by_device(parts)
     device = devices.get((first.uuid, first.mig)) or DeviceInfo(
         "", 0, "", first.model, profile="gone" if first.mig else ""
     )
@@ -53,10 +56,12 @@ def run_of(parts: list[UsageRecord], devices: Mapping[tuple[str, str], DeviceInf
             features["power"] = working.joules / working.held / device.power_limit_watts
         if device.memory_bytes and max(peaks) > 0:
             features["memory"] = max(peaks) / device.memory_bytes
-    totals, until = of_job(parts), max(use.until for use in parts)
-    # Not first to last, which would count a requeued job's wait.
-    seconds = min(
-        until - min(use.since for use in parts), max(of_job(uses).held for uses in gpus) / (device.share or 1)
-    )
+    totals, seconds = of_job(parts), sum(_seconds(run, device.share or 1) for run in runs)
     about = name_of(parts), first.user, app_of(parts), first.partition, Kind(first.model, device.profile)
     return Run(*about, device.share, seconds, totals, working, peaks if min(peaks) >= 0 else None, features)
+
+
+def _seconds(run: list[UsageRecord], share: float) -> float:
+    """At most its longest holding, since a ledger of format 1 has all of a job's runs and waits in one record."""
+    first_to_last = max(use.until for use in run) - min(use.since for use in run)
+    return min(first_to_last, max(of_job(uses).held for uses in by_device(run)) / share)

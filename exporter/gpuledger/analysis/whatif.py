@@ -9,6 +9,7 @@ from gpuledger.common.errors import Problem
 from gpuledger.definitions.idle import was_never_used
 from gpuledger.history.base import History
 from gpuledger.history.records import UsageRecord
+from gpuledger.history.runs import runs_of
 from gpuledger.history.totals import by_device, jobs_of, of_job
 from gpuledger.inputs import job_files
 from gpuledger.inputs.job_files import JobRun
@@ -37,7 +38,8 @@ def from_history(history: History, period: Period, partitions: Sequence[str], cl
     note = f"From the books, {clock.describe(period)}. They have no submit times, so each job arrives when it started."
     notes = ["The jobs are simulated data."] * any(device.simulated for device in history.devices(period)) + [note]
     uses = history.uses(period, {"partition": partitions} if partitions else {})
-    return Workload("the history", [job for parts in jobs_of(uses) for job in _as_run(parts)], notes)
+    runs = (run for parts in jobs_of(uses) for run in runs_of(parts))
+    return Workload("the history", [job for run in runs for job in _as_run(run)], notes)
 
 
 def document(workload: Workload, sizes: Sequence[int], policy: replay.Policy) -> dict[str, Any]:

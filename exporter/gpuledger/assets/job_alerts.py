@@ -9,7 +9,7 @@ from gpuledger.settings.site import SiteSettings, pattern
 
 _SAME_JOB = "on (cluster, jobid, user)"
 _PLACE = f"{NODE}, GPU {GPU}" + "{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}"
-_SINCE = f"Job {JOB} of {USER} on {_PLACE}: no kernel since " + "{{ $value | humanizeTimestamp }}."
+_SINCE = f"Job {JOB} of {USER} on {_PLACE}: no work since " + "{{ $value | humanizeTimestamp }}."
 
 
 def _quiet_since(seconds: float) -> str:

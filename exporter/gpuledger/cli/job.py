@@ -13,7 +13,7 @@ from gpuledger.common import units
 from gpuledger.common.units import Column
 from gpuledger.inputs.times import Clock, Period
 
-_MOST_GPUS, _MOST_STRETCHES, _MOST_SHOWN_IN_FULL = 16, 4, 3
+_MOST_GPUS, _MOST_RUNS, _MOST_STRETCHES, _MOST_SHOWN_IN_FULL = 16, 8, 4, 3
 _HOURS = [
     Column(f"{s}_hours", s.capitalize(), lambda hours: units.duration(round(hours * 3600)))
     for s in ("busy", "idle", "dormant")
@@ -25,6 +25,14 @@ _GPUS = [
     Column("peak_memory_bytes", "Peak memory", units.size),
     Column("energy_kwh", "kWh", units.amount),
     Column("source", "Known by"),
+]
+_RUNS = [
+    Column("run", "Run", str),
+    Column("period", "When"),
+    Column("account", "Account"),
+    Column("partition", "Partition"),
+    Column("gpus_allocated", "GPUs", str),
+    *_HOURS,
 ]
 _TASKS = [
     Column("job", "Job"),
@@ -66,6 +74,12 @@ def _in_full(job: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
     if job["reaches_the_periods_edge"]:
         yield "All of this is about the part within --since and --until. Leave them out to see the whole job."
     rows = job["rows"]
+    if len(runs := job["runs"]) > 1:
+        yield f"It ran {len(runs)} times" + (
+            f", of which the last {_MOST_RUNS} are shown:" if len(runs) > _MOST_RUNS else ":"
+        )
+        yield printing.table(_RUNS, runs[-_MOST_RUNS:], spare=("dormant_hours", "gpus_allocated", "account"))
+        rows = [row | {"gpu": f"{row['gpu']}, run {row['run']}"} for row in rows if row["run"] > len(runs) - _MOST_RUNS]
     if len(rows) > _MOST_GPUS:
         rows = sorted(rows, key=lambda row: row["busy_hours"])[:_MOST_GPUS]
         yield f"The {_MOST_GPUS} least busy of its {len(job['rows'])} GPUs; --format csv has all:"

@@ -25,6 +25,7 @@ COMMANDS = {
     "doctor": "check whether it will work on this node",
     "release": "let go of the driver, for a reset or an upgrade",
     "resume": "read the GPUs again after a release",
+    "retire": "stop expecting a GPU that was taken out for good",
     "demo": "serve a simulated cluster, with no GPU at hand",
     "assets": "write out the rules, dashboards and deploy files",
 }

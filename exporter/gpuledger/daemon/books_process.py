@@ -17,10 +17,13 @@ from gpuledger.daemon.pipeline import Pipeline
 from gpuledger.daemon.poller import Poller
 from gpuledger.daemon.settings import Settings
 from gpuledger.devices.records import DeviceSample
+from gpuledger.ledger import retirement
 from gpuledger.ledger.store import Store
 from gpuledger.outputs import web
 from gpuledger.outputs.routes import Routes
 from gpuledger.outputs.snapshot import CollectorStatus
+
+_BEAT_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -48,15 +51,20 @@ def run(
             sender.start(channel, routes.latest)
         log.info("serving on %s port %d, with the books in %s", *listener.getsockname()[:2], store.path)
         due = time.monotonic()
-        while not signal.sigtimedwait([signal.SIGTERM], max(0.0, due - time.monotonic())):
-            struct.pack_into("d", heartbeat, 0, time.monotonic())
+        while not signal.sigtimedwait([signal.SIGTERM], min(_BEAT_SECONDS, max(0.0, due - time.monotonic()))):
+            struct.pack_into("d", heartbeat, 0, now := time.monotonic())
+            if now < due:
+                continue
             with bell.expected() if poller.batch_size > 1 else nullcontext():
-                polled = poller.poll(snapshot.accounts)
+                polled = poller.poll(pipeline.books.accounts)
                 if signal.SIGTERM in signal.sigpending():  # which has cut the workers short
                     return
                 for interval in polled.intervals[:-1]:
                     pipeline.book(*interval)
+                if retiring := retirement.requested(settings.state_dir):
+                    pipeline.retire(retiring - {reading.card.uuid for reading in polled.intervals[-1][1].readings})
                 snapshot = pipeline.enter(*polled.intervals[-1], polled.collectors)._replace(released=polled.released)
                 routes.publish(settings.mask(snapshot))
+            retirement.acknowledge(settings.state_dir, retiring)
             errors.note(snapshot)
             due = max(due + len(polled.intervals) * settings.interval, time.monotonic())

@@ -1,12 +1,14 @@
 """One interval's way through the ledger: it is booked, then committed, and only then published."""
 
+import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from gpuledger.devices.records import DeviceSample
 from gpuledger.jobs.records import JobKey, JobSample
+from gpuledger.ledger import clock
 from gpuledger.ledger.account_table import SavedJob
-from gpuledger.ledger.accounts import SECOND, Accounts, Moment, SavedState, States
+from gpuledger.ledger.accounts import SECOND, Accounts, Changes, Moment, SavedState, States
 from gpuledger.ledger.booking import Ledger
 from gpuledger.ledger.store import Store
 from gpuledger.outputs.snapshot import CollectorStatus, Snapshot
@@ -15,6 +17,8 @@ from gpuledger.settings.config import Config
 _RECENT_STEP, _RECENT_STEPS = 5 * SECOND, 180
 _SLACK_SECONDS = 11
 """Beyond its interval, a cycle may wait this long for its two workers."""
+
+log = logging.getLogger(__name__)
 
 
 class Pipeline:
@@ -28,12 +32,28 @@ class Pipeline:
         self.books = Ledger(store.load() if store else SavedState(Accounts.empty()), config, self._lifetime)
         self._recent: dict[str, tuple[States, ...]] = {}
         self._recent_step = -1
+        self._publishable = Accounts.empty() if self.books.is_behind else self.books.accounts.copy()
 
     def book(self, now: Moment, survey: DeviceSample, census: JobSample | None) -> None:
         """An interval that is committed and published with the next one entered."""
+        if (last := self.books.moment) and (step := clock.step_between(last, now)):
+            log.warning("the clock was set %s by %.0f s", "back" if step < 0 else "forward", abs(step))
+            shift = self._store.step_back(last.wall, step) if self._store and step < 0 else None
+            self._add_adjustment(self.books.follow_clock(step, shift))
         changes = self.books.book(now, survey, census, self._saved_jobs(census, now))
         if self._store:
             self._store.add(changes)
+        if self.books.is_behind:
+            self._add_adjustment(self.books.start_from_zero())
+
+    def retire(self, uuids: Iterable[str]) -> None:
+        """Like `book`, it takes effect with the next interval entered."""
+        self._add_adjustment(self.books.retire(uuids))
+
+    def _add_adjustment(self, changes: Changes) -> None:
+        if self._store:
+            self._store.add(changes)
+            self._store.end_span()
 
     def _saved_jobs(self, jobs: JobSample | None, now: Moment) -> dict[JobKey, SavedJob]:
         """A job that is new to the ledger may be an old one that was requeued."""
@@ -51,6 +71,8 @@ class Pipeline:
             started = time.monotonic()
             error = self._store.commit(self.books.accounts)
             collectors = {**collectors, "store": CollectorStatus(error, time.monotonic() - started)}
+        if not self._store or self._store.may_publish:
+            self._publishable = self.books.accounts.copy()
         if now.monotonic // _RECENT_STEP != self._recent_step:
             self._recent_step = now.monotonic // _RECENT_STEP
             self._recent = {
@@ -65,7 +87,7 @@ class Pipeline:
         return Snapshot(
             node=self._node,
             wall=wall,
-            accounts=self.books.accounts.copy(),
+            accounts=self._publishable,
             readings={reading.card.uuid: reading for reading in survey.readings},
             unreadable=survey.unreadable,
             collectors=collectors,

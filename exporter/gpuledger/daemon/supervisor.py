@@ -27,7 +27,10 @@ from gpuledger.ledger import state_dir
 MAX_STUCK = 2
 """Workers of one kind that were killed and have not died. With more, one that still works is kept."""
 _EXIT_PATIENCE_SECONDS = 3.0
-_STALL_SECONDS = 300
+_STALL_SECONDS = 35
+"""Twice the longest that one cycle can wait for its workers, with its batch."""
+_SLOWEST_START_SECONDS = 600
+"""A large ledger may have to be checked, copied and upgraded first."""
 _PROBLEM = 78
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
@@ -65,9 +68,9 @@ class Supervisor:
             while self._reap():
                 if "books" not in self._current and time.monotonic() >= self._books_due:
                     self._start_books()
-                self._end_stalled_books()
+                patience = self._end_stalled_books()
                 waiting = [self._signals, *filter(None, [self._control])]
-                ready = select.select(waiting, [], [], 30 if "books" in self._current else 0.2)[0]
+                ready = select.select(waiting, [], [], patience)[0]
                 if self._signals in ready and _STOP_SIGNALS.intersection(self._signals.recv(256)):
                     return 0
                 if self._control in ready and self._reap():
@@ -78,7 +81,7 @@ class Supervisor:
 
     def _start_books(self) -> None:
         self._books_due = time.monotonic() + 1
-        self._heartbeat[:] = bytes(8)
+        struct.pack_into("d", self._heartbeat, 0, time.monotonic() + _SLOWEST_START_SECONDS)
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._fork(
@@ -88,10 +91,15 @@ class Supervisor:
                 ),
             )
 
-    def _end_stalled_books(self) -> None:
-        (beat,) = struct.unpack("d", self._heartbeat)
-        if "books" in self._current and beat and time.monotonic() - beat > _STALL_SECONDS + self._settings.interval:
-            os.kill(self._current["books"], signal.SIGKILL)  # replaced only once dead: there is one writer
+    def _end_stalled_books(self) -> float:
+        """Returns the seconds until it should be called again."""
+        if "books" not in self._current:
+            return 0.2
+        beat: float = struct.unpack("d", self._heartbeat)[0]
+        if (left := beat + _STALL_SECONDS - time.monotonic()) > 0:
+            return min(left, _STALL_SECONDS)
+        os.kill(self._current["books"], signal.SIGKILL)  # replaced only once dead: there is one writer
+        return _STALL_SECONDS
 
     def _serve_request(self) -> None:
         if self._control is None:

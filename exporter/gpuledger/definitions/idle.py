@@ -1,4 +1,4 @@
-"""A job's GPU is idle while it is measured and runs no kernel. Its quiet time is how long that has lasted."""
+"""A job's GPU is idle while it is measured and does no work. Its quiet time is how long that has lasted."""
 
 from typing import Protocol
 
@@ -17,15 +17,22 @@ class HeldTime(Protocol):
     def idle(self) -> float: ...
     @property
     def unmeasured(self) -> float: ...
+    @property
+    def other_work_at(self) -> float | None: ...
 
 
 def efficiency(busy: float, idle: float) -> float | None:
     return busy / (busy + idle) if busy + idle else None
 
 
+def was_used(time: HeldTime) -> bool:
+    """Work that may be the job's counts, though it is not booked as its busy time."""
+    return bool(time.busy) or time.other_work_at is not None
+
+
 def was_never_used(time: HeldTime) -> bool:
     """It takes a measurement: a GPU that mostly could not be read may have worked."""
-    return not time.busy and time.idle > time.unmeasured
+    return not was_used(time) and time.idle > time.unmeasured
 
 
 def dormant_part(quiet: int, elapsed: int, dormant_after: int) -> int:

@@ -1,4 +1,7 @@
-"""A job is probably stuck on a GPU that is always in a kernel, but draws little power and moves no memory."""
+"""A job is probably stuck on a GPU that is always in a kernel, but draws little power and moves no memory.
+
+Work on another engine, such as the video encoder, can look the same, and so rules this out.
+"""
 
 from gpuledger.settings.site import SiteSettings
 
@@ -17,4 +20,5 @@ def stuck_promql(site: SiteSettings) -> str:
         f"  gpuledger_gpu_power_watts / (gpuledger_gpu_power_limit_watts > 0) < {site.stuck_power_ratio}\n)\n"
         f'and ignoring (source, state) rate(gpuledger_job_gpu_seconds_total{{state="busy"}}[5m]) > {_ALWAYS_BUSY}\n'
         f"and ignoring (source) rate(gpuledger_job_memory_active_seconds_total[5m]) < {site.stuck_memory_ratio}\n"
+        "unless ignoring (source) changes(gpuledger_job_other_work_timestamp_seconds[5m]) > 0\n"
     )

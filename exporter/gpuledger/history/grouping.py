@@ -7,12 +7,14 @@ from itertools import count
 from operator import attrgetter
 
 from gpuledger.definitions import wasted
-from gpuledger.definitions.idle import efficiency
+from gpuledger.definitions.idle import efficiency, was_used
 from gpuledger.history.records import UsageRecord
-from gpuledger.history.totals import Totals, app_of, by_device, jobs_of, name_of, of_job
+from gpuledger.history.runs import runs_of
+from gpuledger.history.totals import Totals, app_of, by_device, jobs_of, main_run, name_of, of_job
 
 GROUPINGS = ("user", "cluster", "account", "partition", "app", "model")
 _group_of = attrgetter(*GROUPINGS)
+_OF_A_RUN = ("account", "partition")
 EFFICIENCY_BANDS = 10
 
 
@@ -20,6 +22,8 @@ class GroupedTotals:
     def __init__(self, uses: Iterable[UsageRecord], keep_jobs: float = 0) -> None:
         """`keep_jobs` is how many of the most wasteful jobs are kept one by one."""
         self._groups: dict[tuple[object, ...], Totals] = defaultdict(Totals)
+        self._other_runs: dict[str, dict[str, Totals]] = {grouping: defaultdict(Totals) for grouping in _OF_A_RUN}
+        """A requeued job counts once in all, and once for each account and partition that it ran in."""
         self.jobs_by_efficiency = [0] * EFFICIENCY_BANDS
         self.seconds_by_efficiency = [0.0] * EFFICIENCY_BANDS
         self.unseen_seconds = 0.0
@@ -43,7 +47,7 @@ class GroupedTotals:
         if use.jobid:
             totals.jobs += 1
             totals.gpus_allocated += 1
-            totals.gpus_used += use.busy > 0
+            totals.gpus_used += was_used(use)
         return use
 
     def _enter_several(self, parts: list[UsageRecord]) -> Totals:
@@ -52,17 +56,29 @@ class GroupedTotals:
         for use in parts:
             self._groups[_group_of(use._replace(app=app))].add_time(use)
             whole.add_time(use)
-        for number, uses in enumerate(by_device(parts) if parts[0].jobid else ()):
+        if not parts[0].jobid:
+            return whole
+        runs = runs_of(parts)
+        main = main_run(runs)
+        for number, uses in enumerate(by_device(main)):
             totals = self._groups[_group_of(uses[0]._replace(app=app))]
             totals.jobs += number == 0
             totals.gpus_allocated += 1
-            totals.gpus_used += any(use.busy for use in uses)
+            totals.gpus_used += any(map(was_used, uses))
+        for grouping in _OF_A_RUN if len(runs) > 1 else ():
+            others = {getattr(run[0], grouping): run for run in runs}
+            del others[getattr(main[0], grouping)]
+            for name, run in others.items():
+                counted = of_job(run)
+                self._other_runs[grouping][name].add(Totals(counted.jobs, counted.gpus_allocated, counted.gpus_used))
         return whole
 
     def by(self, grouping: str) -> dict[str, Totals]:
         found: dict[str, Totals] = defaultdict(Totals)
         for key, totals in self._groups.items():
             found[str(key[GROUPINGS.index(grouping)])].add(totals)
+        for name, totals in self._other_runs.get(grouping, {}).items():
+            found[name].add(totals)
         return dict(found)
 
     def total(self) -> Totals:

@@ -60,7 +60,7 @@ class LedgerFile:
                 f"SELECT 1 FROM jobs j WHERE {within} LIMIT 1 OFFSET {_SORTED_AT_MOST}", values
             ).fetchone()
             index, order = ("INDEXED BY jobs_by_jobid", "j.jobid") if many else ("", "+j.jobid, j.id, h.id")
-            query = f"SELECT {sql.RECORD} FROM jobs j {index} {sql.HOLDINGS} WHERE {within} ORDER BY {order}"
+            query = f"SELECT {sql.record(db)} FROM jobs j {index} {sql.HOLDINGS} WHERE {within} ORDER BY {order}"
             whole: Iterator[UsageRecord] = map(partial(tuple.__new__, UsageRecord), db.execute(query, values))
             yield from chosen(heapq.merge(map(_joined, crossing), whole, key=attrgetter("jobid")), filters)
 
@@ -85,7 +85,8 @@ class LedgerFile:
         self, db: sqlite3.Connection, period: Period, condition: str, values: Columns
     ) -> list[list[UsageRecord]]:
         """For each holding of the chosen jobs, its spans as far as they lie in the period."""
-        query = f"SELECT h.id, {sql.RECORD} FROM jobs j {sql.HOLDINGS} WHERE {condition} ORDER BY +j.jobid, j.id, h.id"
+        order = "ORDER BY +j.jobid, j.id, h.id"
+        query = f"SELECT h.id, {sql.record(db)} FROM jobs j {sql.HOLDINGS} WHERE {condition} {order}"
         totals = {serial: UsageRecord._make(fields) for serial, *fields in db.execute(query, values)}
         spans: dict[int, list[Columns]] = {serial: [] for serial in totals}
         listed = ", ".join(map(str, totals))
@@ -98,7 +99,9 @@ class LedgerFile:
             if live := ahead.get(serial := saved["id"]):
                 edges = {"since": max(saved["until"], live["since"]), "until": live["until"]}
                 spans[serial].append(edges | {name: live[name] - saved[name] for name in USAGE_COLUMNS})
-                totals[serial] = totals[serial]._replace(peak_bytes=live["memory_peak_bytes"])
+                totals[serial] = totals[serial]._replace(
+                    peak_bytes=live["memory_peak_bytes"], other_work_at=live.get("other_work_at")
+                )
         cut = (
             [_cut(use, span, period) for span in spans[serial] if period.share_of(span["since"], span["until"])]
             for serial, use in totals.items()

@@ -1,9 +1,11 @@
 """The SQL by which a ledger's usage records are chosen."""
 
+import sqlite3
 from typing import Any
 
 from gpuledger.history.base import Filters
 from gpuledger.history.records import UsageRecord
+from gpuledger.ledger.migrations import version_of
 
 FIELDS = {
     **{name: f"j.{name}" for name in ("jobid", "user", "account", "partition", "app", "scheduler", "array_id")},
@@ -18,6 +20,8 @@ FIELDS = {
     "until": "h.until",
     "joules": "CASE WHEN g.energy IS NOT NULL THEN h.energy / 1e3 END",
     "peak_bytes": "h.memory_peak_bytes",
+    "other_work_at": "h.other_work_at",
+    "run_started": "j.started",
 }
 """Where each field of a UsageRecord comes from."""
 RECORD = ", ".join(FIELDS[name] for name in UsageRecord._fields)
@@ -36,6 +40,11 @@ NAMED = (
 )
 """A job, an array's task, or all of an array's tasks. The character after `_` is the backtick."""
 _OF_A_JOB = ("user", "account", "partition", "app")
+
+
+def record(db: sqlite3.Connection) -> str:
+    """RECORD, as far as the file's format has it."""
+    return RECORD if version_of(db) > 1 else RECORD.replace(FIELDS["other_work_at"], "NULL")
 
 
 def of_jobs(filters: Filters) -> tuple[str, dict[str, Any]]:

@@ -114,14 +114,18 @@ def _uses(window: Window) -> Iterator[UsageRecord]:
     builder = series.RecordBuilder({name: window.last(name) for name in series.FOR_USES})
     ends = series.values(window.last("job_end_timestamp_seconds"), "jobid", "user")
     unexplained = _amounts(window, "user", _USER)
-    for labels, amounts in _amounts(window, "job", series.HOLDING).values():
+    by_run: dict[tuple[str, ...], dict[str, Counter[str]]] = defaultdict(dict)
+    for key, (_, amounts) in _amounts(window, "run", (*series.HOLDING, "run")).items() if builder.runs else ():
+        by_run[key[:-1]][key[-1]] = amounts
+    for holding, (labels, amounts) in _amounts(window, "job", series.HOLDING).items():
         since, until = max(window.period.since, window.birth("job", labels)), window.period.until
         end = ends.get(pick(labels, "jobid", "user"), until)
-        use = builder.use(labels, since, min(until, end) if end > since else until, amounts)
-        if use.held:
+        last_start = max([since, *(run.started for run in builder.runs.of(labels))])
+        stretch = Period(since, min(until, end) if end > last_start else until)
+        for use, own in builder.uses(labels, stretch, amounts, by_run.get(holding, {})):
             yield use
             if entry := unexplained.get((*pick(labels), *(getattr(use, name) for name in _USER))):
-                entry[1].subtract({field: amounts[field] for field in entry[1]})
+                entry[1].subtract({field: own.get(field, 0) for field in entry[1]})
     for labels, amounts in unexplained.values():
         use = builder.use(labels, *window.period, {field: max(0, amount) for field, amount in amounts.items()})
         if amounts["busy"] + amounts["idle"] + amounts["unmeasured"] > _NEGLIGIBLE_SECONDS:

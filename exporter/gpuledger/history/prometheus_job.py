@@ -2,6 +2,8 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 from gpuledger.common.promql import quoted
@@ -38,32 +40,45 @@ def fetch(client: Client, matchers: str, job_id: str, period: Period) -> JobHist
     cards = Window(client, Period(max(life.since, life.until - DAY), life.until), matchers, period).last("gpu_info")
     builder = series.RecordBuilder({name: whole.last(name) for name in series.FOR_USES} | {"gpu_info": cards})
 
+    by_run: dict[tuple[object, ...], dict[str, dict[str, float]]] = defaultdict(dict)
+    for labels, steps in (
+        _steps(client, "run", own, life, partial(_is_new_run, builder, period)) if builder.runs else ()
+    ):
+        for (_, until), amounts in steps.items():
+            by_run[pick(labels, *series.HOLDING), until][labels["run"]] = amounts
+
     stretches: list[UsageRecord] = []
-    for labels, steps in _steps(client, own, life, {job for job, at in starts.items() if at >= period.since}):
+    new_jobs = {job for job, at in starts.items() if at >= period.since}
+    for labels, steps in _steps(client, "job", own, life, lambda labels: pick(labels, "jobid", "user") in new_jobs):
         job = pick(labels, "jobid", "user")
         for (since, until), amounts in sorted(steps.items()):
+            runs = by_run.get((pick(labels, *series.HOLDING), until), {})
             since, until = max(since, starts.get(job, 0)), min(until, ends.get(job, until))
-            stretches.append(builder.use(labels, min(since, until), until, amounts))
+            stretches += (use for use, _ in builder.uses(labels, Period(min(since, until), until), amounts, runs))
     faults = [
         Fault((labels["jobid"], labels["user"], labels.get("cluster", "")), labels["uuid"], int(labels["xid"]))
         for labels, _ in whole.last("job_xid_errors_total")
     ]
-    return JobHistory([use for use in stretches if use.held], faults, {(*job[2:], job[0]) for job in present})
+    return JobHistory(stretches, faults, {(*job[2:], job[0]) for job in present})
+
+
+def _is_new_run(builder: series.RecordBuilder, period: Period, labels: Labels) -> bool:
+    return any(run.number == labels["run"] and run.started >= period.since for run in builder.runs.of(labels))
 
 
 def _steps(
-    client: Client, matchers: str, life: Period, new_jobs: set[tuple[str, ...]]
+    client: Client, kind: str, matchers: str, life: Period, is_new: Callable[[Labels], bool]
 ) -> list[tuple[Labels, dict[tuple[float, float], dict[str, float]]]]:
     """For each holding, what its counters gained between one value and the next."""
     step = max(_SHORTEST_STEP_SECONDS, math.ceil(life.seconds / _MAX_STEPS))
     start = life.until - math.ceil(life.seconds / step) * step
     holdings: dict[tuple[str, ...], tuple[Labels, dict[tuple[float, float], dict[str, float]]]] = {}
     for counter, field in series.JOB_COUNTERS.items():
-        query = f"last_over_time(gpuledger_job_{counter}{{{matchers}}}[{step}s])"
+        query = f"last_over_time(gpuledger_{kind}_{counter}{{{matchers}}}[{step}s])"
         for own, samples in client.samples(query, start=start, end=life.until, step=step).items():
             labels = dict(own)
-            steps = holdings.setdefault(pick(labels, *series.HOLDING), (labels, defaultdict(dict)))[1]
-            if pick(labels, "jobid", "user") in new_jobs:
+            steps = holdings.setdefault(pick(labels, *series.HOLDING, "run"), (labels, defaultdict(dict)))[1]
+            if is_new(labels):
                 samples = [(start - step, 0.0), *samples]
             for (since, before), (until, after) in pairwise(samples):
                 steps[since, until][field or labels["state"]] = after - before if after >= before else after

@@ -31,6 +31,10 @@ class UsageRecord(NamedTuple):
     joules: float | None
     memory_active: float
     peak_bytes: float | None
+    other_work_at: float | None = None
+    """When the device last did work in this run that may be the job's and is not seen as its kernels."""
+    run_started: float = 0.0
+    """Tells a job's runs on one node apart."""
 
     @property
     def held(self) -> float:

@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from gpuledger.definitions.idle import efficiency
+from gpuledger.history import run_series
 from gpuledger.history.client import Labels, pick
 from gpuledger.history.records import DeviceInfo, DeviceStatus, UsageRecord
+from gpuledger.inputs.times import Period
 
 Vector = Iterable[tuple[Labels, float]]
 Vectors = Mapping[str, Vector]
@@ -28,7 +30,8 @@ FOR_DEVICES = (
     "mig_memory_total_bytes",
     "simulated",
 )
-FOR_USES = ("gpu_info", "job_info", "job_gpu_info", "job_memory_peak_bytes")
+_OTHER_WORK = "job_other_work_timestamp_seconds"
+FOR_USES = ("gpu_info", "job_info", "job_gpu_info", "job_memory_peak_bytes", _OTHER_WORK, *run_series.EDGES)
 FOR_STATUS = (
     *FOR_DEVICES,
     *(f"{level}_{name}" for level in ("gpu", "mig") for name in ("utilization_ratio", "memory_used_bytes")),
@@ -62,6 +65,25 @@ class RecordBuilder:
         self._jobs = descriptions(vectors["job_info"], "jobid", "user")
         self._grants = descriptions(vectors["job_gpu_info"], *HOLDING)
         self._peaks = values(vectors["job_memory_peak_bytes"], *HOLDING)
+        self._other_work = values(vectors.get(_OTHER_WORK, ()), *HOLDING)
+        self.runs = run_series.RunSeries(*(vectors.get(name, ()) for name in run_series.EDGES))
+
+    def uses(
+        self, labels: Labels, stretch: Period, amounts: Mapping[str, float], by_run: Mapping[str, Mapping[str, float]]
+    ) -> Iterator[tuple[UsageRecord, Mapping[str, float]]]:
+        """A record for each run that held the device in the stretch, with its part of the amounts."""
+        for run, own in self.runs.split(labels, stretch.since, amounts, by_run):
+            use = self.use({**labels, **run.payer} if run else labels, *stretch, own)
+            if run:
+                since = max(use.since, run.started)
+                use = use._replace(
+                    since=since,
+                    until=max(since, min(use.until, run.ended or use.until)),
+                    other_work_at=use.other_work_at if (use.other_work_at or 0) > run.started else None,
+                    run_started=0.0 if run.number == "1" else run.started,
+                )
+            if use.held:
+                yield use, own
 
     def use(self, labels: Labels, since: float, until: float, amounts: Mapping[str, float]) -> UsageRecord:
         known = {**self._cards[pick(labels, "uuid")], **self._jobs[pick(labels, "jobid", "user")], **labels}
@@ -72,6 +94,7 @@ class RecordBuilder:
                 *(since, until),
                 *(amounts.get(field, 0.0) for field in ("busy", "idle", "unmeasured", "dormant")),
                 *(amounts.get("joules"), amounts.get("memory_active", 0.0), self._peaks.get(pick(labels, *HOLDING))),
+                *(self._other_work.get(pick(labels, *HOLDING)), 0.0),
             )
         )
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, fields
 from itertools import groupby
 from operator import itemgetter
 
-from gpuledger.definitions.idle import efficiency
+from gpuledger.definitions.idle import efficiency, was_used
 from gpuledger.history.records import UsageRecord
+from gpuledger.history.runs import runs_of
 
 UNSEEN_JOBS = "(not scraped)"
 
@@ -23,6 +24,7 @@ class Totals:
     joules: float = 0.0
     metered: int = 0
     """How many of the uses had an energy reading."""
+    other_work_at: float | None = None
 
     @property
     def held(self) -> float:
@@ -40,13 +42,15 @@ class Totals:
         if use.joules is not None:
             self.joules += use.joules
             self.metered += 1
+        if use.other_work_at is not None:
+            self.other_work_at = max(use.other_work_at, self.other_work_at or 0)
 
     def add(self, other: "Totals") -> None:
         for name in _FIELDS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
 
-_FIELDS = [field.name for field in fields(Totals)]
+_FIELDS = [field.name for field in fields(Totals) if field.name != "other_work_at"]
 
 
 def jobs_of(uses: Iterable[UsageRecord]) -> Iterator[list[UsageRecord]]:
@@ -73,10 +77,20 @@ def of_job(parts: list[UsageRecord]) -> Totals:
     totals = Totals(jobs=int(bool(parts[0].jobid)))
     for use in parts:
         totals.add_time(use)
-    for uses in by_device(parts) if parts[0].jobid else ():
-        totals.gpus_allocated += 1
-        totals.gpus_used += any(use.busy for use in uses)
+    if parts[0].jobid:
+        totals.gpus_used, totals.gpus_allocated = _gpus(main_run(runs_of(parts)))
     return totals
+
+
+def main_run(runs: list[list[UsageRecord]]) -> list[UsageRecord]:
+    """The run by which a requeued job's GPUs are counted: the last of those that used the most."""
+    return runs[0] if len(runs) == 1 else max(reversed(runs), key=_gpus)
+
+
+def _gpus(run: list[UsageRecord]) -> tuple[int, int]:
+    """Used, and held."""
+    devices = by_device(run)
+    return sum(any(map(was_used, uses)) for uses in devices), len(devices)
 
 
 def name_of(parts: list[UsageRecord]) -> str:

@@ -13,6 +13,7 @@ REACH_SECONDS = 3600
 _BIRTHS = {
     "gpu": ("gpu_first_seen", ("uuid",)),
     "job": ("job_start", ("jobid", "user")),
+    "run": ("run_start", ("jobid", "user", "run")),
     "user": ("user_first_seen", ("user", "account", "partition", "model")),
 }
 """By a counter's first word: the timestamp of when it started from zero, and the labels that they share."""
@@ -49,7 +50,7 @@ class Window:
                 yield Window(self._client, Period(since, until), own, self._edges, self._users)
 
     def _range(self, name: str, seconds: float) -> str:
-        users = self._users if name.startswith(("job_", "user_")) else ""
+        users = self._users if name.startswith(("job_", "run_", "user_")) else ""
         return (
             f"gpuledger_{name}{{{', '.join(filter(None, (users, self._matchers)))}}}[{max(1, round(seconds * 1000))}ms]"
         )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpuledger.devices.records import Card, DeviceKey, Xid
 from gpuledger.jobs.records import Job, JobKey, RunningJob
+from gpuledger.ledger import clock
 from gpuledger.ledger.accounts import (
     SECOND,
     Account,
@@ -20,6 +21,7 @@ from gpuledger.ledger.accounts import (
 )
 from gpuledger.ledger.health import carried, counted
 from gpuledger.ledger.holders import Claim
+from gpuledger.ledger.requeues import RunTracker
 
 KEEP_USERS_SECONDS = 25 * 3600
 KEEP_MISSING_CARDS_SECONDS = 7 * 86400
@@ -38,6 +40,7 @@ class SavedJob(NamedTuple):
 class AccountTable:
     def __init__(self, opening: SavedState, keep_finished_jobs: float) -> None:
         self.accounts = accounts = opening.accounts
+        self.runs = RunTracker()
         self._serial = opening.last_serial
         self._keep_finished_jobs = keep_finished_jobs
         self._saved: Mapping[JobKey, SavedJob] = {}
@@ -50,6 +53,7 @@ class AccountTable:
         users = sorted(accounts.users.values(), key=lambda user: user.until)
         self._users_charged = {user.key: min(0.0, user.until - wall) for user in users}
         self._missing: dict[str, float] = {}
+        self._named_late: dict[JobKey, str] = {}
         self._devices: dict[JobKey, set[DeviceKey]] = {key: set() for key in accounts.jobs}
         for key, device in accounts.holdings:
             self._devices[key].add(device)
@@ -64,9 +68,7 @@ class AccountTable:
             key, ended = next(iter(self._finished.items()))
             if self._age - ended < self._keep_finished_jobs and len(self._finished) <= MAX_FINISHED_JOBS:
                 break
-            del self._finished[key], self.accounts.jobs[key]
-            for device in self._devices.pop(key):
-                del self.accounts.holdings[key, device]
+            self._forget(key)
         while self._users_charged:
             user, charged = next(iter(self._users_charged.items()))
             if self._age - charged < KEEP_USERS_SECONDS:
@@ -89,10 +91,13 @@ class AccountTable:
         self._missing = {gpu.card.uuid: self._missing.get(gpu.card.uuid, self._age) for gpu in absent}
         for position, gpu in enumerate(absent):
             if position < len(new) or self._age - self._missing[gpu.card.uuid] > KEEP_MISSING_CARDS_SECONDS:
-                self._changed[gpu.serial] = gpu._replace(retired=True)
-                del gpus[gpu.card.uuid]
-                self.accounts.health.pop(gpu.card.uuid, None)
+                self.retire(gpu.card.uuid)
         return new
+
+    def retire(self, uuid: str) -> None:
+        gpu = self.accounts.gpus.pop(uuid)
+        self._changed[gpu.serial] = gpu._replace(retired=True)
+        self.accounts.health.pop(uuid, None)
 
     def put_gpu(self, gpu: GpuAccount) -> None:
         self.accounts.gpus[gpu.card.uuid] = self._changed[gpu.serial] = gpu
@@ -115,13 +120,16 @@ class AccountTable:
     ) -> Holding:
         """The job's holding of the device, opened if need be."""
         if presence:
-            self._admit_job(key, presence.job, at)
+            self._admit_job(key, presence, at)
         holding = self.accounts.holdings.get((key, device))
+        job_serial = self.accounts.jobs[key].serial
+        if holding and holding.job_serial == job_serial:
+            return holding if holding.held else holding._replace(since=at, quiet=0, share=share)
+        self._devices[key].add(device)
+        opened = Holding(self._next_serial(), job_serial, gpu.serial, device[1], share, "", True, at, at)
         if holding is None:
-            self._devices[key].add(device)
-            job_serial = self.accounts.jobs[key].serial
-            return Holding(self._next_serial(), job_serial, gpu.serial, device[1], share, "", True, at, at)
-        return holding if holding.held else holding._replace(since=at, quiet=0, share=share)
+            return opened
+        return opened._replace(usage=holding.usage, carried=holding.usage, memory_peak_bytes=holding.memory_peak_bytes)
 
     def charge(
         self, key: JobKey, device: DeviceKey, holding: Holding, claim: Claim, usage: Usage, quiet: int, at: float
@@ -140,8 +148,10 @@ class AccountTable:
             claim.pid,
             claim.memory_bytes,
             peak,
+            holding.other_work_at,
+            holding.carried,
         )
-        self.accounts.holdings[key, device] = self._changed[holding.serial] = holding
+        self._put_holding(key, device, holding)
 
         job = self.accounts.jobs[key].job
         name = UserKey(job.user, job.account, job.partition, self.accounts.gpus[device[0]].card.model)
@@ -153,30 +163,122 @@ class AccountTable:
         return holding
 
     def release(self, key: JobKey, device: DeviceKey) -> None:
-        holding = self.accounts.holdings[key, device]._replace(held=False, pid=None, memory_bytes=None)
-        self.accounts.holdings[key, device] = self._changed[holding.serial] = holding
+        holding = self.accounts.holdings[key, device]
+        self._put_holding(key, device, holding._replace(held=False, pid=None, memory_bytes=None))
 
     def end_jobs_except(self, present: Set[JobKey], at: float) -> None:
         for key in sorted(self._running - present):
-            self._running.remove(key)
-            self._finished[key] = self._age
-            self._put_job(key, self.accounts.jobs[key]._replace(ended=at))
+            self._end(key, at)
+            self.runs.note_end(key)
 
-    def _admit_job(self, key: JobKey, job: Job, at: float) -> None:
-        if key not in self.accounts.jobs:
-            account, holdings = self._saved.get(key) or SavedJob(
-                JobAccount(self._next_serial(), self._capped(job), at), {}
-            )
-            self.accounts.jobs[key] = account
-            self.accounts.holdings.update({(key, device): held for device, held in holdings.items()})
-            self._devices[key] = set(holdings)
+    def end_run_if_over(self, key: JobKey, running: RunningJob, rebooted: bool, at: float) -> bool:
+        """For a job that was there before a gap too. It may have been requeued meanwhile."""
+        if key not in self._running:
+            return False
+        held = self._held_by(key)
+        granted = {device for device, holding in held.items() if holding.source not in ("process", "environment")}
+        is_over = self.runs.is_another_run(key, self.accounts.jobs[key].job, self._as_booked(running), granted)
+        if not (is_over or rebooted):
+            return False
+        for device in held:
+            self.release(key, device)
+        self._end(key, at)
+        return True
+
+    def rename_jobs(self, at: float) -> bool:
+        """Gives their users' names to the jobs that were booked under a number. Returns whether there were any."""
+        named, self._named_late = self._named_late, {}
+        for key, name in named.items():
+            account = self.accounts.jobs[key]
+            self.accounts.jobs[key] = account._replace(job=account.job._replace(user=name))
+            self._reopen(key, at)  # or Prometheus would find its first seconds under both
+        return bool(named)
+
+    def start_from_zero(self, at: float) -> None:
+        """Closes every account and opens it again, with a new `first_seen`. History keeps what it had."""
+        for gpu in list(self.accounts.gpus.values()):
+            self._changed[gpu.serial] = gpu._replace(retired=True)
+            meter = gpu.meter._replace(energy=None if gpu.meter.energy is None else 0)
+            self.put_gpu(GpuAccount(self._next_serial(), gpu.card, gpu.boot, at, at, meter=meter))
+        for name in self.accounts.users:
+            user = UserAccount(self._next_serial(), name, at, at)
+            self.accounts.users[name] = self._changed[user.serial] = user
+        for key in list(self._finished):
+            self._forget(key)
+        for key in sorted(self._running):
+            self._reopen(key, at)
+
+    def shift_times(self, shift: clock.TimeShift) -> None:
+        """The store does the same to its own copies."""
+        for kind in self.accounts:
+            kind.update({key: clock.shifted(account, shift) for key, account in kind.items()})  # type: ignore
+
+    def resume_at(self, at: float) -> None:
+        for gpu in list(self.accounts.gpus.values()):
+            self.put_gpu(clock.resumed_at(gpu, at))
+        for key in sorted(self._running):
+            self._put_job(key, clock.resumed_at(self.accounts.jobs[key], at))
+            for device, holding in self._held_by(key).items():
+                self._put_holding(key, device, clock.resumed_at(holding, at))
+
+    def _held_by(self, key: JobKey) -> dict[DeviceKey, Holding]:
+        holdings = {device: self.accounts.holdings[key, device] for device in sorted(self._devices[key])}
+        return {device: holding for device, holding in holdings.items() if holding.held}
+
+    def _end(self, key: JobKey, at: float) -> None:
+        self._running.remove(key)
+        self._finished[key] = self._age
+        self._put_job(key, self.accounts.jobs[key]._replace(ended=at))
+
+    def _forget(self, key: JobKey) -> None:
+        self._finished.pop(key, None)
+        del self.accounts.jobs[key]
+        for device in self._devices.pop(key):
+            del self.accounts.holdings[key, device]
+
+    def _reopen(self, key: JobKey, at: float) -> None:
+        """The run goes on in new accounts, which count from zero."""
+        account, held = self.accounts.jobs[key], self._held_by(key)
+        for device in held:
+            self.release(key, device)
+        self._put_job(key, account._replace(ended=at))
+        self._forget(key)
+        serial = self._next_serial()
+        self._put_job(key, JobAccount(serial, account.job, at, xids=account.xids))
+        self._devices[key] = set(held)
+        for device, holding in held.items():
+            gpu = self.accounts.gpus[device[0]]
+            holding = holding._replace(serial=self._next_serial(), job_serial=serial, gpu_serial=gpu.serial)
+            self._put_holding(key, device, holding._replace(since=at, until=at, usage=Usage(), carried=None))
+
+    def _admit_job(self, key: JobKey, running: RunningJob, at: float) -> None:
+        job = running.job
+        if key not in self._running:
+            self._start_job(key, self._as_booked(running), at)
         account = self.accounts.jobs[key]
         # These two label no counter, so they may be learnt late.
         app, array_id = job.app or account.job.app, job.array_id or account.job.array_id
-        if key not in self._running or (app, array_id) != (account.job.app, account.job.array_id):
-            self._running.add(key)
-            self._finished.pop(key, None)
-            self._put_job(key, account._replace(job=account.job._replace(app=app, array_id=array_id), ended=None))
+        if (app, array_id) != (account.job.app, account.job.array_id):
+            self._put_job(key, account._replace(job=account.job._replace(app=app, array_id=array_id)))
+        if job.user != account.job.user == str(job.uid):
+            self._named_late[key] = job.user
+
+    def _start_job(self, key: JobKey, running: RunningJob, at: float) -> None:
+        account = self.accounts.jobs.get(key)
+        if account is None:
+            account, holdings = self._saved.get(key) or (None, {})
+            self.accounts.holdings.update({(key, device): held for device, held in holdings.items()})
+            self._devices[key] = set(holdings)
+        if account is None:
+            account = JobAccount(self._next_serial(), running.job, at)
+        elif self.runs.is_another_run(key, account.job, running, None):
+            account = account.followed_by(self._next_serial(), running.job._replace(user=account.job.user), at)
+        self._running.add(key)
+        self._finished.pop(key, None)
+        self._put_job(key, account._replace(ended=None))
+
+    def _as_booked(self, running: RunningJob) -> RunningJob:
+        return running._replace(job=self._capped(running.job))
 
     def _capped(self, job: Job) -> Job:
         if job.account_source != "environment":
@@ -188,6 +290,9 @@ class AccountTable:
 
     def _put_job(self, key: JobKey, account: JobAccount) -> None:
         self.accounts.jobs[key] = self._changed[account.serial] = account
+
+    def _put_holding(self, key: JobKey, device: DeviceKey, holding: Holding) -> None:
+        self.accounts.holdings[key, device] = self._changed[holding.serial] = holding
 
     def _next_serial(self) -> int:
         self._serial += 1

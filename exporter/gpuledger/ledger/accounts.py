@@ -56,6 +56,9 @@ class Usage(NamedTuple):
     def plus(self, other: "Usage") -> "Usage":
         return Usage._make(map(add, self, other))
 
+    def since(self, earlier: "Usage") -> "Usage":
+        return Usage._make(map(sub, self, earlier))
+
 
 HELD_STATES = Usage._fields[:3]
 
@@ -106,12 +109,33 @@ class HealthAccount(NamedTuple):
     xids: tuple[XidCount, ...] = ()
 
 
+class EndedRun(NamedTuple):
+    job: Job
+    started: float
+    ended: float
+
+
 class JobAccount(NamedTuple):
+    """A job's latest run. Each run has its own serial, and so its own rows in the store."""
+
     serial: int
     job: Job
     started: float
+    """When the first run began, from which the job's counters go on."""
     ended: float | None = None
     xids: tuple[XidCount, ...] = ()
+    run: int = 1
+    restarted: float | None = None
+    """When this run began, unless it is the first."""
+    previous: EndedRun | None = None
+
+    @property
+    def run_started(self) -> float:
+        return self.started if self.restarted is None else self.restarted
+
+    def followed_by(self, serial: int, job: Job, at: float) -> "JobAccount":
+        previous = EndedRun(self.job, self.run_started, at if self.ended is None else self.ended)
+        return self._replace(serial=serial, job=job, ended=None, run=self.run + 1, restarted=at, previous=previous)
 
 
 class Holding(NamedTuple):
@@ -130,11 +154,19 @@ class Holding(NamedTuple):
     until: float
     usage: Usage = Usage()
     quiet: int = 0
-    """Microseconds since the job last ran a kernel here."""
+    """Microseconds since the job last worked here."""
     pid: int | None = None
     """One of its compute processes, by which it is followed while the card cannot be read."""
     memory_bytes: int | None = None
     memory_peak_bytes: int | None = None
+    other_work_at: float | None = None
+    """When the device last did work that may be the job's and is not seen as its kernels."""
+    carried: Usage | None = None
+    """The part of `usage` that is from the job's earlier runs."""
+
+    @property
+    def run_usage(self) -> Usage:
+        return self.usage if self.carried is None else self.usage.since(self.carried)
 
 
 class UserKey(NamedTuple):
@@ -188,6 +220,8 @@ class SavedState(NamedTuple):
     accounts: Accounts
     moment: Moment | None = None
     last_serial: int = 0
+    is_behind: bool = False
+    """Higher counters than these were published, and never saved."""
 
 
 class Changes(NamedTuple):

@@ -1,19 +1,20 @@
 """Books each interval: device and job samples in, grown accounts out. No clock, file or driver is touched here."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from gpuledger.definitions.idle import dormant_part
 from gpuledger.devices.records import Activity, DeviceKey, DeviceSample, Reading
 from gpuledger.devices.sensors import SensorValues
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
 from gpuledger.jobs.records import JobKey, JobSample
-from gpuledger.ledger import energy
+from gpuledger.ledger import energy, graphics
 from gpuledger.ledger.account_table import AccountTable, SavedJob
 from gpuledger.ledger.accounts import SECOND, Changes, GpuAccount, Holders, Holding, Moment, SavedState, States, Usage
+from gpuledger.ledger.clock import TimeShift
 from gpuledger.ledger.health import named
 from gpuledger.ledger.holders import Claim, claims_on
+from gpuledger.ledger.quiet import QuietTimes, has_other_work
 from gpuledger.ledger.shares import Holder, Share, apportion, split
 from gpuledger.settings.config import Config
 
@@ -40,9 +41,12 @@ class Ledger:
         self._table = AccountTable(opening, config.keep_finished_jobs)
         self.accounts = self._table.accounts
         self.dropped: Counter[str] = Counter()
-        self._dormant_after = round(config.dormant_after * SECOND)
+        self._quiet = QuietTimes(round(config.dormant_after * SECOND))
         self._longest_interval = longest_interval * SECOND
-        self._last = opening.moment
+        self.moment = opening.moment
+        """The end of the last interval."""
+        self.is_behind = opening.is_behind
+        """While true, the accounts are lower than what was once published under the same `first_seen`."""
         self._watching = False
         self._without_jobs = 0
         self._totals: dict[str, SensorValues] = {}
@@ -64,10 +68,10 @@ class Ledger:
 
         `saved` has what the store knows of those of its jobs that are not in `accounts`.
         """
-        last = self._last or now
+        last = self.moment or now
         elapsed, rebooted = now.since(last)
         observed = self._watching and not rebooted and elapsed <= self._longest_interval
-        self._last, self._watching = now, True
+        self.moment, self._watching = now, True
         self._without_jobs = 0 if census else self._without_jobs + elapsed
         self.dropped.update(survey.dropped)
         grantees: dict[DeviceKey, list[JobKey]] = {}
@@ -79,6 +83,11 @@ class Ledger:
 
         table = self._table
         table.begin(elapsed, saved)
+        table.runs.note(census, observed)
+        if census and table.runs.follows_a_gap:
+            for key, running in census.jobs.items():
+                table.end_run_if_over(key, running, rebooted, last.wall)
+            self._held = self.accounts.holders()
         new_cards = table.admit_cards([reading.card for reading in survey.readings], now)
         readings = {reading.card.uuid: reading for reading in survey.readings}
         before, self._held = self._held, {}
@@ -89,10 +98,45 @@ class Ledger:
         for device, holdings in before.items():
             for key in holdings.keys() - self.held(device).keys():
                 table.release(key, device)
+                self._quiet.forget(holdings[key])
         holding_jobs = {key for holdings in self._held.values() for key in holdings}
         present = holding_jobs | census.jobs.keys() if census else holding_jobs
         table.end_jobs_except(present, now.wall if observed else last.wall)
+        if table.rename_jobs(now.wall):
+            self._held = self.accounts.holders()
         return Changes(now, table.finish(), observed)
+
+    def start_from_zero(self) -> Changes:
+        """Gives every counter a new `first_seen`, at the end of the last interval."""
+        assert self.moment
+        self.is_behind = False
+        self._table.begin(0)
+        self._table.start_from_zero(self.moment.wall)
+        return self._between_intervals()
+
+    def follow_clock(self, step: float, shift: TimeShift | None) -> Changes:
+        """The clock has stepped since the last interval. `shift` says what becomes of the times before that."""
+        assert self.moment
+        self.moment = self.moment._replace(wall=self.moment.wall + step)
+        self._table.begin(0)
+        if shift:
+            self._table.shift_times(shift)
+        self._table.resume_at(self.moment.wall)
+        return self._between_intervals()
+
+    def retire(self, uuids: Iterable[str]) -> Changes:
+        self._table.begin(0)
+        for uuid in self.accounts.gpus.keys() & uuids:
+            for device in self.accounts.gpus[uuid].card.devices():
+                for key in self.held(device):
+                    self._table.release(key, device)
+            self._table.retire(uuid)
+        return self._between_intervals()
+
+    def _between_intervals(self) -> Changes:
+        assert self.moment
+        self._held = self.accounts.holders()
+        return Changes(self.moment, self._table.finish(), observed=False)
 
     def _book_health(self, survey: DeviceSample, before: Holders, at: float) -> None:
         codes: dict[str, list[int]] = {}
@@ -134,11 +178,14 @@ class Ledger:
             claims = self._claims(device, activity, previous, interval)
             entry, parts = self._split(device, span, activity, claims, previous, interval)
             states = states.plus(entry)
+            charged = dict(zip(claims, parts, strict=True))
             for (key, claim), part in zip(claims.items(), parts, strict=True):
                 running = interval.jobs.jobs.get(key) if interval.jobs else None
                 holding = self._table.take(key, running, gpu, device, share, interval.began)
                 excused = bool(running and running.suspended) or self._met_a_fault(key, reading)
-                quiet, dormant = self._dormancy(holding.quiet, part, entry, interval, excused)
+                if other_work := bool(activity and has_other_work(activity, claim, holding, part, charged)):
+                    holding = holding._replace(other_work_at=interval.now.wall)
+                quiet, dormant = self._quiet.advance(holding, part, entry, elapsed, other_work, excused)
                 usage = Usage(
                     *part,
                     dormant,
@@ -161,12 +208,17 @@ class Ledger:
                 for key, held in previous.items()
             }
         last_pids = {key: held.pid for key, held in previous.items() if held.pid is not None}
+        grantees = interval.grantees.get(device, [])
         evidence = interval.jobs, activity and activity.processes, last_pids
         if device not in self._last_claims or self._last_claims[device][0] != evidence:
-            found = claims_on(activity, interval.grantees.get(device, []), interval.jobs, last_pids)
-            self._last_claims[device] = evidence, found
+            self._last_claims[device] = evidence, claims_on(activity, grantees, interval.jobs, last_pids)
         claims = self._last_claims[device][1].copy()
-        if interval.observed and activity and not any(p.compute for p in activity.processes or ()):
+        if activity is None:
+            return claims
+        kinds = {process.compute for process in activity.processes or ()}
+        if False in kinds:
+            claims |= graphics.graphics_claims(activity, grantees, interval.jobs, claims, previous)
+        if interval.observed and True not in kinds:
             # The kernels of this interval belong to whoever has just left.
             for key in last_pids:
                 claims.setdefault(key, Claim(_DEPARTED, previous[key].source))
@@ -187,25 +239,19 @@ class Ledger:
             return split(span, None, [c.holder if key in previous else absent for key, c in claims.items()])
         if interval.jobs is None or (device in interval.jobs.unnamed and not claims):
             return split(span, None, holders)
-        return split(span, activity, holders)
+        if not (holders and activity and graphics.is_only_the_display(activity, interval.jobs)):
+            return split(span, activity, holders)
+        if any(held.pid and not (key in claims and claims[key].pid) for key, held in previous.items()):
+            return split(span, activity, holders)  # a process that has just left may have done the work
+        if any(holder.granted or holder.working for holder in holders):
+            return split(span, Activity(0.0), holders)
+        return split(span, activity, [])[0], [Share()] * len(holders)
 
     def _met_a_fault(self, key: JobKey, reading: Reading | None) -> bool:
         if reading is None:
             return False
         xids = self.accounts.jobs[key].xids
         return reading.faulty or any(xid.uuid == reading.card.uuid and xid.code in HARDWARE_XIDS for xid in xids)
-
-    def _dormancy(self, quiet: int, part: Share, entry: States, interval: _Interval, excused: bool) -> tuple[int, int]:
-        """The job's new quiet time on the device, and how much of its idle share is dormant."""
-        if part.busy:
-            return 0, 0
-        if entry.unmeasured or entry.unknown:
-            # A restart of the daemon does not excuse a hoarder, but a long blind spell proves nothing.
-            return 0 if interval.elapsed >= self._dormant_after else quiet, 0
-        if excused or not interval.elapsed:
-            return quiet, 0
-        quiet += interval.elapsed
-        return quiet, part.idle * dormant_part(quiet, interval.elapsed, self._dormant_after) // interval.elapsed
 
 
 def _efficiency(activity: Activity | None, span: int, part: Share, entry: States) -> tuple[int, int]:

@@ -38,6 +38,14 @@ def check_format(db: sqlite3.Connection, path: str) -> None:
         raise Damaged(f"it lacks the column {min(missing)}")
 
 
+def check_whole(db: sqlite3.Connection, path: str) -> None:
+    """As `check_format`, and reads every page."""
+    check_format(db, path)
+    (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise Damaged(" ".join(verdict.split()))
+
+
 def refuse_if_newer(path: str) -> None:
     """Judge by the header, since merely opening a database can write to it."""
     with suppress(FileNotFoundError), open(path, "rb") as file:
@@ -70,10 +78,7 @@ def open_to_load(path: str) -> sqlite3.Connection | None:
         if not _has_tables(db):
             db.close()
             return None
-        check_format(db, path)
-        (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
-        if verdict != "ok":
-            raise Damaged(" ".join(verdict.split()))
+        check_whole(db, path)
     except Exception:
         db.close()
         raise
@@ -127,4 +132,4 @@ def set_aside(path: str, cause: Exception) -> None:
     for suffix in ("-wal", "-shm", ""):
         with suppress(FileNotFoundError):
             os.rename(path + suffix, aside + suffix)
-    log.error("%s is damaged (%s); kept as %s, and a new one is started", path, cause, aside)
+    log.error("%s is damaged (%s); kept as %s, and a new one has all that could be read", path, cause, aside)

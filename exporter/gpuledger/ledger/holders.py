@@ -3,8 +3,11 @@
 from typing import NamedTuple
 
 from gpuledger.devices.records import Activity, Process
-from gpuledger.jobs.records import JobKey, JobSample
+from gpuledger.jobs.procfs import FIRST_PERSONAL_UID
+from gpuledger.jobs.records import Job, JobKey, JobSample
 from gpuledger.ledger.shares import Holder
+
+_NOBODY = 65534
 
 
 class Claim(NamedTuple):
@@ -12,6 +15,24 @@ class Claim(NamedTuple):
     source: str
     pid: int | None = None
     memory_bytes: int | None = None
+    may_work: bool = False
+    """A process on the device is the job's, or may be."""
+    unattributed: tuple[JobKey, ...] = ()
+    """Other holders whose work may be this job's, though it is not charged for it."""
+
+
+def processes_by_job(
+    processes: tuple[Process, ...], grantees: list[JobKey], census: JobSample
+) -> dict[JobKey, list[Process]]:
+    """A user's work outside any scheduler belongs to that user's job, if the job alone is proven to hold the device."""
+    proven = _proven(grantees, census)
+    sole = proven[0] if len(proven) == 1 and _is_personal(proven[0][1]) else None
+    by_job: dict[JobKey, list[Process]] = {}
+    for process in processes:
+        if key := census.owners.get(process.pid):
+            is_adopted = sole and key[1] == sole[1] and census.jobs[key].job.scheduler == "none"
+            by_job.setdefault(sole if sole and is_adopted else key, []).append(process)
+    return by_job
 
 
 def claims_on(
@@ -19,26 +40,49 @@ def claims_on(
 ) -> dict[JobKey, Claim]:
     """`last_pids` has a process of each job that was working on the device an interval ago."""
     listed = activity.processes if activity else None
-    by_job: dict[JobKey, list[Process]] = {}
-    for process in [Process(pid) for pid in last_pids.values()] if listed is None else listed:
-        key = census.owners.get(process.pid)
-        # Where the driver lists nothing, a remembered pid may have passed to someone else.
-        if key is not None and (listed is not None or key in last_pids):
-            by_job.setdefault(key, []).append(process)
+    if listed is None:
+        # A remembered pid may have passed to someone else.
+        found = processes_by_job(tuple(map(Process, last_pids.values())), grantees, census)
+        by_job = {key: processes for key, processes in found.items() if key in last_pids}
+    else:
+        by_job = processes_by_job(listed, grantees, census)
     working = {key for key, processes in by_job.items() if any(p.compute for p in processes)}
-
     # A forgeable grant yields to any better evidence of another job, so it cannot move a charge.
-    proven = [key for key in grantees if census.jobs[key].source != "environment"]
-    granted = proven or [key for key in grantees if working <= {key}]
+    granted = _proven(grantees, census) or [key for key in grantees if working <= {key}]
+    # A process that cannot be found may be anybody's, and a daemon such as MPS computes for others.
+    anonymous = any(p.pid not in census.owners or (p.compute and not census.owners[p.pid]) for p in listed or ())
 
     claims = {}
     for key in (*granted, *sorted(working.difference(granted))):
         processes = by_job.get(key, [])
+        others = (other for other in by_job if other != key) if key in granted else ()
+        unattributed = tuple(other for other in others if _may_work_for(census.jobs[other].job, key))
         sizes = [p.memory_bytes for p in processes if p.memory_bytes is not None]
         claims[key] = Claim(
             Holder(key in granted, key in working, sum(p.use or 0.0 for p in processes)),
             census.jobs[key].source if key in granted else "process",
             min((p.pid for p in processes if p.compute), default=None),
             sum(sizes) if sizes or (listed is not None and not processes) else None,
+            bool(processes or unattributed or anonymous),
+            unattributed,
         )
     return claims
+
+
+def _proven(grantees: list[JobKey], census: JobSample) -> list[JobKey]:
+    return [key for key in grantees if census.jobs[key].source != "environment"]
+
+
+def _is_personal(uid: int) -> bool:
+    return uid >= FIRST_PERSONAL_UID and uid != _NOBODY
+
+
+def _may_work_for(work: Job, holder: JobKey) -> bool:
+    """Whether it is outside any scheduler, and either the holder's user's or not tied to any person."""
+    if work.scheduler != "none":
+        return False
+    # Many images run as the first personal uid, and a container's remapped uids have no name.
+    is_an_images_user = work.id.startswith(("docker-", "podman-")) and (
+        work.uid == FIRST_PERSONAL_UID or (work.uid > _NOBODY and work.user == str(work.uid))
+    )
+    return work.uid == holder[1] or not _is_personal(work.uid) or is_an_images_user

@@ -10,9 +10,11 @@ from gpuledger.ledger.database import Damaged
 
 USAGE_COLUMNS = ("busy", "idle", "unmeasured", "dormant", "energy", "sm_active", "memory_active")
 STATE_COLUMNS = ("busy", "idle", "unmeasured", "stray", "free", "unknown")
+_ADDED_IN_FORMAT_2 = ("other_work_at",)
+_MEMORY_COLUMNS = ("memory_bytes", "memory_peak_bytes")
 GROWING_COLUMNS = {
     "gpus": ("until", *STATE_COLUMNS, "energy", "counter", "counter_age"),
-    "holdings": ("since", "until", *USAGE_COLUMNS, "quiet", "pid", "memory_bytes", "memory_peak_bytes"),
+    "holdings": ("since", "until", *USAGE_COLUMNS, "quiet", "pid", *_MEMORY_COLUMNS, *_ADDED_IN_FORMAT_2),
     "users": ("until", *USAGE_COLUMNS),
 }
 """An entry is a table's name, these columns and the row's id. The order is part of the file's format."""
@@ -48,8 +50,10 @@ def read(db: sqlite3.Connection) -> LiveRecord:
 
 def _entry(stored: Any) -> tuple[int, dict[str, Any]]:
     match stored:
-        case [str(table), *values, int(serial)] if len(values) == len(GROWING_COLUMNS.get(table, ())) > 0:
-            return serial, dict(zip(GROWING_COLUMNS[table], values, strict=True))
+        case [str(table), *values, int(serial)] if table in GROWING_COLUMNS:
+            columns = GROWING_COLUMNS[table]
+            if len(values) == len(columns) or columns[len(values) :] == _ADDED_IN_FORMAT_2:
+                return serial, dict(zip(columns, values, strict=False))
     raise Damaged("the record in its table live has a broken entry")
 
 

@@ -38,14 +38,19 @@ def apportion(total: int, weights: Sequence[float]) -> list[int]:
     return parts
 
 
+def work_share(activity: Activity) -> float | None:
+    """The share of the time in which the device worked. Engines overlap in unknown ways, so the busiest counts."""
+    return None if activity.busy is None else min(1.0, max(activity.busy, activity.engine_busy or 0.0))
+
+
 def split(span: int, activity: Activity | None, holders: Sequence[Holder]) -> tuple[States, list[Share]]:
     """Book `span` microseconds of a device. `activity` is None where it could not be read."""
-    ratio = activity.busy if activity else None
+    ratio = work_share(activity) if activity else None
     if activity and ratio is None and activity.processes == ():
         ratio = 0.0  # no process, so no kernel
     owners = [h.granted for h in holders]
     if not any(owners):
-        owners = [h.present for h in holders]
+        owners = [h.present and h.working for h in holders]
 
     if ratio is None:
         if not any(owners):

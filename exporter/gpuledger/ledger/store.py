@@ -7,19 +7,36 @@ an account that opens or closes. What a full disk refuses waits in memory.
 import logging
 import os
 import sqlite3
-from contextlib import closing
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, closing, suppress
 
 from gpuledger.common.errors import Problem
 from gpuledger.jobs.records import JobKey
-from gpuledger.ledger import database, live_record, migrations, tables
+from gpuledger.ledger import clock, database, live_record, migrations, published_mark, salvage, tables, timeline
 from gpuledger.ledger.account_table import SavedJob
-from gpuledger.ledger.accounts import Account, Accounts, Changes, Holding, JobAccount, Moment, SavedState
+from gpuledger.ledger.accounts import (
+    SECOND,
+    Account,
+    Accounts,
+    Changes,
+    GpuAccount,
+    Holding,
+    JobAccount,
+    Moment,
+    SavedState,
+)
+from gpuledger.ledger.file_watch import FileWatch
 from gpuledger.settings.config import Config
 
 SPAN_SECONDS = 300
 REQUEUE_WINDOW_SECONDS = 30 * 86400
 """The same job id of the same user is the same job within this time; later the id has been reused."""
 MAX_WAITING_ACCOUNTS = 20_000
+_MAX_RECENTLY_CLOSED = 1000
+"""Accounts kept in memory after they are saved, since they may be in the log alone."""
+_RETRY_UPGRADE_SECONDS = 300
+_REPAIR_SHOWN_FOR = 5 * SECOND
 
 _UNREADABLE = (sqlite3.Error, database.Damaged, OSError)
 
@@ -29,33 +46,48 @@ log = logging.getLogger(__name__)
 class Store:
     def __init__(self, state_dir: str, config: Config, simulated_node: str = "") -> None:
         self.path = os.path.join(state_dir, database.FILE_NAME)
+        self.repaired_at: float | None = None
+        self.may_publish = True
+        """False while a later start could neither go on from the newest counters nor know that it does not."""
+        self._state_dir = state_dir
         self._config = config
         self._simulated_node = simulated_node
         self._db: sqlite3.Connection | None = None
+        self._watch: FileWatch | None = None
+        self._published = Accounts.empty()
         self._ahead: dict[int, Account] = {}
         self._written: dict[int, tables.Row] = {}
+        self._closed: dict[int, Account] = {}
         self._last_serial = 0
         self._last: Moment | None = None
-        self._before_gap: list[Account] | None = None
+        self._saved: Moment | None = None
+        self._span_ends: list[Account] | None = None
+        """Accounts as they were where a span must end, the oldest first."""
+        self._shifts: list[clock.TimeShift] = []
         self._span: int | None = None
+        self._has_failed = False
+        self._upgrade_failure: tuple[float, Exception] | None = None
+        self._repair: tuple[int, str] | None = None
 
     def load(self) -> SavedState:
         """Read the books, bring an older file to the newest format, and leave it closed."""
-        saved, ahead = SavedState(Accounts.empty()), list[int]()
         try:
             database.refuse_if_newer(self.path)
-            if db := database.open_to_load(self.path):
-                with closing(db):
-                    self._refuse_other_kind(db)
-                    saved, ahead = tables.read_opening(db, self._config.keep_finished_jobs)
-                self._upgrade()
+            try:
+                saved, ahead = self._read()
+            except _UNREADABLE as error:
+                if not database.is_damage(error):
+                    raise
+                self._replace_file(error, ())
+                saved, ahead = self._read()
         except _UNREADABLE as error:
-            if not database.is_damage(error):
-                raise Problem(f"cannot read {self.path}: {error}") from error
-            database.set_aside(self.path, error)
-        self._last_serial = saved.last_serial
+            raise Problem(f"cannot read {self.path}: {error}") from error
+        self._last_serial, self._saved = saved.last_serial, saved.moment
         loaded = _by_serial(saved.accounts)
         self._ahead = {serial: loaded[serial] for serial in ahead if serial in loaded}
+        if saved.moment and (self.repaired_at or published_mark.is_after(self._state_dir, saved.moment.wall)):
+            log.warning("%s lacks the last that was published, so all counters start again from zero", self.path)
+            return saved._replace(is_behind=True)
         return saved
 
     def recall(self, key: JobKey, now: float) -> SavedJob | None:
@@ -66,40 +98,83 @@ class Store:
             return None  # the commit that follows reports it
 
     def add(self, changes: Changes) -> None:
-        if not changes.observed and self._before_gap is None:
-            # Downtime gets a span of its own, so that history does not smear it over the minutes before.
-            self._before_gap = list(self._ahead.values())
+        if not changes.observed:
+            self.end_span()  # so that history does not smear downtime over the minutes before
         self._ahead |= changes.accounts
         self._last_serial = max(self._last_serial, max(changes.accounts, default=0))
         self._last = changes.moment
 
-    def commit(self, published: Accounts) -> str:
-        """Saves what was added. Returns why it could not, or ""."""
-        assert self._last
-        before_gap, self._before_gap = self._before_gap, None
-        span = int(self._last.wall // SPAN_SECONDS)
+    def end_span(self) -> None:
+        self._span_ends = [*(self._span_ends or ()), *self._ahead.values()]
+
+    def step_back(self, last: float, step: float) -> clock.TimeShift | None:
+        """The clock has been set back from `last`. Moves what would lie in the future, and returns how."""
         try:
-            self._write(self._last, before_gap or [], settle_all=span != self._span or before_gap is not None)
-        except (sqlite3.Error, OSError) as error:
-            self._disconnect()
-            self._recover(error, _by_serial(published))
-            return f"cannot write {self.path}: {error}"
-        self._span = span
-        return ""
+            before, after = timeline.recorded_around(self._connection(), last + step)
+        except _UNREADABLE:
+            before, after = last + step, last
+        if shift := clock.TimeShift.out_of_the_future(last, step, before, min(after or last, last)):
+            self._shifts.append(shift)
+            self._span_ends = [clock.shifted(account, shift) for account in self._span_ends or ()]
+            for kept in (self._ahead, self._closed):
+                kept.update({serial: clock.shifted(account, shift) for serial, account in kept.items()})
+        return shift
+
+    def commit(self, published: Accounts) -> str:
+        """Saves what was added. Returns why it could not, or that the file has just had to be repaired, or ""."""
+        assert self._last
+        now, error = self._last, self._save(self._last, published)
+        # However the clock has stepped, an interval that was not saved is marked as later than the last one that was.
+        at = max(now.wall, self._saved.wall + 1) if error and self._saved else now.wall
+        is_marked = published_mark.write(self._state_dir, at)
+        self.may_publish = not error or is_marked or not os.path.exists(self.path)
+        if self._repair and now.monotonic - self._repair[0] > _REPAIR_SHOWN_FOR:
+            self._repair = None
+        return error or (self._repair[1] if self._repair else "")
 
     def close(self) -> None:
         """Bring the tables up to date, for those who read the file while the daemon is stopped."""
         if self._last:
-            try:
-                self._write(self._last, [], settle_all=True)
-            except (sqlite3.Error, OSError) as error:
-                log.warning("cannot write %s: %s", self.path, error)
+            self.end_span()
+            if error := self._save(self._last, self._published):
+                log.warning("%s", error)
         self._disconnect()
 
+    def _read(self) -> tuple[SavedState, list[int]]:
+        db = database.open_to_load(self.path)
+        if db is None:
+            return SavedState(Accounts.empty()), []
+        with closing(db):
+            self._refuse_other_kind(db)
+            found = tables.read_opening(db, self._config.keep_finished_jobs)
+        self._upgrade()
+        return found
+
+    def _save(self, now: Moment, published: Accounts) -> str:
+        self._published = published
+        span_ends, self._span_ends = self._span_ends, None
+        span = int(now.wall // SPAN_SECONDS)
+        try:
+            try:
+                self._check_files()
+                self._write(now, span_ends or [], settle_all=span != self._span or span_ends is not None)
+            except _UNREADABLE as error:
+                if not (database.is_damage(error) or self._has_lost_tables(error)):
+                    raise
+                self._replace_file(error, self._in_memory().values())
+                self._repair = now.monotonic, f"{self.path} was damaged ({error}), and has been rebuilt"
+                self._has_failed = True
+                self._write(now, [], settle_all=True)
+        except _UNREADABLE as error:
+            self._give_up()
+            return f"cannot write {self.path}: {error}"
+        self._span = span
+        return ""
+
     def _write(self, moment: Moment, first: list[Account], settle_all: bool) -> None:
-        if self._db and not os.path.exists(self.path):
-            raise OSError("it was deleted")
         db = self._connection()
+        if self._has_failed:  # anything may have happened to the file meanwhile
+            self._ahead, self._written, settle_all = self._in_memory(), {}, True
         settled, live = {}, []
         for serial, account in self._ahead.items():
             description = tables.description(account)
@@ -107,30 +182,82 @@ class Store:
                 settled[serial] = description
             elif row := tables.counters(account):
                 live.append(row)
-        if not (first or settled or settle_all):
+        if first or settled or settle_all:
+            with db:
+                db.execute("BEGIN")
+                for shift in self._shifts:
+                    timeline.shift(db, shift)
+                for account in (*first, *(self._ahead[serial] for serial in settled)):
+                    tables.write(db, account)
+                live_record.write(db, moment, self._last_serial, live)
+                if settle_all:
+                    tables.prune(db, moment.wall, self._config.retention)
+        else:
             live_record.write(db, moment, self._last_serial, live)
-            return
-        with db:
-            db.execute("BEGIN")
-            for account in (*first, *(self._ahead[serial] for serial in settled)):
-                tables.write(db, account)
-            live_record.write(db, moment, self._last_serial, live)
-            if settle_all:
-                tables.prune(db, moment.wall, self._config.retention)
+        assert self._watch
+        self._watch.note_own_write()
+        self._saved, self._shifts, self._has_failed = moment, [], False
         if settle_all:
             self._written = {}
+        self._note_settled(settled)
+
+    def _note_settled(self, settled: dict[int, tables.Row]) -> None:
         for serial, description in settled.items():
-            self._written[serial] = description
-            if _is_closed(self._ahead.pop(serial)):
-                del self._written[serial]
+            account = self._ahead.pop(serial)
+            self._closed.pop(serial, None)
+            if _is_closed(account):
+                self._written.pop(serial, None)
+                self._closed[serial] = account
+            else:
+                self._written[serial] = description
+        while len(self._closed) > _MAX_RECENTLY_CLOSED:
+            del self._closed[next(iter(self._closed))]
+
+    def _in_memory(self) -> dict[int, Account]:
+        return self._closed | self._ahead | _by_serial(self._published)
+
+    def _check_files(self) -> None:
+        """Raises Damaged if they no longer hold what was committed. An admin's own SQL also changes them."""
+        if not (self._db and self._watch and self._watch.has_changed()):
+            return
+        if not (self._watch.is_the_same_database() and self._watch.is_the_same_log()):
+            raise database.Damaged("it or its log was deleted or replaced")
+        try:
+            with closing(salvage.read_only(self.path, with_log=True)) as db:
+                database.check_whole(db, self.path)
+                if live_record.read(db).moment != self._saved and not self._has_failed:
+                    raise database.Damaged("it has lost its last commits")
+        except sqlite3.Error as error:
+            raise database.Damaged(f"it was changed from outside: {error}") from error
+        self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log's checksums have not been tried
+
+    def _replace_file(self, cause: Exception, known: Iterable[Account]) -> None:
+        """The open connection can still read what was deleted, so it is closed last."""
+        rebuilt = f"{self.path}.rebuilt"
+        with ExitStack() as stack:
+            sources = [self._db] if self._db else []
+            if self._watch is None or self._watch.is_the_same_database():
+                for with_log in (False,) if self._db else (True, False):
+                    with suppress(sqlite3.Error):
+                        sources.append(stack.enter_context(closing(salvage.read_only(self.path, with_log))))
+            try:
+                salvage.rebuild(rebuilt, sources, known)
+            except _UNREADABLE as error:
+                log.error("cannot keep the history in %s: %s", self.path, error)
+        database.set_aside(self.path, cause)
+        self._disconnect()
+        with suppress(FileNotFoundError):
+            os.replace(rebuilt, self.path)
+        self.repaired_at = time.time()
 
     def _upgrade(self) -> None:
-        """The tables are the same in every format so far, so the books can go on in the old one."""
         try:
             if copy := migrations.upgrade(self.path):
                 log.info("%s now has format %d; it was kept as %s", self.path, migrations.FORMAT_VERSION, copy)
+            self._upgrade_failure = None
         except (sqlite3.Error, OSError) as error:
-            log.warning("%s keeps its format until the next start, since it cannot be upgraded: %s", self.path, error)
+            log.warning("%s is left as it is for now, since it cannot be upgraded: %s", self.path, error)
+            self._upgrade_failure = time.monotonic(), error
 
     def _has_lost_tables(self, error: Exception) -> bool:
         """A mistake in one of our statements gives the same error, so the file itself is asked."""
@@ -143,17 +270,13 @@ class Store:
             return database.is_damage(finding)
         return False
 
-    def _recover(self, error: Exception, published: dict[int, Account]) -> None:
-        if database.is_damage(error) or self._has_lost_tables(error):
-            try:
-                database.set_aside(self.path, error)
-            except OSError as refusal:
-                log.error("cannot set %s aside: %s", self.path, refusal)
-        if not os.path.exists(self.path):
-            self._ahead, self._written = published, {}
-        elif len(self._ahead) > MAX_WAITING_ACCOUNTS:
+    def _give_up(self) -> None:
+        """Until the next commit."""
+        self._disconnect()
+        self._has_failed = True
+        if len(self._ahead) > MAX_WAITING_ACCOUNTS:
             log.error("%s has been unwritable for too long: its history loses the oldest unsaved jobs", self.path)
-            self._ahead = {s: a for s, a in self._ahead.items() if s in published or s in self._written}
+            self._ahead = {s: a for s, a in self._ahead.items() if s in self._written} | _by_serial(self._published)
 
     def _refuse_other_kind(self, db: sqlite3.Connection) -> None:
         row = db.execute("SELECT simulated FROM node").fetchone()
@@ -162,16 +285,25 @@ class Store:
             raise Problem(f"{self.path} holds {kind} books, which must not be mixed: choose another --state-dir")
 
     def _connection(self) -> sqlite3.Connection:
-        self._db = self._db or database.open_to_write(self.path, self._simulated_node)
+        if self._upgrade_failure and time.monotonic() - self._upgrade_failure[0] > _RETRY_UPGRADE_SECONDS:
+            self._upgrade()
+        if self._upgrade_failure:
+            raise OSError(f"it needs a newer format, and cannot be upgraded: {self._upgrade_failure[1]}")
+        if self._db is None:
+            os.makedirs(self._state_dir, exist_ok=True)
+            self._db = database.open_to_write(self.path, self._simulated_node)
+            self._watch = FileWatch(self.path)
         return self._db
 
     def _disconnect(self) -> None:
         if self._db:
             self._db.close()
-            self._db = None
+        self._db = self._watch = None
 
 
 def _is_closed(account: Account) -> bool:
+    if isinstance(account, GpuAccount):
+        return account.retired
     return not account.held if isinstance(account, Holding) else isinstance(account, JobAccount) and bool(account.ended)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuledger.devices.records import Card, DeviceKey
 from gpuledger.jobs.records import Job, JobKey
-from gpuledger.ledger import live_record
+from gpuledger.ledger import live_record, timeline
 from gpuledger.ledger.account_table import KEEP_USERS_SECONDS, MAX_FINISHED_JOBS, SavedJob
 from gpuledger.ledger.accounts import (
     Account,
@@ -36,7 +36,7 @@ _PRUNE_STRIDE_SECONDS = 3600
 _FIELDS = {
     "gpus": {name: f"states.{name}" for name in STATE_COLUMNS}
     | {"energy": "meter.energy", "counter": "meter.counter", "counter_age": "meter.age"},
-    "holdings": {name: f"usage.{name}" for name in USAGE_COLUMNS},
+    "holdings": {name: f"run_usage.{name}" for name in USAGE_COLUMNS},
     "users": {name: f"usage.{name}" for name in USAGE_COLUMNS},
 }
 """Where an account keeps a growing column's value, if not in a field of the same name."""
@@ -97,7 +97,7 @@ def _columns(account: Account) -> Columns:
         tallies = json.dumps([(counter.key, counter.total, counter.last) for counter in account.tallies])
         return {"uuid": account.uuid, "tallies": tallies, "xids": xids}
     job = {"jobid": account.job.id} | _attributes(account.job, *_JOB_COLUMNS)
-    return job | _attributes(account, "started", "ended") | {"xids": xids}
+    return job | _attributes(account, "run", "ended") | {"started": account.run_started, "xids": xids}
 
 
 def _attributes(source: object, *names: str) -> Columns:
@@ -126,11 +126,14 @@ def read_opening(db: sqlite3.Connection, keep_finished_jobs: float) -> tuple[Sav
         if row["uuid"] in accounts.gpus:
             accounts.health[row["uuid"]] = _health(row)
     running = select(db, "SELECT * FROM jobs WHERE ended IS NULL")
-    recent = "SELECT * FROM jobs WHERE ended > ? ORDER BY ended DESC LIMIT ?"
-    finished = list(select(db, recent, (moment.wall - keep_finished_jobs, MAX_FINISHED_JOBS)))
+    recent = "SELECT * FROM jobs WHERE ended > ? ORDER BY ended DESC, id DESC LIMIT ?"
+    # A job from before the counters last started from zero may be lower here than it was published.
+    counted_from = min((gpu.first_seen for gpu in accounts.gpus.values()), default=0)
+    ended_after = max(moment.wall - keep_finished_jobs, counted_from if counted_from <= moment.wall else 0)
+    finished = list(select(db, recent, (ended_after, MAX_FINISHED_JOBS)))
     for key, row in {(row["jobid"], row["uid"]): row for row in (*reversed(finished), *running)}.items():
-        accounts.jobs[key] = _job(row)
-        for device, holding in _holdings(db, row["id"], ahead).items():
+        accounts.jobs[key], holdings = _with_earlier_runs(db, row, ahead)
+        for device, holding in holdings.items():
             accounts.holdings[key, device] = holding
     for row in select(db, "SELECT * FROM users ORDER BY id"):
         user = _user(row | ahead.get(row["id"], {}))
@@ -141,17 +144,19 @@ def read_opening(db: sqlite3.Connection, keep_finished_jobs: float) -> tuple[Sav
 
 def read_job(db: sqlite3.Connection, key: JobKey, ended_after: float) -> SavedJob | None:
     query = "SELECT * FROM jobs WHERE jobid = ? AND uid = ? AND ended > ? ORDER BY id DESC LIMIT 1"
-    found = [SavedJob(_job(row), _holdings(db, row["id"], {})) for row in select(db, query, (*key, ended_after))]
+    found = [_with_earlier_runs(db, row, {}) for row in select(db, query, (*key, ended_after))]
     return found[0] if found else None
 
 
 def prune(db: sqlite3.Connection, now: float, retention: float) -> None:
-    """Delete an hour of the oldest history at most, so that a wrong clock cannot wipe the ledger."""
+    """Keeps `retention` seconds of history whatever the clock says, and deletes at most an hour in one call."""
     db.execute("DELETE FROM users WHERE until < ?", (now - 2 * KEEP_USERS_SECONDS,))
     (oldest,) = db.execute("SELECT min(until) FROM gpu_spans").fetchone()
     if oldest is None or oldest >= now - retention:
         return
-    cutoff = (min(now - retention, oldest + _PRUNE_STRIDE_SECONDS),)
+    if (kept_from := timeline.start_of_last(db, retention, now)) is None:
+        return
+    cutoff = (min(kept_from, oldest + _PRUNE_STRIDE_SECONDS),)
     db.execute("DELETE FROM gpu_spans WHERE until < ?", cutoff)
     db.execute("DELETE FROM holding_spans WHERE until < ?", cutoff)
     db.execute("DELETE FROM holdings WHERE job IN (SELECT id FROM jobs WHERE ended < ?)", cutoff)
@@ -193,7 +198,28 @@ def _user(row: Columns) -> UserAccount:
 
 def _job(row: Columns) -> JobAccount:
     job = Job(id=row["jobid"], **_picked(row, *_JOB_COLUMNS))
-    return JobAccount(serial=row["id"], job=job, xids=xid_counts(row["xids"]), **_picked(row, "started", "ended"))
+    xids, run = xid_counts(row["xids"]), row.get("run", 1)
+    return JobAccount(serial=row["id"], job=job, xids=xids, run=run, **_picked(row, "started", "ended"))
+
+
+def _with_earlier_runs(db: sqlite3.Connection, last: Columns, ahead: dict[int, Columns]) -> SavedJob:
+    """The job as it is published: each counter is the sum over its runs."""
+    rows = [last]
+    earlier = "SELECT * FROM jobs WHERE jobid = :jobid AND uid = :uid AND id < :id ORDER BY id DESC LIMIT 1"
+    while rows[0].get("run", 1) > 1:
+        found = [row for row in select(db, earlier, rows[0]) if row["run"] == rows[0]["run"] - 1]
+        if not found:
+            break  # it has passed the retention, so the job's counters have a later start
+        rows[:0] = found
+    account, holdings = _job(rows[0]), _holdings(db, rows[0]["id"], ahead)
+    for row in rows[1:]:
+        run = _job(row)
+        account = account.followed_by(run.serial, run.job, run.started)._replace(ended=run.ended, xids=run.xids)
+        for device, holding in _holdings(db, run.serial, ahead).items():
+            if before := holdings.get(device):
+                holding = holding._replace(usage=holding.usage.plus(before.usage), carried=before.usage)
+            holdings[device] = holding
+    return SavedJob(account, holdings)
 
 
 def _holdings(db: sqlite3.Connection, job_serial: int, ahead: dict[int, Columns]) -> dict[DeviceKey, Holding]:
@@ -208,6 +234,7 @@ def _holdings(db: sqlite3.Connection, job_serial: int, ahead: dict[int, Columns]
             job_serial=row["job"],
             gpu_serial=row["gpu"],
             held=bool(row["held"]),
+            other_work_at=row.get("other_work_at"),
             usage=Usage(**_picked(row, *USAGE_COLUMNS)),
             **_picked(row, "mig", "share", "source", "since", "until", "quiet", "pid"),
             **_picked(row, "memory_bytes", "memory_peak_bytes"),

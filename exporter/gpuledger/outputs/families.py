@@ -5,6 +5,7 @@ from typing import NamedTuple
 PREFIX = "gpuledger_"
 GPU = ("gpu", "uuid")
 JOB = ("jobid", "user", *GPU, "mig")
+RUN = (*JOB, "run")
 USER = ("user", "account", "partition", "model")
 
 
@@ -69,7 +70,7 @@ FAMILIES = {
         ("jobid", "user", "scheduler", "account", "partition", "app", "array_id", "account_source"),
         "A job's identity; always 1. With account_source=environment the user could have chosen the account.",
     ),
-    "job_start_timestamp_seconds": Family(("jobid", "user"), "When the job was first seen on this node."),
+    "job_start_timestamp_seconds": Family(("jobid", "user"), "When the job's counters here started from zero."),
     "job_end_timestamp_seconds": Family(("jobid", "user"), "When the job ended; absent while it runs."),
     "job_suspended": Family(("jobid", "user"), "1 while the scheduler has the job suspended; else absent."),
     "job_gpu_info": Family((*JOB, "source"), "1 while the job holds the device; source says how that is known."),
@@ -77,16 +78,27 @@ FAMILIES = {
         (*JOB, "owner_jobid", "owner"), "1 while the job works on a device that was granted to another job."
     ),
     "job_gpu_seconds_total": Family((*JOB, "state"), "GPU time that the job held: busy, idle or unmeasured."),
-    "job_dormant_seconds_total": Family(JOB, "The part of idle that came after a long time with no kernel."),
+    "job_dormant_seconds_total": Family(JOB, "The part of idle that came after a long time with no work."),
     "job_sm_active_seconds_total": Family(JOB, "GPU time weighted by the share of multiprocessors at work."),
     "job_memory_active_seconds_total": Family(JOB, "GPU time weighted by memory activity."),
     "job_xid_errors_total": Family(("jobid", "user", *GPU, "xid"), "Driver errors on a card while the job held it."),
-    "job_quiet_seconds": Family(JOB, "Measured time since the job last ran a kernel on a device it holds."),
+    "job_quiet_seconds": Family(JOB, "Measured time since a device that the job holds did work that may be its own."),
+    "job_other_work_timestamp_seconds": Family(
+        JOB, "When work that may be the job's last ran unmeasured, on a video engine, or in nobody's container."
+    ),
     "job_energy_joules_total": Family(JOB, "The job's share of the card's energy."),
     "job_memory_used_bytes": Family(JOB, "Memory of the job's processes on the device."),
     "job_memory_peak_bytes": Family(JOB, "The most memory that the job has had on the device."),
+    "run_start_timestamp_seconds": Family(
+        ("jobid", "user", "run", "account", "partition"), "When a requeued job's last two runs on this node began."
+    ),
+    "run_end_timestamp_seconds": Family(("jobid", "user", "run"), "When the earlier of those two runs ended."),
+    "run_gpu_seconds_total": Family((*RUN, "state"), "The part of job_gpu_seconds_total since the latest requeue."),
+    "run_dormant_seconds_total": Family(RUN, "The part of job_dormant_seconds_total since then."),
+    "run_memory_active_seconds_total": Family(RUN, "The part of job_memory_active_seconds_total since then."),
+    "run_energy_joules_total": Family(RUN, "The part of job_energy_joules_total since then."),
     "user_gpu_seconds_total": Family((*USER, "state"), "GPU time that the user held: busy, idle or unmeasured."),
-    "user_dormant_seconds_total": Family(USER, "The part of idle that came after a long time with no kernel."),
+    "user_dormant_seconds_total": Family(USER, "The part of idle that came after a long time with no work."),
     "user_sm_active_seconds_total": Family(USER, "GPU time weighted by the share of multiprocessors at work."),
     "user_energy_joules_total": Family(USER, "The user's share of the cards' energy."),
     "user_first_seen_timestamp_seconds": Family(USER, "When the user's counters last started from zero."),

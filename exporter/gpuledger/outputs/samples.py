@@ -54,16 +54,22 @@ def _gpus(snapshot: Snapshot) -> Iterator[MetricSample]:
 
 
 def _jobs(snapshot: Snapshot) -> Iterator[MetricSample]:
-    for key, (_, job, started, ended, xids) in snapshot.accounts.jobs.items():
+    for key, account in snapshot.accounts.jobs.items():
+        job = account.job
         labels = (job.id, job.user)
         about = (job.scheduler, job.account, job.partition, job.app, job.array_id, job.account_source)
         yield "job_info", labels + about, 1
-        yield "job_start_timestamp_seconds", labels, started
-        if ended is not None:
-            yield "job_end_timestamp_seconds", labels, ended
+        yield "job_start_timestamp_seconds", labels, account.started
+        if account.ended is not None:
+            yield "job_end_timestamp_seconds", labels, account.ended
+        if last := account.previous:
+            now, before = (*labels, str(account.run)), (*labels, str(account.run - 1))
+            yield "run_start_timestamp_seconds", (*now, job.account, job.partition), account.run_started
+            yield "run_start_timestamp_seconds", (*before, last.job.account, last.job.partition), last.started
+            yield "run_end_timestamp_seconds", before, last.ended
         if key in snapshot.suspended:
             yield "job_suspended", labels, 1
-        for xid in xids:
+        for xid in account.xids:
             if gpu := snapshot.accounts.gpus.get(xid.uuid):
                 yield "job_xid_errors_total", (*labels, str(gpu.card.gpu), xid.uuid, str(xid.code)), xid.times
 
@@ -71,11 +77,17 @@ def _jobs(snapshot: Snapshot) -> Iterator[MetricSample]:
 def _holdings(snapshot: Snapshot) -> Iterator[MetricSample]:
     accounts, holders = snapshot.accounts, snapshot.holders()
     for (key, device), holding in accounts.holdings.items():
-        gpu, job = accounts.gpus.get(device[0]), accounts.jobs[key].job
+        gpu, account = accounts.gpus.get(device[0]), accounts.jobs[key]
         if gpu is None:
             continue
-        labels = (job.id, job.user, str(gpu.card.gpu), *device)
+        labels = (account.job.id, account.job.user, str(gpu.card.gpu), *device)
         yield from _usage("job", labels, holding.usage, metered=gpu.meter.energy is not None)
+        if account.previous and holding.job_serial == account.serial:
+            run, usage = (*labels, str(account.run)), holding.run_usage
+            yield from _usage("run", run, usage, metered=gpu.meter.energy is not None)
+            yield "run_memory_active_seconds_total", run, usage.memory_active / SECOND
+        if holding.other_work_at is not None:
+            yield "job_other_work_timestamp_seconds", labels, holding.other_work_at
         reading = snapshot.readings.get(device[0])
         activity = (reading and reading.activity.get(device[1])) or Activity()
         if holding.usage.sm_active or activity.sm_active is not None:

@@ -47,16 +47,16 @@ def upgrade(path: str) -> str | None:
 def _back_up(db: sqlite3.Connection, copy: str) -> None:
     """With what is still in the write-ahead log. The copy gets its name only when it is complete."""
     draft = f"{copy}.partial"
-    _remove(draft)
+    remove_database(draft)
     try:
         with closing(sqlite3.connect(draft)) as target:
             db.backup(target)
         os.replace(draft, copy)
     finally:
-        _remove(draft)
+        remove_database(draft)
 
 
-def _remove(path: str) -> None:
+def remove_database(path: str) -> None:
     for suffix in ("", "-journal", "-wal", "-shm"):
         with suppress(FileNotFoundError):
             os.unlink(path + suffix)
