@@ -22,9 +22,15 @@ class Reply(NamedTuple):
 
 
 class Routes:
-    def __init__(self, compat: Iterable[str] = (), hurry: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        compat: Iterable[str] = (),
+        hurry: Callable[[], None] = lambda: None,
+        links: status_page.Links = status_page.OWN_LINKS,
+    ) -> None:
         """`hurry` flushes the intervals that are still waiting in a batch."""
         self._flush = hurry
+        self._links = links
         self._snapshot: Snapshot | None = None
         self._ready = threading.Event()
         self._peers = [importlib.import_module(f"gpuledger.outputs.compat.{name}") for name in dict.fromkeys(compat)]
@@ -64,11 +70,14 @@ class Routes:
             kind = _HTML if path == "/" else exposition.content_type(accept)
             rendered = self._rendered.get(kind)
             if rendered is None or rendered[0] is not snapshot:
-                body = status_page.render(snapshot).encode() if path == "/" else self._metrics(snapshot, accept)
+                body = self._page(snapshot) if path == "/" else self._metrics(snapshot, accept)
                 rendered = snapshot, Reply(200, body, kind)
                 if len(self._rendered) < _MOST_FORMATS or kind in self._rendered:
                     self._rendered[kind] = rendered
             return rendered[1]
+
+    def _page(self, snapshot: Snapshot) -> bytes:
+        return status_page.render(snapshot, self._links).encode()
 
     def _metrics(self, snapshot: Snapshot, accept: str) -> bytes:
         peers = (exposition.MetricSet(peer.PREFIX, peer.FAMILIES, peer.samples(snapshot)) for peer in self._peers)

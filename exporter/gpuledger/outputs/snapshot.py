@@ -4,14 +4,25 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpuledger.devices.records import Reading
+from gpuledger.devices.records import DeviceKey, Reading
 from gpuledger.jobs.records import JobKey
-from gpuledger.ledger.accounts import Accounts, GpuAccount, Holders, Holding, States
+from gpuledger.ledger.accounts import Accounts, GpuAccount, Holders, Holding, HoldingKey, States
 
 
 class CollectorStatus(NamedTuple):
     error: str = ""
     seconds: float = 0.0
+
+
+class Counters(NamedTuple):
+    """The cards' and the holdings' accounts at one moment."""
+
+    gpus: Mapping[str, GpuAccount]
+    holdings: Mapping[HoldingKey, Holding]
+
+    @classmethod
+    def of(cls, accounts: Accounts) -> "Counters":
+        return cls(accounts.gpus.copy(), accounts.holdings.copy())
 
 
 class Snapshot(NamedTuple):
@@ -33,6 +44,11 @@ class Snapshot(NamedTuple):
     """On the monotonic clock."""
     released: bool = False
     simulated: bool = False
+    before: Counters = Counters({}, {})
+    """As they stood when the last interval began."""
+    boot: str = ""
+    unnamed: frozenset[DeviceKey] = frozenset()
+    """As in the job sample."""
 
     @property
     def is_stale(self) -> bool:
@@ -43,13 +59,23 @@ class Snapshot(NamedTuple):
         if not self.is_stale:
             return self
         stalled = dict.fromkeys(self.collectors, CollectorStatus("the daemon has stalled"))
-        return self._replace(readings={}, collectors=stalled)
+        return self._replace(readings={}, collectors=stalled, owners=None)
 
     def gpus(self) -> list[GpuAccount]:
         return sorted(self.accounts.gpus.values(), key=lambda gpu: gpu.card.gpu)
 
     def holders(self) -> Holders:
         return self.accounts.holders()
+
+    def missing(self) -> list[GpuAccount]:
+        """Cards that the driver no longer lists, though it lists others. Their indices may have passed to those."""
+        down = [gpu for gpu in self.gpus() if gpu.card.uuid not in self.readings]
+        if self.readings and not self.unreadable:
+            return down
+        taken = {gpu.card.gpu for gpu in self.accounts.gpus.values() if gpu.boot == self.boot}
+        unseen = [gpu for gpu in down if gpu.boot != self.boot] if taken else []
+        # After a reboot, a card that is listed but cannot be read is known only by its index.
+        return [] if {gpu.card.gpu for gpu in unseen} <= set(self.unreadable) - taken else unseen
 
     def unidentified(self) -> list[int]:
         """Indices that have been unreadable from the start, and so have no UUID."""

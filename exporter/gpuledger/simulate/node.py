@@ -36,7 +36,10 @@ class SimulatedNode:
         self._fault_told = False
         model = node.model
         card = Card("", 0, 0, model.name, "simulated", "", model.memory_bytes, power_limit_watts=model.limit_watts)
-        self._cards = [card._replace(uuid=f"GPU-{node.name}-{i}", gpu=i, minor=i) for i in range(_GPUS)]
+        self._cards = [
+            card._replace(uuid=f"GPU-{node.name}-{i}", gpu=i, minor=i, bus_id=f"00000000:{i + 1:02X}:00.0")
+            for i in range(_GPUS)
+        ]
 
     def look(self, at: float) -> tuple[DeviceSample, JobSample]:
         loads = dict.fromkeys(range(_GPUS), Load(0))

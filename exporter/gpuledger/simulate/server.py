@@ -13,6 +13,7 @@ from gpuledger.ledger import database, state_dir
 from gpuledger.ledger.store import Store
 from gpuledger.outputs import web
 from gpuledger.outputs.routes import Reply, Routes
+from gpuledger.outputs.status_page import Links
 from gpuledger.settings.config import Config
 from gpuledger.simulate import cluster, recorder
 from gpuledger.simulate.demo import DemoNode
@@ -23,7 +24,8 @@ log = logging.getLogger(__name__)
 def serve(listener: socket.socket, days: float, parent: str | None, openmetrics: TextIO | None) -> None:
     """Until SIGTERM. Each node's ledger is kept below `parent`, and the past is written to `openmetrics`."""
     start = time.time()
-    routes = {node.name: Routes() for node in cluster.NODES}
+    pages = tuple((node.name, f"/{node.name}/") for node in cluster.NODES)
+    routes = {name: Routes(links=Links(f"{url}metrics", pages)) for name, url in pages}
     with ExitStack() as stack:
         nodes = {}
         for node in cluster.NODES:
