@@ -10,12 +10,24 @@ from gpuledger.definitions import idle
 from gpuledger.history.records import DeviceStatus
 
 
+def _known(status: DeviceStatus) -> DeviceStatus:
+    """Without the figures that rest on no measurement."""
+    is_measured = status.up and status.is_measured and status.is_holder_known
+    # With no utilization only a job's pauses are measured, which would make it 0% busy.
+    has_no_gauge = status.utilization is None and (status.device.mig or not is_measured)
+    if has_no_gauge and status.efficiency == 0 and status.unmeasured_seconds:
+        status = status._replace(efficiency=None)
+    return status._replace(is_measured=is_measured, quiet_seconds=status.quiet_seconds if is_measured else None)
+
+
 def _state(status: DeviceStatus) -> str:
     if not status.jobid:
-        return "unknown" if not status.up else "stray" if status.utilization else "free"
-    if not status.up or status.efficiency is None:
+        return "unknown" if not (status.up and status.is_holder_known) else "stray" if status.utilization else "free"
+    if not status.is_measured or (status.efficiency is None and not status.quiet_seconds):
         return "unmeasured"
-    return "idle" if status.utilization == 0 or _has_long_been_idle(status) else "busy"
+    # The job's own quiet time comes first, since the card's utilization may be another job's.
+    work = status.efficiency if status.utilization is None else status.utilization
+    return "idle" if status.quiet_seconds or work == 0 else "busy"
 
 
 def _has_long_been_idle(status: DeviceStatus) -> bool:
@@ -23,16 +35,22 @@ def _has_long_been_idle(status: DeviceStatus) -> bool:
     return status.efficiency == 0 or idle.is_idle(status.quiet_seconds, idle.SHOWN_AFTER_SECONDS)
 
 
+def _position(status: DeviceStatus) -> tuple[str, int, bool, str]:
+    return status.device.node, status.device.gpu, not status.up, status.device.mig.zfill(3)
+
+
 def document(devices: Iterable[DeviceStatus], only_user: str | None) -> dict[str, Any]:
-    statuses = sorted(devices, key=lambda status: (status.device.node, status.device.gpu, status.device.mig.zfill(3)))
+    statuses = sorted(map(_known, devices), key=_position)
     if not any(status.up or status.jobid for status in statuses):
         raise Problem("no GPU has a current reading: the daemon is not running or scraped, or the driver fails")
     rows, sharers = [], Counter(status.device for status in statuses)
+    readable = {(status.device.node, status.device.gpu) for status in statuses if status.up}
     users: dict[str, dict[str, Any]] = {}
     for status in statuses if only_user is None else [status for status in statuses if status.user == only_user]:
         device, state = status.device, _state(status)
+        is_missing = not status.up and (device.node, device.gpu) in readable
         row = {
-            "device": f"{device.gpu}/{device.mig}".rstrip("/"),
+            "device": "missing" if is_missing else f"{device.gpu}/{device.mig}".rstrip("/"),
             "state": state,
             "job": status.array_id or status.jobid,
         }
@@ -52,4 +70,5 @@ def document(devices: Iterable[DeviceStatus], only_user: str | None) -> dict[str
         "user": only_user,
         "rows": rows,
         "users": [user | {"jobs": len(user["jobs"])} for user in ranked],
+        "holder_unknown_on": sorted({status.device.node for status in statuses if not status.is_holder_known}),
     }

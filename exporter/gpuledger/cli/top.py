@@ -20,8 +20,8 @@ from gpuledger.common.units import Column
 _GPUS = [
     *(Column(key, heading) for key, heading in (("node", "Node"), ("device", "GPU"), ("state", "State"))),
     *(Column(key, heading) for key, heading in (("user", "User"), ("job", "Job"), ("app", "Application"))),
-    Column("utilization", "Now", units.percent),
-    Column("efficiency", "Overall", units.percent),
+    Column("utilization", "GPU now", units.percent),
+    Column("efficiency", "Job overall", units.percent),
     Column("memory_used_bytes", "Memory", units.size),
     Column("power_watts", "Watts", "{:.0f}".format),
     Column("held_seconds", "Held for", units.duration),
@@ -77,7 +77,9 @@ def _reader(options: argparse.Namespace) -> Callable[..., api.Document]:
 
 def _tables(document: dict[str, Any]) -> list[RenderableType]:
     heading = document["time"] + (", simulated data" if document["simulated"] else "")
+    nodes = ", ".join(document["holder_unknown_on"])
+    doubt = [f"Holder unknown for GPUs on {nodes}: a job or a process there cannot be read."] if nodes else []
     if not document["rows"]:
-        return [f"{heading}: {document['user']!r} holds no GPU."]
+        return [f"{heading}: {document['user']!r} {'is not known to hold a' if nodes else 'holds no'} GPU.", *doubt]
     users = ["", printing.table(_USERS, document["users"])] if document["users"] else []
-    return [heading, printing.table(_GPUS, document["rows"], _SPARE), *users]  # type: ignore[list-item]
+    return [heading, printing.table(_GPUS, document["rows"], _SPARE), *doubt, *users]  # type: ignore[list-item]

@@ -1,11 +1,14 @@
 """The classic NVIDIA module's metrics, and the books' own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from gpuledger.ledger.accounts import GpuAccount, States
+from gpuledger.jobs.records import Job
+from gpuledger.ledger.accounts import States
+from gpuledger.outputs import status_model
 from gpuledger.outputs.card_values import MIB, card_values, key
 from gpuledger.outputs.ganglia.packets import Metric
 from gpuledger.outputs.snapshot import Snapshot
+from gpuledger.outputs.status_model import CardView
 
 _CHANGING = {
     "util": ("gpu_utilization_ratio", 100, "%", "utilization"),
@@ -38,41 +41,60 @@ _CONSTANT = {
 
 
 def metrics(snapshot: Snapshot) -> Iterator[Metric]:
-    gpus = snapshot.gpus()
-    if not gpus:
+    cards = status_model.cards(snapshot)
+    if not cards:
         return
-    shares = [_lately(snapshot, gpu) for gpu in gpus]
-    yield Metric("gpu_num", len(gpus), "uint32", "GPUs", False, "GPUs installed")
-    in_use = sum(bool(share["busy"] + share["stray"]) for share in shares)
-    yield Metric("gpu_use_num", in_use, "uint32", "GPUs", True, "GPUs that run a kernel")
-    yield Metric("gpu_driver", gpus[0].card.driver, "string", "", False, "GPU driver")
+    # A missing card's index may be another's by now, and so would its metrics' names.
+    installed = [view for view in cards if not view.is_missing]
+    yield Metric("gpu_num", len(installed), "uint32", "GPUs", False, "GPUs installed")
+    if readings := list(snapshot.readings.values()):
+        yield Metric("gpu_use_num", sum(map(_is_in_use, cards)), "uint32", "GPUs", True, "GPUs in use")
+        yield Metric("gpu_driver", readings[0].card.driver, "string", "", False, "GPU driver")
+    shares = [_lately(view, snapshot.is_stale) for view in cards]
     totals = {state: sum(share[state] for share in shares) for state in States._fields}
     totals["allocated"] = totals["busy"] + totals["idle"] + totals["unmeasured"]
     for state, count in totals.items():
         yield Metric(f"gpu_{state}", count, "float", "GPUs", True, f"GPUs {state}")
-    if watts := [reading.power_watts for reading in snapshot.readings.values() if reading.power_watts is not None]:
+    if watts := [reading.power_watts for reading in readings if reading.power_watts is not None]:
         yield Metric("gpu_power", sum(watts), "float", "watts", True, "Power of all GPUs")
-    for gpu in gpus:
-        for metric in _of_card(snapshot, gpu):
-            index = gpu.card.gpu
+    for view in installed:
+        for metric in _of_card(snapshot, view):
+            index = view.card.gpu
             yield metric._replace(name=f"gpu{index}_{metric.name}", title=f"GPU{index} {metric.title}")
 
 
-def _lately(snapshot: Snapshot, gpu: GpuAccount) -> dict[str, float]:
+def _lately(view: CardView, is_stale: bool = False) -> dict[str, float]:
     """Each state's share of the last ten seconds or so."""
-    earlier = snapshot.recent.get(gpu.card.uuid, ())[-3:] or (gpu.states,)
-    growth = gpu.states.since(earlier[0])
-    if snapshot.is_stale or not any(growth):
+    totals = view.history[-4:] or (States(),)
+    growth = totals[-1].since(totals[0])
+    if is_stale or not any(growth):
         growth = States(unknown=1)
     return {state: part / sum(growth) for state, part in growth._asdict().items()}
 
 
-def _of_card(snapshot: Snapshot, gpu: GpuAccount) -> Iterator[Metric]:
-    card, reading = gpu.card, snapshot.readings.get(gpu.card.uuid)
-    held = [key for (uuid, _), holders in snapshot.holders().items() if uuid == card.uuid for key in holders]
-    jobs = [snapshot.accounts.jobs[key].job for key in dict.fromkeys(held)]
-    for name, values in (("job", [job.id for job in jobs]), ("user", [job.user for job in jobs])):
-        yield Metric(name, ",".join(dict.fromkeys(values)) or "none", "string", "", True, name)
+def _is_in_use(view: CardView) -> bool:
+    """It has worked lately or, where work cannot be measured, it has a process."""
+    if view.reading is None:
+        return False
+    share = _lately(view)
+    return bool(share["busy"] + share["stray"]) or any(
+        status_model.work(activity) or (activity.busy is None and any(p.compute for p in activity.processes or ()))
+        for activity in view.reading.activity.values()
+    )
+
+
+def _holders(view: CardView, name: Callable[[Job], str]) -> str:
+    names = [name(holder.job) for device in view.devices if not device.doubt for holder in device.holders]
+    names += ("unknown" for device in view.devices if device.doubt)
+    return ",".join(dict.fromkeys(names)) or "none"
+
+
+def _of_card(snapshot: Snapshot, view: CardView) -> Iterator[Metric]:
+    card, reading = view.card, view.reading
+    yield Metric("job", _holders(view, status_model.job_number), "string", "", True, "job")
+    yield Metric("user", _holders(view, lambda job: job.user), "string", "", True, "user")
+    if not card.uuid:
+        return
     extras = reading.extras if reading else {}
     for name, text in ({"type": card.model, "uuid": card.uuid} | extras).items():
         if isinstance(text, str):
