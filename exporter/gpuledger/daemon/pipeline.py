@@ -11,7 +11,7 @@ from gpuledger.ledger.account_table import SavedJob
 from gpuledger.ledger.accounts import SECOND, Accounts, Changes, Moment, SavedState, States
 from gpuledger.ledger.booking import Ledger
 from gpuledger.ledger.store import Store
-from gpuledger.outputs.snapshot import CollectorStatus, Snapshot
+from gpuledger.outputs.snapshot import CollectorStatus, Counters, Snapshot
 from gpuledger.settings.config import Config
 
 _RECENT_STEP, _RECENT_STEPS = 5 * SECOND, 180
@@ -66,6 +66,7 @@ class Pipeline:
         self, now: Moment, survey: DeviceSample, census: JobSample | None, collectors: Mapping[str, CollectorStatus]
     ) -> Snapshot:
         """Books an interval, commits all that is booked, and returns what may now be published."""
+        before = Counters.of(self.books.accounts)
         self.book(now, survey, census)
         if self._store:
             started = time.monotonic()
@@ -79,7 +80,7 @@ class Pipeline:
                 uuid: (*self._recent.get(uuid, ())[-_RECENT_STEPS:], gpu.states)
                 for uuid, gpu in self.books.accounts.gpus.items()
             }
-        return self.snapshot(now.wall, survey, census, collectors)
+        return self.snapshot(now.wall, survey, census, collectors)._replace(before=before, boot=now.boot)
 
     def snapshot(
         self, wall: float, survey: DeviceSample, census: JobSample | None, collectors: Mapping[str, CollectorStatus]
@@ -98,4 +99,5 @@ class Pipeline:
             recent=self._recent,
             expires=time.monotonic() + self._lifetime,
             simulated=self._simulated,
+            unnamed=census.unnamed if census else frozenset(),
         )

@@ -146,15 +146,17 @@ class LedgerFile:
             return tables.read_opening(db, keep_finished_jobs=0)[0]
 
     def seats(self, opening: SavedState, is_current: bool) -> Iterator[DeviceStatus]:
-        accounts = opening.accounts
+        accounts, boot = opening.accounts, opening.moment and opening.moment.boot
         for device in (d for gpu in accounts.gpus.values() for d in self._devices_of(gpu.card) if d.share):
-            status = DeviceStatus(device, is_current)
+            status = DeviceStatus(device, is_current and accounts.gpus[device.uuid].boot == boot)
             held = {key: h for (key, at), h in accounts.holdings.items() if h.held and at == (device.uuid, device.mig)}
             if not (held and is_current):
                 yield status
                 continue
             for key, holding in held.items():
                 job = accounts.jobs[key].job
+                # The file keeps no readings, but a job loses its memory figure while its card or the jobs are unread.
+                is_read = holding.memory_bytes is not None or holding.memory_peak_bytes is None
                 yield status._replace(
                     memory_used_bytes=holding.memory_bytes,
                     jobid=job.id,
@@ -165,6 +167,8 @@ class LedgerFile:
                     held_seconds=holding.until - holding.since,
                     efficiency=efficiency(holding.usage.busy, holding.usage.idle),
                     quiet_seconds=holding.quiet / SECOND,
+                    unmeasured_seconds=holding.usage.unmeasured / SECOND,
+                    is_measured=is_read and bool(holding.usage.busy or holding.quiet),
                 )
 
 

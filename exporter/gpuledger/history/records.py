@@ -100,3 +100,8 @@ class DeviceStatus(NamedTuple):
     held_seconds: float | None = None
     efficiency: float | None = None
     quiet_seconds: float | None = None
+    unmeasured_seconds: float = 0.0
+    is_measured: bool = True
+    """False if nothing tells whether the holder works now."""
+    is_holder_known: bool = True
+    """False while the node's jobs cannot be read, or a process on an unheld card cannot be traced."""

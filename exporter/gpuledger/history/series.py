@@ -36,7 +36,8 @@ FOR_STATUS = (
     *FOR_DEVICES,
     *(f"{level}_{name}" for level in ("gpu", "mig") for name in ("utilization_ratio", "memory_used_bytes")),
     *(f"job_{name}" for name in ("info", "gpu_info", "gpu_seconds_total", "quiet_seconds", "memory_used_bytes")),
-    *("job_start_timestamp_seconds", "gpu_up", "gpu_power_watts"),
+    *("job_start_timestamp_seconds", "gpu_up", "gpu_power_watts", "gpu_memory_unattributed_bytes"),
+    "collector_success",
 )
 
 
@@ -128,21 +129,29 @@ def seats(vectors: Vectors, now: float) -> list[DeviceStatus]:
     holders = defaultdict(list)
     for labels, _ in vectors["job_gpu_info"]:
         holders[pick(labels, "uuid", "mig")].append(labels)
-    found = []
+    working = values(vectors["collector_success"], "collector")
+    found = [
+        DeviceStatus(DeviceInfo(node_of(labels), int(labels["gpu"]), "", ""), up=False)
+        for labels, _ in vectors["gpu_up"]
+        if not labels.get("uuid")
+    ]
     for key, device in devices(vectors).items():
         level, card = "mig" if device.mig else "gpu", (*key[:-1], "")
         readings = (of_device[f"{level}_{name}"].get(key) for name in ("utilization_ratio", "memory_used_bytes"))
         status = DeviceStatus(device, bool(of_device["gpu_up"].get(card)), *readings)  # type: ignore[arg-type]
         watts = None if device.mig else of_device["gpu_power_watts"].get(card)
-        status = status._replace(power_watts=watts)
+        untraced = not holders[key] and of_device["gpu_memory_unattributed_bytes"].get(key)
+        is_holder_known = working.get((*key[:-2], "jobs")) != 0 and not untraced
+        status = status._replace(power_watts=watts, is_holder_known=is_holder_known)
         if device.share and not holders[key]:
             found.append(status)
         for labels in holders[key]:
             holding, job = pick(labels, *HOLDING), pick(labels, "jobid", "user")
-            busy, idle = (seconds.get((*holding, state), 0) for state in ("busy", "idle"))
+            busy, idle, unmeasured = (seconds.get((*holding, state), 0) for state in ("busy", "idle", "unmeasured"))
+            memory = of_holding["memory_used_bytes"].get(holding)
             found.append(
                 status._replace(
-                    memory_used_bytes=of_holding["memory_used_bytes"].get(holding),
+                    memory_used_bytes=memory,
                     jobid=labels["jobid"],
                     user=labels["user"],
                     app=jobs[job].get("app", ""),
@@ -151,6 +160,8 @@ def seats(vectors: Vectors, now: float) -> list[DeviceStatus]:
                     held_seconds=max(0.0, now - starts.get(job, now)),
                     efficiency=efficiency(busy, idle),
                     quiet_seconds=of_holding["quiet_seconds"].get(holding),
+                    unmeasured_seconds=unmeasured,
+                    is_measured=status.utilization is not None or memory == 0,  # no process, so no work
                 )
             )
     return found
