@@ -3,7 +3,7 @@
 import os
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -42,6 +42,11 @@ class WebConfig(NamedTuple):
     hashes: Mapping[str, str]
     headers: Mapping[str, str]
     files: tuple[str, ...]
+    protections: tuple[str, ...] = ()
+    """What the file turns on, in words for the log."""
+    empty_sections: tuple[str, ...] = ()
+    tls_terms: tuple[object, ...] = ()
+    """All that a handshake demands of a client."""
 
 
 def _section(value: object) -> dict[Any, Any]:
@@ -76,9 +81,9 @@ def _checked(settings: Mapping[Any, Any], readers: Mapping[str, read.Reader], pa
     return read.checked(settings, readers, path)
 
 
-def load(path: str) -> WebConfig:
+def load(path: str, read_file: Callable[[str], bytes] = read.read_bytes) -> WebConfig:
     sections = dict.fromkeys(("tls_server_config", "http_server_config", "basic_auth_users"), _section)
-    top = _checked(read.read_yaml(path), sections, path)
+    top = _checked(read.parse_yaml(read_file(path), path), sections, path)
     tls = _checked(top.get("tls_server_config", {}), _TLS_READERS, path)
     http = _checked(top.get("http_server_config", {}), {"http2": _off, "headers": _section}, path)
     headers = _checked(http.get("headers", {}), dict.fromkeys(_HEADERS, read.matching("[ -~]+", "one line")), path)
@@ -90,9 +95,29 @@ def load(path: str) -> WebConfig:
     for name in files.keys() & tls.keys():
         raise Problem(f"{path}: give {name} or {name}_file, not both")
     pems = {name: tls[name].encode() for name in _PEMS if name in tls}
-    pems |= {name: read.read_bytes(file) for name, file in files.items()}
+    pems |= {name: read_file(file) for name, file in files.items()}
     context = _context(path, tls, pems) if tls else None
-    return WebConfig(context, tls.get("client_allowed_sans", ()), hashes, headers, (path, *files.values()))
+    demands = {key: value for key, value in tls.items() if key.removesuffix("_file") not in _PEMS}
+    return WebConfig(
+        context,
+        tls.get("client_allowed_sans", ()),
+        hashes,
+        headers,
+        (path, *files.values()),
+        _protections(tls, hashes),
+        tuple(name for name in ("tls_server_config", "basic_auth_users") if top.get(name) == {}),
+        (demands, pems.get("client_ca")) if tls else (),
+    )
+
+
+def _protections(tls: Mapping[str, Any], hashes: Mapping[str, str]) -> tuple[str, ...]:
+    found = {
+        "TLS": tls,
+        "client certificates": tls.get("client_auth_type") == ssl.CERT_REQUIRED,
+        **{key: tls.get(key) for key in ("client_allowed_sans", "min_version", "cipher_suites")},
+        "passwords": hashes,
+    }
+    return tuple(name for name, is_on in found.items() if is_on)
 
 
 def _context(path: str, tls: Mapping[str, Any], pems: Mapping[str, bytes]) -> ssl.SSLContext:

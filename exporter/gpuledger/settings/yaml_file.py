@@ -73,10 +73,13 @@ def read_bytes(path: str) -> bytes:
 
 
 def read_yaml(path: str) -> dict[Any, Any]:
+    return parse_yaml(read_bytes(path), path)
+
+
+def parse_yaml(content: bytes, path: str) -> dict[Any, Any]:
     """A YAML file of settings, in which no top-level key stands twice."""
     import yaml  # a megabyte that a node without a config file need not spend
 
-    content = read_bytes(path)
     try:
         settings = yaml.safe_load(content)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
