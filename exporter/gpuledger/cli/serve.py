@@ -1,7 +1,6 @@
 """`gpuledger serve`."""
 
 import argparse
-from functools import partial
 from typing import Any
 
 from gpuledger.cli import arguments
@@ -51,10 +50,10 @@ def _with_outputs(settings: Settings, options: argparse.Namespace) -> Settings:
         listed = from_gmond_conf(options.gmond_conf) if options.gmond_conf else []
         settings = settings._replace(ganglia=(*(SendChannel(*receiver) for receiver in options.ganglia), *listed))
     if key_file := settings.config.pseudonym_key_file:
-        from gpuledger.outputs.masking import masked
+        from gpuledger.outputs.masking import SnapshotMask
         from gpuledger.settings.pseudonyms import Pseudonyms
 
-        settings = settings._replace(mask=partial(masked, names=Pseudonyms(key_file)))
+        settings = settings._replace(mask=SnapshotMask(Pseudonyms(key_file, settings.config.mask_accounts_and_pods)))
     return settings._replace(compat=tuple(options.compat))
 
 

@@ -1,44 +1,60 @@
-"""Another history, with pseudonyms for its users."""
+"""Another history, with the pseudonyms that the daemon would give."""
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from gpuledger.history.base import EVERYTHING, Filters, History, chosen
 from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, JobHistory, JobName, UsageRecord
+from gpuledger.inputs.job_files import JobRun
 from gpuledger.inputs.times import Period
+from gpuledger.outputs.logins import Logins
+from gpuledger.outputs.name_mask import NameMask, has_pseudonym
 from gpuledger.settings.pseudonyms import Pseudonyms
+
+_Record = TypeVar("_Record", UsageRecord, DeviceStatus, JobRun)
+_Masks = dict[str, Callable[[str], str]]
 
 
 class MaskedHistory(History):
     def __init__(self, history: History, names: Pseudonyms) -> None:
         self.name = history.name
-        self._history, self._of, self._of_both = history, names.of, cache(names.of_both)
+        self._history, self._names, self._logins = history, names, Logins()
+        self._mask = NameMask(names, self._logins.are_in)
 
-    def _masked(self, use: UsageRecord) -> UsageRecord:
-        user, account = self._of_both(use.user, use.account)
-        return use._replace(user=user, account=account)
+    def _masks(self, users: Iterable[str]) -> _Masks:
+        """By a record's field, once the logins of these users are known too."""
+        self._logins.add(users)
+        return {field: lru_cache(maxsize=4096)(mask) for field, mask in _by_field(self._mask).items()}
 
-    def _renamed(self, job: JobName) -> JobName:
-        return job[0], self._of(job[1]), job[2]
+    def _originals(self, field: str, masked: Iterable[str], period: Period) -> list[str]:
+        """A pseudonym cannot be undone, so its name is found by trying each."""
+        wanted, mask = set(masked), _by_field(self._mask)[field]
+        candidates = self._history.names(field, period) if any(map(has_pseudonym, wanted)) else set()
+        return sorted(name for name in candidates | wanted if mask(name) in wanted)
 
     def uses(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[UsageRecord]:
-        """A pseudonym cannot be undone, so its user is found by trying each name."""
-        plain = dict(filters)
-        if filters.keys() & {"user", "account"}:
-            users = {self._of(user): user for user in self._history.names("user", period)}
-            if "user" in filters:
-                plain["user"] = [users[name] for name in filters["user"] if name in users]
-            if "account" in filters:
-                plain["account"] = [users.get(name, name) for name in filters["account"]]
-        return chosen(map(self._masked, self._history.uses(period, plain)), filters)
+        """In the order of the real job IDs, which keeps each job's records together."""
+        masks = self._masks(self._history.names("user", period))
+        plain = {
+            field: self._originals(field, values, period) if field in masks else values
+            for field, values in filters.items()
+        }
+        return chosen((_masked(use, masks) for use in self._history.uses(period, plain)), filters)
 
     def job(self, job_id: str, period: Period) -> JobHistory:
+        """A pod is found by its real name too."""
+        masks = self._masks(self._history.names("user", period))
+        job_id = next(iter(self._originals("jobid", [job_id], period)), job_id)
         stretches, faults, running = self._history.job(job_id, period)
         return JobHistory(
-            list(map(self._masked, stretches)),
+            [_masked(use, masks) for use in stretches],
             [fault._replace(job=self._renamed(fault.job)) for fault in faults],
             set(map(self._renamed, running)),
         )
+
+    def _renamed(self, job: JobName) -> JobName:
+        return self._mask.jobid(job[0]), self._mask.user(job[1]), *job[2:]
 
     def capacity(self, period: Period, steps: int) -> Capacity:
         return self._history.capacity(period, steps)
@@ -47,4 +63,32 @@ class MaskedHistory(History):
         return self._history.devices(period)
 
     def seats(self) -> list[DeviceStatus]:
-        return [status._replace(user=status.user and self._of(status.user)) for status in self._history.seats()]
+        return masked_seats(self._history.seats(), self._names)
+
+    def masked_runs(self, runs: list[JobRun]) -> list[JobRun]:
+        """The scheduler's records, to be set beside this history's."""
+        masks = self._masks(run.user for run in runs)
+        return [_masked(run, masks) for run in runs]
+
+
+def masked_seats(statuses: list[DeviceStatus], names: Pseudonyms) -> list[DeviceStatus]:
+    logins = Logins()
+    logins.add(status.user for status in statuses)
+    masks = _by_field(NameMask(names, logins.are_in))
+    return [_masked(status, masks) for status in statuses]
+
+
+def _by_field(mask: NameMask) -> _Masks:
+    return {
+        "jobid": mask.jobid,
+        "array_id": mask.jobid,
+        "user": mask.user,
+        "account": mask.account,
+        "partition": mask.partition,
+        "app": mask.app,
+    }
+
+
+def _masked(record: _Record, masks: _Masks) -> _Record:
+    names: dict[str, Any] = {field: mask(name) for field, mask in masks.items() if (name := getattr(record, field, ""))}
+    return record._replace(**names)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gpuledger.common.errors import Problem
 from gpuledger.settings import yaml_file as read
 
 
@@ -15,6 +16,7 @@ class Config(NamedTuple):
     mapping_dirs: tuple[str, ...] = ("/run/gpustat",)
     host_root: str = "/"
     pseudonym_key_file: str = ""
+    mask_accounts_and_pods: bool = False
 
 
 _READERS: dict[str, read.Reader] = {
@@ -27,8 +29,12 @@ _READERS: dict[str, read.Reader] = {
     "mapping_dirs": read.each(read.path),
     "host_root": read.path,
     "pseudonym_key_file": read.path,
+    "mask_accounts_and_pods": read.flag,
 }
 
 
 def load(path: str | None) -> Config:
-    return Config(**read.checked(read.read_yaml(path), _READERS, path)) if path else Config()
+    config = Config(**read.checked(read.read_yaml(path), _READERS, path)) if path else Config()
+    if config.mask_accounts_and_pods and not config.pseudonym_key_file:
+        raise Problem(f"{path}: mask_accounts_and_pods needs pseudonym_key_file")
+    return config

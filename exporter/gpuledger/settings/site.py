@@ -58,6 +58,7 @@ class SiteSettings(NamedTuple):
     prometheus_user: str = ""
     prometheus_password_file: str = ""
     prometheus_token_file: str = ""
+    mask_accounts_and_pods: bool = False
 
     def for_server(self, url: str) -> "SiteSettings":
         """The site's credentials go to the site's own server alone."""
@@ -119,7 +120,7 @@ _READERS = {
     **_readers(read.number(1e9), "low_efficiency_hours digest_dormant_hours"),
     **_readers(read.number(1e9), "price_per_gpu_hour price_per_kwh co2_kg_per_kwh"),
     **_readers(read.each(_name), "exempt_users exempt_partitions exempt_jobs unscheduled_nodes"),
-    **_readers(read.flag, "smtp_tls mail_owners"),
+    **_readers(read.flag, "smtp_tls mail_owners mask_accounts_and_pods"),
     **_readers(read.text, "scrape_job smtp_user currency prometheus_user"),
     **_readers(_url, "runbook_url admin_webhook prometheus_url"),
     **_readers(read.path, "smtp_password_file prometheus_ca_file prometheus_cert_file prometheus_key_file"),
