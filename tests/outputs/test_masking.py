@@ -81,6 +81,7 @@ def test_no_output_has_a_login_and_each_series_stays_itself(names):
     for snapshot in lived(Rig(), names):
         (plain, _), (scrape, everything) = published(snapshot), published(mask(snapshot))
         assert not [login for login in LOGINS if login in everything]
+        assert not [login for login in LOGINS if login in repr(mask(snapshot)).lower()], "in a field yet unpublished"
         assert scrape.select("job_gpu_trespass_info") and scrape.labels("DCGM_FI_DEV_POWER_USAGE", "hpc_job") - {("",)}
         assert sorted(scrape.counters().values()) == sorted(plain.counters().values())
         for metric, label in (("job_info", "account"), ("user_gpu_seconds_total", "account"), ("job_info", "jobid")):
