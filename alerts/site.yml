@@ -56,3 +56,6 @@
 #prometheus_user: reports      # example
 #prometheus_password_file: /etc/gpuledger/prometheus-password  # example
 #prometheus_token_file: /etc/gpuledger/prometheus-token  # example
+
+## With --pseudonyms, replace every account and pod name too. Recommended, here and in the daemon's config.
+#mask_accounts_and_pods: false

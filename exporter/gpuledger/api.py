@@ -14,10 +14,12 @@ from gpuledger.analysis.replay import Policy
 from gpuledger.analysis.report import BY, ReportBuilder, ReportQuery
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.history.base import FILTER_FIELDS, Filters, History, Progress
+from gpuledger.history.masking import masked_seats
 from gpuledger.history.sources import open_history
 from gpuledger.inputs import durations
 from gpuledger.inputs.times import Clock, Period, Time
 from gpuledger.settings import site as site_file
+from gpuledger.settings.pseudonyms import Pseudonyms
 from gpuledger.settings.site import SiteSettings
 
 __all__ = ["Connection", "Document", "Problem", "UsageError", "connect", "ranks_of_stacks", "top_of_node"]
@@ -44,6 +46,8 @@ def connect(
         site = site_file.load(os.fspath(site) if site else None)
     for unknown in sorted(settings.keys() - SiteSettings._fields):
         raise UsageError(f"site.yml has no key {unknown!r}")
+    if settings.get("mask_accounts_and_pods") and not pseudonyms:
+        raise UsageError("--mask-accounts-and-pods needs --pseudonyms")
     chosen = (site.for_server(prometheus) if prometheus else site)._replace(**settings)
     paths = _paths(state_dir)
     if prometheus and paths:
@@ -172,12 +176,18 @@ class Connection:
         return ranks.of_job(self.history, str(job), user, period, self.site, clock)
 
 
-def top_of_node(url: str, site: SiteSettings | None = None, *, user: str | None = None) -> Document:
+def top_of_node(
+    url: str, site: SiteSettings | None = None, *, user: str | None = None, pseudonyms: str | None = None
+) -> Document:
     """`top`, straight from one node's exporter. `site` has the credentials for it, if any."""
     from gpuledger.history import exporter
     from gpuledger.history.client import Client
 
-    return status.document(exporter.seats(Client(url, site or SiteSettings())), user)
+    site = site or SiteSettings()
+    statuses = exporter.seats(Client(url, site))
+    if pseudonyms:
+        statuses = masked_seats(statuses, Pseudonyms(pseudonyms, site.mask_accounts_and_pods))
+    return status.document(statuses, user)
 
 
 def ranks_of_stacks(files: Path | Iterable[Path], *, threshold: float = 0.9, min_share: float = 0) -> Document:

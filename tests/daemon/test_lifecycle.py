@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import children, get, gpuledger
+from tests.support.daemon import answer, children, get, gpuledger
 from tests.support.node import ALICE
 from tests.support.waiting import until
 
@@ -61,6 +61,15 @@ def test_a_child_that_dies_is_replaced(working, serve, role):
     assert len(children(daemon.process.pid)) == 3
 
 
+def test_a_stopped_books_process_is_replaced_within_a_minute(working, serve):
+    daemon = serve()
+    before, victim = daemon.watch().after, children(daemon.process.pid)["gpul-books"]
+    os.kill(victim, signal.SIGSTOP)
+    until(lambda: children(daemon.process.pid).get("gpul-books", victim) != victim, 60, 0.5)
+    until(lambda: get(f"{daemon.url}/-/ready")[0] == 200)
+    assert_none_fell(before, daemon.scrape())
+
+
 def test_the_process_that_faces_the_network_has_no_capabilities(serve):
     status = Path(f"/proc/{children(serve().process.pid)['gpul-books']}/status").read_text()
     assert all(f"Cap{kind}:\t{'0' * 16}" in status for kind in ("Inh", "Prm", "Eff", "Amb"))
@@ -88,6 +97,21 @@ def test_a_store_that_cannot_grow_does_not_stop_the_metrics(working, serve, tmp_
     assert growth("job_gpu_seconds_total", state="busy") > 0
     assert_none_fell(before, growth.after)
     assert not list(tmp_path.glob("state/*damaged*"))
+    daemon.stop()
+    first_seen = "user_first_seen_timestamp_seconds"
+    assert daemon.start().watch().after.value(first_seen) > growth.after.value(first_seen)
+
+
+@pytest.mark.parametrize("name", ["ledger.db", "ledger.db-wal"])
+def test_a_file_that_is_emptied_under_the_daemon_is_mended(working, serve, tmp_path, name):
+    daemon = serve()
+    daemon.watch()
+    os.truncate(tmp_path / "state" / name, 0)
+    before = daemon.when(lambda scrape: scrape.value("collector_success", collector="store") == 0)
+    daemon.kill()
+    assert_none_fell(before, daemon.start().scrape())
+    assert daemon.log.count(" is damaged ") == 1
+    assert answer("job", 11, "--state-dir", tmp_path / "state")["busy_hours"] > 0
 
 
 def test_serve_never_simulates_and_imports_nothing_that_it_does_not_need():

@@ -31,6 +31,7 @@ JOBS = {
     11: (0, LOW, 0, {"array_id": "500_2"}),
     12: (1, LOW, 0, {"user": "a.b"}),
     13: (0, LOW, 0, {"suspended": True}),
+    14: (0, LOW, 0, {"encoder": 1}),
 }
 
 
@@ -41,8 +42,9 @@ def cluster(tmp_path_factory):
     for number, (busy, power, memory, about) in JOBS.items():
         card = Card(f"GPU-{number}", number, number, "A100", power_limit_watts=LIMIT)
         values = {(Sensor.POWER,): power * LIMIT, (Sensor.POWER_LIMIT,): LIMIT}
-        readings.append(Reading(card, {"": Activity(busy, (Process(number),), None, memory)}, values, power * LIMIT))
         details = {"user": "alice"} | about
+        activity = Activity(busy, (Process(number),), None, memory, details.pop("encoder", 0))
+        readings.append(Reading(card, {"": activity}, values, power * LIMIT))
         owners[number] = job(number, details.pop("user"), card, **details)
     for seconds in (0, *[60] * (SECONDS // 60)):
         past.scrape(rig.step(readings, census(*owners.values(), pids=owners), seconds))

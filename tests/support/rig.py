@@ -52,6 +52,9 @@ class Rig:
     def wait(self, seconds):
         self.now = Moment(self.now.boot, self.now.monotonic + round(seconds * SECOND), self.now.wall + seconds)
 
+    def set_clock(self, by):
+        self.now = self.now._replace(wall=self.now.wall + by)
+
     def reboot(self, seconds):
         self.now = Moment(f"boot at {self.now}", SECOND, self.now.wall + seconds)
         self.restart()

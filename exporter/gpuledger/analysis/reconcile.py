@@ -7,6 +7,7 @@ from typing import Any
 from gpuledger.common import units
 from gpuledger.common.errors import Problem
 from gpuledger.history.base import Filters, History
+from gpuledger.history.masking import MaskedHistory
 from gpuledger.history.records import UsageRecord
 from gpuledger.history.totals import jobs_of, name_of, of_job
 from gpuledger.inputs import job_files
@@ -30,6 +31,8 @@ def document(history: History, path: str, period: Period, filters: Filters, cloc
     runs = job_files.read(path, clock.zone, clock.now).jobs
     if any(not (run.jobid or run.raw_id) or run.start is None for run in runs):
         raise Problem(f"{path} needs the columns JobID and Start")
+    if isinstance(history, MaskedHistory):
+        runs = history.masked_runs(runs)
     runs = [run for run in runs if all(getattr(run, name) in values for name, values in filters.items())]
     rows, when = reconcile(history.uses(period, filters), runs, period), clock.describe(period)
     if not rows:

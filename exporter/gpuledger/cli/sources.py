@@ -27,6 +27,12 @@ def add_source(parser: argparse.ArgumentParser) -> None:
         flag = f"--prometheus.{name.replace('_', '-')}"
         group.add_argument(flag, dest=f"prometheus_{name}", metavar=name.rpartition("_")[2].upper())
     group.add_argument("--pseudonyms", metavar="KEYFILE", help="replace a ledger's user names, as the daemon can")
+    group.add_argument(
+        "--mask-accounts-and-pods",
+        action="store_true",
+        default=None,
+        help="with --pseudonyms: replace every account and pod name too (recommended)",
+    )
     arguments.add_site(parser)
 
 

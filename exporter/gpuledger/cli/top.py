@@ -66,7 +66,8 @@ def _reader(options: argparse.Namespace) -> Callable[..., api.Document]:
     if sources.is_given(options):
         return books.top
     own = {name: getattr(options, name) for name in ("prometheus_password_file", "prometheus_token_file")}
-    local = partial(api.top_of_node, options.exporter or arguments.DEFAULT_LISTEN_ADDRESS, books.site._replace(**own))
+    url = options.exporter or arguments.DEFAULT_LISTEN_ADDRESS
+    local = partial(api.top_of_node, url, books.site._replace(**own), pseudonyms=options.pseudonyms)
     if books.site.prometheus_url and not options.exporter:
         try:
             local()

@@ -17,7 +17,7 @@ from gpuledger.daemon.pipeline import Pipeline
 from gpuledger.daemon.poller import Poller
 from gpuledger.daemon.settings import Settings
 from gpuledger.devices.records import DeviceSample
-from gpuledger.ledger import retirement
+from gpuledger.ledger import reserve, retirement
 from gpuledger.ledger.store import Store
 from gpuledger.outputs import web
 from gpuledger.outputs.routes import Routes
@@ -37,7 +37,7 @@ def run(
     bell: FlushSignal,
 ) -> None:
     linux.drop_capabilities()
-    with closing(Store(settings.state_dir, settings.config)) as store:
+    with closing(Store(settings.state_dir, settings.config)) as store, reserve.held_back(settings.state_dir):
         pipeline = Pipeline(os.uname().nodename, settings.config, settings.interval, store)
         poller = Poller(settings, control, in_driver)
         routes, errors = Routes(settings.compat, bell.ring), ErrorLog()

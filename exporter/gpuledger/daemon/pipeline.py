@@ -66,7 +66,7 @@ class Pipeline:
         self, now: Moment, survey: DeviceSample, census: JobSample | None, collectors: Mapping[str, CollectorStatus]
     ) -> Snapshot:
         """Books an interval, commits all that is booked, and returns what may now be published."""
-        before = Counters.of(self.books.accounts)
+        before = Counters.of(self._publishable if self.books.is_behind else self.books.accounts)
         self.book(now, survey, census)
         if self._store:
             started = time.monotonic()

@@ -30,4 +30,6 @@ def open_history(
         raise UsageError("--cluster needs --prometheus")
     else:
         found = Ledgers(state_dirs or [state_dir.default()])
-    return MaskedHistory(found, Pseudonyms(pseudonym_key_file)) if pseudonym_key_file else found
+    if pseudonym_key_file:
+        return MaskedHistory(found, Pseudonyms(pseudonym_key_file, site.mask_accounts_and_pods))
+    return found

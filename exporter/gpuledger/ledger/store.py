@@ -7,13 +7,11 @@ an account that opens or closes. What a full disk refuses waits in memory.
 import logging
 import os
 import sqlite3
-import time
-from collections.abc import Iterable
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing
 
 from gpuledger.common.errors import Problem
 from gpuledger.jobs.records import JobKey
-from gpuledger.ledger import clock, database, live_record, migrations, published_mark, salvage, tables, timeline
+from gpuledger.ledger import clock, database, live_record, published_mark, tables, timeline
 from gpuledger.ledger.account_table import SavedJob
 from gpuledger.ledger.accounts import (
     SECOND,
@@ -26,7 +24,7 @@ from gpuledger.ledger.accounts import (
     Moment,
     SavedState,
 )
-from gpuledger.ledger.file_watch import FileWatch
+from gpuledger.ledger.guarded_file import UNREADABLE, GuardedFile
 from gpuledger.settings.config import Config
 
 SPAN_SECONDS = 300
@@ -35,10 +33,8 @@ REQUEUE_WINDOW_SECONDS = 30 * 86400
 MAX_WAITING_ACCOUNTS = 20_000
 _MAX_RECENTLY_CLOSED = 1000
 """Accounts kept in memory after they are saved, since they may be in the log alone."""
-_RETRY_UPGRADE_SECONDS = 300
 _REPAIR_SHOWN_FOR = 5 * SECOND
 
-_UNREADABLE = (sqlite3.Error, database.Damaged, OSError)
 
 log = logging.getLogger(__name__)
 
@@ -46,14 +42,12 @@ log = logging.getLogger(__name__)
 class Store:
     def __init__(self, state_dir: str, config: Config, simulated_node: str = "") -> None:
         self.path = os.path.join(state_dir, database.FILE_NAME)
-        self.repaired_at: float | None = None
         self.may_publish = True
         """False while a later start could neither go on from the newest counters nor know that it does not."""
         self._state_dir = state_dir
         self._config = config
         self._simulated_node = simulated_node
-        self._db: sqlite3.Connection | None = None
-        self._watch: FileWatch | None = None
+        self._file = GuardedFile(self.path, simulated_node)
         self._published = Accounts.empty()
         self._ahead: dict[int, Account] = {}
         self._written: dict[int, tables.Row] = {}
@@ -66,26 +60,27 @@ class Store:
         self._shifts: list[clock.TimeShift] = []
         self._span: int | None = None
         self._has_failed = False
-        self._upgrade_failure: tuple[float, Exception] | None = None
         self._repair: tuple[int, str] | None = None
 
     def load(self) -> SavedState:
         """Read the books, bring an older file to the newest format, and leave it closed."""
+        was_rebuilt = False
         try:
             database.refuse_if_newer(self.path)
             try:
                 saved, ahead = self._read()
-            except _UNREADABLE as error:
+            except UNREADABLE as error:
                 if not database.is_damage(error):
                     raise
-                self._replace_file(error, ())
+                self._file.rebuild(error)
+                was_rebuilt = True
                 saved, ahead = self._read()
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             raise Problem(f"cannot read {self.path}: {error}") from error
         self._last_serial, self._saved = saved.last_serial, saved.moment
         loaded = _by_serial(saved.accounts)
         self._ahead = {serial: loaded[serial] for serial in ahead if serial in loaded}
-        if saved.moment and (self.repaired_at or published_mark.is_after(self._state_dir, saved.moment.wall)):
+        if saved.moment and (was_rebuilt or published_mark.is_after(self._state_dir, saved.moment.wall)):
             log.warning("%s lacks the last that was published, so all counters start again from zero", self.path)
             return saved._replace(is_behind=True)
         return saved
@@ -93,8 +88,8 @@ class Store:
     def recall(self, key: JobKey, now: float) -> SavedJob | None:
         """A finished job of that ID and user, which may have been requeued."""
         try:
-            return tables.read_job(self._connection(), key, now - REQUEUE_WINDOW_SECONDS)
-        except _UNREADABLE:
+            return tables.read_job(self._file.connection(), key, now - REQUEUE_WINDOW_SECONDS)
+        except UNREADABLE:
             return None  # the commit that follows reports it
 
     def add(self, changes: Changes) -> None:
@@ -110,8 +105,8 @@ class Store:
     def step_back(self, last: float, step: float) -> clock.TimeShift | None:
         """The clock has been set back from `last`. Moves what would lie in the future, and returns how."""
         try:
-            before, after = timeline.recorded_around(self._connection(), last + step)
-        except _UNREADABLE:
+            before, after = timeline.recorded_around(self._file.connection(), last + step)
+        except UNREADABLE:
             before, after = last + step, last
         if shift := clock.TimeShift.out_of_the_future(last, step, before, min(after or last, last)):
             self._shifts.append(shift)
@@ -138,7 +133,7 @@ class Store:
             self.end_span()
             if error := self._save(self._last, self._published):
                 log.warning("%s", error)
-        self._disconnect()
+        self._file.close()
 
     def _read(self) -> tuple[SavedState, list[int]]:
         db = database.open_to_load(self.path)
@@ -147,7 +142,7 @@ class Store:
         with closing(db):
             self._refuse_other_kind(db)
             found = tables.read_opening(db, self._config.keep_finished_jobs)
-        self._upgrade()
+        self._file.upgrade()
         return found
 
     def _save(self, now: Moment, published: Accounts) -> str:
@@ -156,23 +151,23 @@ class Store:
         span = int(now.wall // SPAN_SECONDS)
         try:
             try:
-                self._check_files()
+                self._file.check(None if self._has_failed else self._saved)
                 self._write(now, span_ends or [], settle_all=span != self._span or span_ends is not None)
-            except _UNREADABLE as error:
-                if not (database.is_damage(error) or self._has_lost_tables(error)):
+            except UNREADABLE as error:
+                if not self._file.is_damaged(error):
                     raise
-                self._replace_file(error, self._in_memory().values())
+                self._file.rebuild(error, self._in_memory().values())
                 self._repair = now.monotonic, f"{self.path} was damaged ({error}), and has been rebuilt"
                 self._has_failed = True
                 self._write(now, [], settle_all=True)
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             self._give_up()
             return f"cannot write {self.path}: {error}"
         self._span = span
         return ""
 
     def _write(self, moment: Moment, first: list[Account], settle_all: bool) -> None:
-        db = self._connection()
+        db = self._file.connection()
         if self._has_failed:  # anything may have happened to the file meanwhile
             self._ahead, self._written, settle_all = self._in_memory(), {}, True
         settled, live = {}, []
@@ -194,8 +189,7 @@ class Store:
                     tables.prune(db, moment.wall, self._config.retention)
         else:
             live_record.write(db, moment, self._last_serial, live)
-        assert self._watch
-        self._watch.note_own_write()
+        self._file.note_own_write()
         self._saved, self._shifts, self._has_failed = moment, [], False
         if settle_all:
             self._written = {}
@@ -216,63 +210,9 @@ class Store:
     def _in_memory(self) -> dict[int, Account]:
         return self._closed | self._ahead | _by_serial(self._published)
 
-    def _check_files(self) -> None:
-        """Raises Damaged if they no longer hold what was committed. An admin's own SQL also changes them."""
-        if not (self._db and self._watch and self._watch.has_changed()):
-            return
-        if not (self._watch.is_the_same_database() and self._watch.is_the_same_log()):
-            raise database.Damaged("it or its log was deleted or replaced")
-        try:
-            with closing(salvage.read_only(self.path, with_log=True)) as db:
-                database.check_whole(db, self.path)
-                if live_record.read(db).moment != self._saved and not self._has_failed:
-                    raise database.Damaged("it has lost its last commits")
-        except sqlite3.Error as error:
-            raise database.Damaged(f"it was changed from outside: {error}") from error
-        self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log's checksums have not been tried
-
-    def _replace_file(self, cause: Exception, known: Iterable[Account]) -> None:
-        """The open connection can still read what was deleted, so it is closed last."""
-        rebuilt = f"{self.path}.rebuilt"
-        with ExitStack() as stack:
-            sources = [self._db] if self._db else []
-            if self._watch is None or self._watch.is_the_same_database():
-                for with_log in (False,) if self._db else (True, False):
-                    with suppress(sqlite3.Error):
-                        sources.append(stack.enter_context(closing(salvage.read_only(self.path, with_log))))
-            try:
-                salvage.rebuild(rebuilt, sources, known)
-            except _UNREADABLE as error:
-                log.error("cannot keep the history in %s: %s", self.path, error)
-        database.set_aside(self.path, cause)
-        self._disconnect()
-        with suppress(FileNotFoundError):
-            os.replace(rebuilt, self.path)
-        self.repaired_at = time.time()
-
-    def _upgrade(self) -> None:
-        try:
-            if copy := migrations.upgrade(self.path):
-                log.info("%s now has format %d; it was kept as %s", self.path, migrations.FORMAT_VERSION, copy)
-            self._upgrade_failure = None
-        except (sqlite3.Error, OSError) as error:
-            log.warning("%s is left as it is for now, since it cannot be upgraded: %s", self.path, error)
-            self._upgrade_failure = time.monotonic(), error
-
-    def _has_lost_tables(self, error: Exception) -> bool:
-        """A mistake in one of our statements gives the same error, so the file itself is asked."""
-        if not str(error).startswith("no such"):
-            return False
-        try:
-            with closing(sqlite3.connect(self.path, timeout=0)) as db:
-                database.check_format(db, self.path)
-        except _UNREADABLE as finding:
-            return database.is_damage(finding)
-        return False
-
     def _give_up(self) -> None:
         """Until the next commit."""
-        self._disconnect()
+        self._file.close()
         self._has_failed = True
         if len(self._ahead) > MAX_WAITING_ACCOUNTS:
             log.error("%s has been unwritable for too long: its history loses the oldest unsaved jobs", self.path)
@@ -283,22 +223,6 @@ class Store:
         if row and bool(row[0]) != bool(self._simulated_node):
             kind = "simulated" if row[0] else "real"
             raise Problem(f"{self.path} holds {kind} books, which must not be mixed: choose another --state-dir")
-
-    def _connection(self) -> sqlite3.Connection:
-        if self._upgrade_failure and time.monotonic() - self._upgrade_failure[0] > _RETRY_UPGRADE_SECONDS:
-            self._upgrade()
-        if self._upgrade_failure:
-            raise OSError(f"it needs a newer format, and cannot be upgraded: {self._upgrade_failure[1]}")
-        if self._db is None:
-            os.makedirs(self._state_dir, exist_ok=True)
-            self._db = database.open_to_write(self.path, self._simulated_node)
-            self._watch = FileWatch(self.path)
-        return self._db
-
-    def _disconnect(self) -> None:
-        if self._db:
-            self._db.close()
-        self._db = self._watch = None
 
 
 def _is_closed(account: Account) -> bool:

@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from gpuledger.jobs.records import Job, JobKey
-from gpuledger.ledger.accounts import UserKey
+from gpuledger.ledger.accounts import JobAccount, UserKey
 from gpuledger.outputs.logins import BackgroundLogins
 from gpuledger.outputs.name_mask import NameMask, is_chosen
 from gpuledger.outputs.snapshot import Snapshot
@@ -33,8 +33,9 @@ class SnapshotMask:
 
     def __call__(self, snapshot: Snapshot) -> Snapshot:
         accounts, owners = snapshot.accounts, snapshot.owners
-        self._prepare({entry.job for entry in accounts.jobs.values()}, set(accounts.users))
-        jobs = {key: entry._replace(job=self._jobs[entry.job]) for key, entry in accounts.jobs.items()}
+        runs = (run for entry in accounts.jobs.values() for run in (entry, entry.previous) if run)
+        self._prepare({run.job for run in runs}, set(accounts.users))
+        jobs = {key: self._masked(entry) for key, entry in accounts.jobs.items()}
 
         def renamed(key: JobKey) -> JobKey:
             """Outputs take a job's ID from its key too."""
@@ -46,9 +47,16 @@ class SnapshotMask:
                 holdings={(renamed(key), device): held for (key, device), held in accounts.holdings.items()},
                 users={self._users[key]: entry._replace(key=self._users[key]) for key, entry in accounts.users.items()},
             ),
+            before=snapshot.before._replace(
+                holdings={(renamed(key), device): held for (key, device), held in snapshot.before.holdings.items()}
+            ),
             owners=owners and {pid: key and renamed(key) for pid, key in owners.items()},
             suspended=frozenset(map(renamed, snapshot.suspended)),
         )
+
+    def _masked(self, entry: JobAccount) -> JobAccount:
+        previous = entry.previous and entry.previous._replace(job=self._jobs[entry.previous.job])
+        return entry._replace(job=self._jobs[entry.job], previous=previous)
 
     def _prepare(self, jobs: set[Job], users: set[UserKey]) -> None:
         """On a steady node there is nothing to work out again."""

@@ -11,6 +11,7 @@ from gpuledger.devices.records import Activity, Card, DeviceKey, Instance, Readi
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
 from gpuledger.jobs.records import Job, JobKey
 from gpuledger.ledger.accounts import SECOND, GpuAccount, Holders, Holding, States, Usage, XidCount
+from gpuledger.ledger.shares import work_share
 from gpuledger.outputs.snapshot import Snapshot, granted_holder
 
 _XIDS_SHOWN_SECONDS = 86400
@@ -75,9 +76,7 @@ def job_number(job: Job) -> str:
 
 def work(activity: Activity) -> float | None:
     """The share of the interval at work, on the busiest engine."""
-    if activity.busy is None:
-        return activity.engine_busy or None
-    return max(activity.busy, activity.engine_busy or 0)
+    return activity.engine_busy or None if activity.busy is None else work_share(activity)
 
 
 def _card(snapshot: Snapshot, gpu: GpuAccount, holders: Holders) -> CardView:
