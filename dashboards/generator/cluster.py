@@ -40,7 +40,7 @@ def build() -> Board:
     states = {state: per_second(_SECONDS, f'{CLUSTER}, state="{state}"') for state in STATE_COLOURS}
     meanings = (
         "Held by a job: busy, idle, or unmeasured (no reading). "
-        "Held by nobody: stray (a kernel runs), free, or unknown (no reading)."
+        "Held by nobody: stray (it works), free, or unknown (no reading)."
     )
     models = [
         Column("Installed h", hours(_SECONDS, CLUSTER, "model"), HOURS | {"custom.width": 105}),
@@ -53,9 +53,9 @@ def build() -> Board:
         figure(
             Frame("Allocated now", "GPUs held by jobs, over the last 5 minutes.", 3), _now(HELD), "none", decimals=1
         ),
-        figure(Frame("Busy now", "GPUs running a kernel, over the last 5 minutes.", 3), _now(busy), "none", "busy", 1),
-        figure(Frame("Idle GPU-hours", "Held with no kernel running, in this range.", 3), idle, colour="idle"),
-        figure(Frame("Of which dormant", "Idle after 15 minutes with no kernel.", 3), dormant, colour="dormant"),
+        figure(Frame("Busy now", "GPUs at work, over the last 5 minutes.", 3), _now(busy), "none", "busy", 1),
+        figure(Frame("Idle GPU-hours", "Held with no work running, in this range.", 3), idle, colour="idle"),
+        figure(Frame("Of which dormant", "Idle after 15 minutes with no work.", 3), dormant, colour="dormant"),
         figure(Frame("Cost of idle hours", "At the price above.", 3), f"{idle} * $price", colour="idle"),
         figure(Frame("Energy, kWh", "Of the cards alone, in this range.", 3), energy),
         origin(3),

@@ -19,9 +19,13 @@ def build() -> Board:
     device = f"user, {_DEVICE}"
     memory = f"sum by ({_DEVICE}) (gpuledger_job_memory_used_bytes{{{_JOB}}})"
     activity = f"{_rate('gpu_seconds', busy)} / ({_rate('gpu_seconds', measured)} > 0)"
+    # A requeued job may have had other GPUs in each run.
+    at_once = f"max_over_time(count(gpuledger_job_gpu_info{{{_JOB}}})[$__range:1m]) or count({held})"
+    other_work = f"last_over_time(gpuledger_job_other_work_timestamp_seconds{{{_JOB}}}[$__range])"
+    used = f"clamp_max(sum(({other_work} or ignoring (state) {held}) > bool 0), scalar({at_once}))"
     panels = [
-        figure(Frame("GPUs held", "On all nodes.", 3), f"count({held})"),
-        figure(Frame("Ever used", "GPUs on which it ran a kernel.", 3), f"sum({held} > bool 0)"),
+        figure(Frame("GPUs held", "The most at once, on all nodes.", 3), at_once),
+        figure(Frame("Ever used", "GPUs on which it worked, or may have.", 3), used),
         figure(
             Frame("GPU-hours", "Over its whole life.", 3),
             job_total("gpu_seconds", _JOB) + " / 3600",
@@ -30,7 +34,7 @@ def build() -> Board:
         ),
         figure(Frame("Efficiency", "Busy, of busy and idle.", 4), job_efficiency(_JOB), "percentunit", "busy"),
         figure(
-            Frame("Dormant GPU-hours", "Idle after 15 minutes with no kernel.", 4),
+            Frame("Dormant GPU-hours", "Idle after 15 minutes with no work.", 4),
             job_total("dormant_seconds", _JOB) + " / 3600",
             "none",
             "dormant",
@@ -48,7 +52,7 @@ def build() -> Board:
             {"user": "User", "instance": "Node", "gpu": "GPU"},
             job_columns(_JOB, device),
         ),
-        graph(Frame("Activity", "Share of time in its kernels.", 24, 7), {_LEGEND: activity}, "percentunit")
+        graph(Frame("Activity", "Share of time in which it worked.", 24, 7), {_LEGEND: activity}, "percentunit")
         .max(1)
         .interval("1m"),
         graph(Frame("Memory", "Of its processes.", 12, 7), {_LEGEND: memory}, "bytes"),

@@ -28,7 +28,7 @@ def build() -> Board:
         *(
             Column(heading, f"max by ({_HOLDER}) (gpuledger_job_{name}{{{_NODE}}})", {"unit": unit})
             for heading, name, unit in (
-                ("No kernel for", "quiet_seconds", "s"),
+                ("No work for", "quiet_seconds", "s"),
                 ("Memory", "memory_used_bytes", "bytes"),
             )
         ),

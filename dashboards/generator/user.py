@@ -20,12 +20,12 @@ def build() -> Board:
         figure(Frame("Allocated GPU-hours", "In this range.", 5), hours(_SECONDS, _USER)),
         figure(Frame("Efficiency", "Busy, of busy and idle.", 4), efficiency(_SECONDS, _USER), "percentunit", "busy"),
         figure(
-            Frame("Idle GPU-hours", "Held with no kernel running.", 4),
+            Frame("Idle GPU-hours", "Held with no work running.", 4),
             hours(_SECONDS, f'{_USER}, state="idle"'),
             colour="idle",
         ),
         figure(
-            Frame("Of which dormant", "Idle after 15 minutes with no kernel.", 4),
+            Frame("Of which dormant", "Idle after 15 minutes with no work.", 4),
             hours(_DORMANT, _USER),
             colour="dormant",
         ),

@@ -48,9 +48,9 @@ def build() -> Board:
     panels = [
         figure(Frame("Users", "Who held a GPU in this range.", 3), f"count({users})"),
         figure(Frame("Allocated GPU-hours", "Held by jobs." + _LAG, 4), hours(_SECONDS, _CHOSEN)),
-        figure(Frame("Idle GPU-hours", "Held with no kernel running.", 4), idle, colour="idle"),
+        figure(Frame("Idle GPU-hours", "Held with no work running.", 4), idle, colour="idle"),
         figure(
-            Frame("Of which dormant", "Idle after 15 minutes with no kernel.", 5),
+            Frame("Of which dormant", "Idle after 15 minutes with no work.", 5),
             hours(_DORMANT, _CHOSEN),
             colour="dormant",
         ),

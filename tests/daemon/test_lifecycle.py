@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.clock import SteppedClock
 from tests.support.daemon import answer, children, get, gpuledger
 from tests.support.node import ALICE
 from tests.support.waiting import until
@@ -73,6 +74,16 @@ def test_a_stopped_books_process_is_replaced_within_a_minute(working, serve):
 def test_the_process_that_faces_the_network_has_no_capabilities(serve):
     status = Path(f"/proc/{children(serve().process.pid)['gpul-books']}/status").read_text()
     assert all(f"Cap{kind}:\t{'0' * 16}" in status for kind in ("Inh", "Prm", "Eff", "Amb"))
+
+
+def test_a_running_job_is_still_found_after_the_clock_steps_back(working, prepare, tmp_path):
+    clock, daemon = SteppedClock(tmp_path), prepare()
+    daemon.environment |= clock.environment
+    daemon.start().watch()
+    clock.set(-3600)
+    held = daemon.watch().after.total("job_gpu_seconds_total")
+    found = answer("job", 11, "--state-dir", tmp_path / "state", "--since", "10m", env=os.environ | clock.environment)
+    assert found["running"] and found["allocated_hours"] * 3600 >= held - 1e-3
 
 
 def test_a_diskless_node_starts_empty_at_each_boot(working, node, serve, tmp_path):

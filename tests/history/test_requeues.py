@@ -84,7 +84,7 @@ def test_the_jobs_counters_go_on_over_runs_and_restarts(tmp_path, card):
     rig.run(2, IDLE, census())
     before = rig.run(12, WORKING, again := census(job(11, "alice", card, partition="owners")))
     assert states(before, "job_gpu") == {"idle": 8, "busy": 12}
-    assert states(before, "user_gpu", partition="owners") == states(before, "run_gpu") == {"busy": 12}
+    assert states(before, "user_gpu", partition="owners") == states(before, "job_run_gpu") == {"busy": 12}
     assert before.value("job_start_timestamp_seconds") == first.value("job_start_timestamp_seconds")
     rig.restart()
     assert rig.run(0, WORKING, again).series.keys() == before.series.keys()
@@ -137,5 +137,5 @@ def test_an_earlier_runs_account_is_masked_too(tmp_path):
     for seen in (census(job(11, "alice", A, account="def-alice")), census(), census(job(11, "alice", A))):
         rig.run(2, IDLE, seen)
     published = list(samples(masked(rig.snapshot, Pseudonyms(str(tmp_path / "key")))))
-    assert [name for name, _, _ in published].count("run_start_timestamp_seconds") == 2
+    assert [name for name, _, _ in published].count("job_run_start_timestamp_seconds") == 2
     assert "alice" not in str(published)

@@ -115,7 +115,7 @@ def _uses(window: Window) -> Iterator[UsageRecord]:
     ends = series.values(window.last("job_end_timestamp_seconds"), "jobid", "user")
     unexplained = _amounts(window, "user", _USER)
     by_run: dict[tuple[str, ...], dict[str, Counter[str]]] = defaultdict(dict)
-    for key, (_, amounts) in _amounts(window, "run", (*series.HOLDING, "run")).items() if builder.runs else ():
+    for key, (_, amounts) in _amounts(window, "job_run", (*series.HOLDING, "run")).items() if builder.runs else ():
         by_run[key[:-1]][key[-1]] = amounts
     for holding, (labels, amounts) in _amounts(window, "job", series.HOLDING).items():
         since, until = max(window.period.since, window.birth("job", labels)), window.period.until

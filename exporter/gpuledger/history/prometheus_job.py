@@ -42,7 +42,7 @@ def fetch(client: Client, matchers: str, job_id: str, period: Period) -> JobHist
 
     by_run: dict[tuple[object, ...], dict[str, dict[str, float]]] = defaultdict(dict)
     for labels, steps in (
-        _steps(client, "run", own, life, partial(_is_new_run, builder, period)) if builder.runs else ()
+        _steps(client, "job_run", own, life, partial(_is_new_run, builder, period)) if builder.runs else ()
     ):
         for (_, until), amounts in steps.items():
             by_run[pick(labels, *series.HOLDING), until][labels["run"]] = amounts

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpuledger.history.client import Labels, pick
 
-EDGES = ("run_start_timestamp_seconds", "run_end_timestamp_seconds")
+EDGES = ("job_run_start_timestamp_seconds", "job_run_end_timestamp_seconds")
 _JOB = ("jobid", "user")
 _NEGLIGIBLE = 1e-4
 _LAST_SCRAPE_SECONDS = 600

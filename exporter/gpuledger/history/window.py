@@ -12,11 +12,11 @@ REACH_SECONDS = 3600
 """How far from an edge a sample is looked for."""
 _BIRTHS = {
     "gpu": ("gpu_first_seen", ("uuid",)),
+    "job_run": ("job_run_start", ("jobid", "user", "run")),
     "job": ("job_start", ("jobid", "user")),
-    "run": ("run_start", ("jobid", "user", "run")),
     "user": ("user_first_seen", ("user", "account", "partition", "model")),
 }
-"""By a counter's first word: the timestamp of when it started from zero, and the labels that they share."""
+"""By how a counter's name begins: the timestamp of when it started from zero, and the labels that they share."""
 Target = tuple[str, ...]
 
 
@@ -50,7 +50,7 @@ class Window:
                 yield Window(self._client, Period(since, until), own, self._edges, self._users)
 
     def _range(self, name: str, seconds: float) -> str:
-        users = self._users if name.startswith(("job_", "run_", "user_")) else ""
+        users = self._users if name.startswith(("job_", "user_")) else ""
         return (
             f"gpuledger_{name}{{{', '.join(filter(None, (users, self._matchers)))}}}[{max(1, round(seconds * 1000))}ms]"
         )
@@ -79,9 +79,10 @@ class Window:
             return
         starts = self._toward_next_scrape(name, self._over("last", name, since - REACH_SECONDS, since), since)
         firsts: dict[Series, float] = {}
+        kind = next(kind for kind in _BIRTHS if name.startswith(kind))
         for series, end in ends.items():
             labels = dict(series)
-            born = self.birth(name.partition("_")[0], labels)
+            born = self.birth(kind, labels)
             if born >= since or (series not in starts and born >= since - REACH_SECONDS):
                 start = 0.0
             elif series in starts:

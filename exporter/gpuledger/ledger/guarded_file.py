@@ -4,7 +4,7 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import ExitStack, closing, suppress
 
 from gpuledger.ledger import database, live_record, migrations, salvage
@@ -79,7 +79,7 @@ class GuardedFile:
             return database.is_damage(finding)
         return False
 
-    def rebuild(self, cause: Exception, known: Iterable[Account] = ()) -> None:
+    def rebuild(self, cause: Exception, known: Collection[Account] = ()) -> None:
         """The open connection can still read what was deleted, so it is closed last."""
         rebuilt = f"{self.path}.rebuilt"
         with ExitStack() as stack:

@@ -3,14 +3,15 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from urllib.parse import quote
 
+from gpuledger.common.errors import Problem
 from gpuledger.devices.records import Card
 from gpuledger.ledger import live_record, migrations, tables
 from gpuledger.ledger.accounts import Account, Moment
-from gpuledger.ledger.database import Damaged
+from gpuledger.ledger.database import Damaged, check_whole
 from gpuledger.ledger.live_record import USAGE_COLUMNS, LiveRecord
 from gpuledger.ledger.tables import Columns
 
@@ -23,11 +24,15 @@ def read_only(path: str, with_log: bool) -> sqlite3.Connection:
     return sqlite3.connect(f"file:{quote(os.path.abspath(path))}?mode=ro&immutable={int(not with_log)}", uri=True)
 
 
-def rebuild(target: str, sources: Sequence[sqlite3.Connection], known: Iterable[Account] = ()) -> None:
+def rebuild(target: str, sources: Sequence[sqlite3.Connection], known: Collection[Account] = ()) -> None:
     """Of two sources that have a row, the earlier counts. `known` are accounts in memory, which are newer still."""
     migrations.remove_database(target)
     try:
         with closing(sqlite3.connect(target, isolation_level=None)) as db:
+            # Going row by row through a year of history takes longer than a running daemon may stall.
+            if known and (whole := next(filter(_is_whole, sources), None)):
+                whole.backup(db)
+                sources = ()
             migrations.apply(db, migrations.FORMAT_VERSION)
             with db:
                 db.execute("BEGIN")
@@ -42,6 +47,13 @@ def rebuild(target: str, sources: Sequence[sqlite3.Connection], known: Iterable[
     except BaseException:
         migrations.remove_database(target)
         raise
+
+
+def _is_whole(db: sqlite3.Connection) -> bool:
+    with suppress(sqlite3.Error, Damaged, Problem):
+        check_whole(db, "")
+        return True
+    return False
 
 
 def _copy(source: sqlite3.Connection, db: sqlite3.Connection) -> None:

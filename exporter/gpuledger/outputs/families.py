@@ -89,14 +89,14 @@ FAMILIES = {
     "job_energy_joules_total": Family(JOB, "The job's share of the card's energy."),
     "job_memory_used_bytes": Family(JOB, "Memory of the job's processes on the device."),
     "job_memory_peak_bytes": Family(JOB, "The most memory that the job has had on the device."),
-    "run_start_timestamp_seconds": Family(
+    "job_run_start_timestamp_seconds": Family(
         ("jobid", "user", "run", "account", "partition"), "When a requeued job's last two runs on this node began."
     ),
-    "run_end_timestamp_seconds": Family(("jobid", "user", "run"), "When the earlier of those two runs ended."),
-    "run_gpu_seconds_total": Family((*RUN, "state"), "The part of job_gpu_seconds_total since the latest requeue."),
-    "run_dormant_seconds_total": Family(RUN, "The part of job_dormant_seconds_total since then."),
-    "run_memory_active_seconds_total": Family(RUN, "The part of job_memory_active_seconds_total since then."),
-    "run_energy_joules_total": Family(RUN, "The part of job_energy_joules_total since then."),
+    "job_run_end_timestamp_seconds": Family(("jobid", "user", "run"), "When the earlier of those two runs ended."),
+    "job_run_gpu_seconds_total": Family((*RUN, "state"), "The part of job_gpu_seconds_total since the latest requeue."),
+    "job_run_dormant_seconds_total": Family(RUN, "The part of job_dormant_seconds_total since then."),
+    "job_run_memory_active_seconds_total": Family(RUN, "The part of job_memory_active_seconds_total since then."),
+    "job_run_energy_joules_total": Family(RUN, "The part of job_energy_joules_total since then."),
     "user_gpu_seconds_total": Family((*USER, "state"), "GPU time that the user held: busy, idle or unmeasured."),
     "user_dormant_seconds_total": Family(USER, "The part of idle that came after a long time with no work."),
     "user_sm_active_seconds_total": Family(USER, "GPU time weighted by the share of multiprocessors at work."),

@@ -64,9 +64,9 @@ def _jobs(snapshot: Snapshot) -> Iterator[MetricSample]:
             yield "job_end_timestamp_seconds", labels, account.ended
         if last := account.previous:
             now, before = (*labels, str(account.run)), (*labels, str(account.run - 1))
-            yield "run_start_timestamp_seconds", (*now, job.account, job.partition), account.run_started
-            yield "run_start_timestamp_seconds", (*before, last.job.account, last.job.partition), last.started
-            yield "run_end_timestamp_seconds", before, last.ended
+            yield "job_run_start_timestamp_seconds", (*now, job.account, job.partition), account.run_started
+            yield "job_run_start_timestamp_seconds", (*before, last.job.account, last.job.partition), last.started
+            yield "job_run_end_timestamp_seconds", before, last.ended
         if key in snapshot.suspended:
             yield "job_suspended", labels, 1
         for xid in account.xids:
@@ -84,8 +84,8 @@ def _holdings(snapshot: Snapshot) -> Iterator[MetricSample]:
         yield from _usage("job", labels, holding.usage, metered=gpu.meter.energy is not None)
         if account.previous and holding.job_serial == account.serial:
             run, usage = (*labels, str(account.run)), holding.run_usage
-            yield from _usage("run", run, usage, metered=gpu.meter.energy is not None)
-            yield "run_memory_active_seconds_total", run, usage.memory_active / SECOND
+            yield from _usage("job_run", run, usage, metered=gpu.meter.energy is not None)
+            yield "job_run_memory_active_seconds_total", run, usage.memory_active / SECOND
         if holding.other_work_at is not None:
             yield "job_other_work_timestamp_seconds", labels, holding.other_work_at
         reading = snapshot.readings.get(device[0])
