@@ -3,17 +3,33 @@
 import importlib.metadata
 import itertools
 import os
+import shutil
 import subprocess
 import time
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
 GIB = 1 << 30
 HANG, CRASH = -1, -2
 NOT_SUPPORTED, NOT_FOUND, DRIVER_NOT_LOADED, LOST, MISMATCH, UNKNOWN = 3, 6, 9, 15, 18, 999
+NO_PERMISSION = 4
+XID_EVENT, UNAVAILABLE_EVENT, RECOVERY_EVENT = 0x8, 0x4000, 0x8000
+ENGINES = {"encoder": 3, "decoder": 4, "jpeg": 8, "optical_flow": 9}
+"""The types of their samples."""
+REAL_MICROSECONDS = {
+    "nvmlDeviceGetTotalEnergyConsumption": 2600,
+    "nvmlDeviceGetSamples": 1500,
+    "nvmlDeviceGetProcessUtilization": 1700,
+    "nvmlDeviceGetProcessesUtilizationInfo": 1700,
+    "memory_temperature": 1200,
+    **{f"nvmlDeviceGet{kind}RunningProcesses_v3": 200 for kind in ("Compute", "Graphics", "MPSCompute")},
+}
+"""Published for an RTX 5090 under driver 610. The second call for processes' use is assumed to cost as the first."""
 
 
 def build(directory, *flags):
+    """-DOLD_DRIVER lacks the newer calls, and -DLONG_ROWS has the process rows of drivers 535.43 to 535.86."""
     header = next(file for file in importlib.metadata.files("nvidia-nvml-dev") if file.name == "nvml.h")
     directory.mkdir(parents=True, exist_ok=True)
     options = ["-shared", "-fPIC", "-O2", "-Wall", "-Werror", "-Wno-deprecated-declarations", "-pthread", *flags]
@@ -36,8 +52,13 @@ class Device:
     def uuid(self):
         return self.values["uuid"]
 
-    def load(self, percent, period=0, on=0):
-        self.values["load"] = [*self.values["load"][-20:], (_now(), percent, int(period * 1e6), int(on * 1e6))]
+    def load(self, percent, period=0, on=0, engine=None):
+        key = f"load.{ENGINES[engine]}" if engine else "load"
+        self.values[key] = [*self.values.get(key, [])[-20:], (_now(), percent, int(period * 1e6), int(on * 1e6))]
+
+    def stamp_from_boot(self):
+        """Samples and processes' use, as on a GB10."""
+        self.values["stamps_from"] = _now() - time.monotonic_ns() // 1000 - 60 * 10**6
 
     def draw(self, watts):
         if "energy" in self.values:
@@ -45,10 +66,11 @@ class Device:
             self.values["energy"] = (millijoules + self.values["milliwatts"] * (_now() - since) // 10**6, _now())
         self.values["milliwatts"] = round(watts * 1000)
 
-    def start(self, pid, memory=GIB, kind="compute", use=None):
-        self.values.setdefault(kind, []).append((pid, memory))
-        if use is not None:
-            self.values.setdefault("use", []).append((pid, use))
+    def start(self, pid, memory=GIB, kind="compute", use=None, thread=None, **engines):
+        """Some drivers list the `thread` that opened them. `engines` are percentages, as `use` is of kernels."""
+        self.values.setdefault(kind, []).append((thread or pid, memory))
+        if use is not None or engines:
+            self.values.setdefault("use", []).append((pid, use or 0, *(engines.get(name, 0) for name in ENGINES)))
 
     def end(self, pid):
         for kind in ("compute", "graphics", "mps", "use"):
@@ -60,9 +82,18 @@ class Device:
     def mend(self):
         self.values.pop("fault", None)
 
-    def xid(self, code, instance_id=0):
+    def xid(self, code, instance_id=0, event=XID_EVENT):
         earlier = self.values.setdefault("xid", [])
-        earlier.append((max(_now(), earlier[-1][0] + 1 if earlier else 0), code, instance_id))
+        earlier.append((max(_now(), earlier[-1][0] + 1 if earlier else 0), code, instance_id, event))
+
+    def break_down(self, code, channels=0):
+        """Xid 79, 119 or 120, as the kernel announces them. The last is only ever an error of each open channel."""
+        if code != 120:
+            self.xid(0, event=UNAVAILABLE_EVENT)
+        for _ in range(channels if code != 119 else 0):
+            self.xid(code)
+        if code == 79:
+            self.fail(LOST)
 
     def monitor(self, any=0, sm=0, tensor=0, dram=0):
         """Percentages, as the GPM of a Hopper card gives them."""
@@ -108,6 +139,33 @@ class Driver(Device):
     @property
     def calls(self):
         return int.from_bytes(self._calls.read_bytes(), "little")
+
+    def cost_as_real(self):
+        self.values["cost"] = [(microseconds, name) for name, microseconds in REAL_MICROSECONDS.items()]
+
+    def trace(self):
+        """Starts to count calls. The result gives the counts since, by function, for one device or all."""
+        path = self.values["trace"] = self.path.with_name("trace")
+        path.write_text("")
+        self.save()
+
+        def counts(device=None):
+            calls = (line.split() for line in path.read_text().splitlines())
+            return Counter(name for handle, name in calls if device is None or int(handle) == device.handle)
+
+        return counts
+
+    def show_in(self, procfs):
+        """Writes the kernel module's own list of cards and MIG instances."""
+        root = procfs / "driver/nvidia"
+        shutil.rmtree(root, ignore_errors=True)
+        for card in self.cards:
+            minor, directory = card.values["minor"], root / "gpus" / card.values["bus_id"][4:].lower()
+            directory.mkdir(parents=True)
+            (directory / "information").write_text(f"Model: \t\t {card.values['name']}\nDevice Minor: \t {minor}\n")
+            (root / f"capabilities/gpu{minor}/mig").mkdir(parents=True)
+            for instance in card.instances:
+                (root / f"capabilities/gpu{minor}/mig/gi{instance.values['instance_id']}/ci0").mkdir(parents=True)
 
     def add_bare_card(self, values):
         self.cards.append(Device(next(self._handles), values))

@@ -79,10 +79,12 @@ static const char *numbered(int device, const char *key, int number) {
 
 static unsigned long long word(const char *value, int position) {
     char *end = (char *)value;
-    unsigned long long number = 0;
-    for (int i = 0; i <= position; i++) number = strtoull(end, &end, 10);
-    return number;
+    unsigned long long found = 0;
+    for (int i = 0; i <= position; i++) found = strtoull(end, &end, 10);
+    return found;
 }
+
+static unsigned long long number(int device, const char *key) { return word(text(device, key) ?: "0", 0); }
 
 static void count_call(void) {
     static unsigned long long *calls;
@@ -104,12 +106,38 @@ static int fault(int device, const char *function) {
     return 0;
 }
 
+/* `trace PATH` gets a line for each call. */
+static void trace(int device, const char *function) {
+    const char *path = text(SYSTEM, "trace");
+    if (!path) return;
+    int file = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    dprintf(file, "%d %s\n", device, function);
+    close(file);
+}
+
+/* `cost MICROSECONDS FUNCTION` is spent on the processor. */
+static void spend(const char *function) {
+    EACH(line, SYSTEM, "cost") {
+        if (strcmp(strchr(line->value, ' ') + 1, function)) continue;
+        long long until = microseconds(CLOCK_THREAD_CPUTIME_ID) + word(line->value, 0);
+        while (microseconds(CLOCK_THREAD_CPUTIME_ID) < until) continue;
+    }
+}
+
+/* Lets other calls through meanwhile. What `text` has returned is void afterwards. */
+static void block(long long length) {
+    pthread_mutex_unlock(&mutex);
+    nanosleep(&(struct timespec){length / 1000000, length % 1000000 * 1000}, NULL);
+    pthread_mutex_lock(&mutex);
+}
+
 /* Returns with the mutex held. */
 static int enter(int device, const char *function) {
     for (int waited = 0;; waited = 1) {
         pthread_mutex_lock(&mutex);
         if (!waited) count_call();
         reload();
+        if (!waited) trace(device, function), spend(function);
         int code = fault(SYSTEM, function) ?: fault(device, function);
         if (code == CRASH) raise(SIGSEGV);
         if (code != HANG) return code;
