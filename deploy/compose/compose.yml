@@ -52,6 +52,8 @@ services:
     pid: host
     runtime: nvidia
     cap_add: [SYS_ADMIN, NET_ADMIN, SYS_PTRACE]
+    environment:
+      NVIDIA_MIG_MONITOR_DEVICES: all  # needs SYS_ADMIN. Restart the container after making MIG instances
     volumes:
       - /sys/fs/cgroup:/host/cgroup
       - /etc/passwd:/etc/passwd:ro

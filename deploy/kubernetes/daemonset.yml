@@ -24,6 +24,8 @@ spec:
             - --web.listen-address=:19400
             - --state-dir=/var/lib/gpuledger
             - --path.cgroupfs=/host/cgroup
+          env:
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}  # restart the pod after making MIG instances
           ports:
             - {name: metrics, containerPort: 19400}
           livenessProbe:

@@ -17,6 +17,27 @@ def test_only_the_jobs_child_has_capabilities(service):
     sh("systemd-analyze security --threshold=32 gpuledger")
 
 
+def test_root_makes_the_device_files_that_the_daemon_cannot(service, driver):
+    file, smi = Path("/dev/nvidia7"), Path("/usr/local/bin/nvidia-smi")
+    with driver.changing():
+        driver.values["device_file"] = file
+    try:
+        service.restart()
+        assert service.scrape().total("gpu_up") == 0
+        assert not file.exists()
+        # As the real one, it needs the capability, the device policy's leave, and the right to gain privileges.
+        smi.write_text(f"#!/bin/sh\ngrep -q 'NoNewPrivs:.0' /proc/self/status && mknod -m 666 {file} c 195 7\n")
+        smi.chmod(0o755)
+        service.restart()
+        assert file.is_char_device()
+        service.when(lambda scrape: scrape.total("gpu_up") == len(driver.cards))
+        assert "modprobe@nvidia.service" in sh("systemctl show -P After gpuledger")
+    finally:
+        with driver.changing():
+            driver.lack("device_file")
+        sh(f"rm -f {file} {smi}")
+
+
 def test_with_no_capabilities_grants_come_from_the_controller(service, without_capabilities):
     batch = sbatch("alice", "--gres=gpu:2", "exec env SLURM_JOB_GPUS=3 sleep 999")
     idle = start("bob", "salloc --gres=gpu:1 sleep 997")
