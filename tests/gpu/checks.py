@@ -107,7 +107,7 @@ def gpm(ratios, theirs):
 
 def pcie(rates, is_counted):
     if not is_counted:
-        return Verdict(None, "the driver does not count it")
+        return Verdict(None, "without GPM it is measured over 20 ms, which mostly misses this load's short copies")
     ours, sent = median(rates or [0]), SENT_BYTES / PERIOD_SECONDS
     return Verdict(sent / 2 <= ours <= sent * 2, f"{ours / 1e6:.0f} MB/s received, of {sent / 1e6:.0f} MB/s sent")
 

@@ -48,14 +48,13 @@ def watch(uuid, seconds):
         optional(gpm_metric, metric, first, second) if first and second else None
         for metric in (nvml.NVML_GPM_METRIC_SM_UTIL, nvml.NVML_GPM_METRIC_PCIE_RX_PER_SEC)
     )
-    fields = optional(nvml.nvmlDeviceGetFieldValues, card, [nvml.NVML_FI_DEV_PCIE_COUNT_RX_BYTES])
     _, samples = optional(nvml.nvmlDeviceGetSamples, card, nvml.NVML_GPU_UTILIZATION_SAMPLES, 0) or (None, [])
     return {
         "pids": [process.pid for process in optional(nvml.nvmlDeviceGetComputeRunningProcesses, card) or ()],
         "counted_watts": (energy_after - energy_before) / 1000 / (end - start) if energy_before and energy_after else 0,
         "polled_watts": 0 if None in milliwatts else mean(milliwatts) / 1000,
         "sm_ratio": None if sm is None else sm / 100,
-        "has_pcie": pcie is not None or bool(fields and fields[0].nvmlReturn == nvml.NVML_SUCCESS),
+        "has_pcie": pcie is not None,
         "sample_age": time.time() - max(sample.timeStamp for sample in samples) / 1e6 if samples else None,
     }
 

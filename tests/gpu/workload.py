@@ -7,7 +7,7 @@ import time
 DUTY, PERIOD_SECONDS = 0.4, 0.73
 """With a period of a second, the result would depend on its phase against the daemon's readings."""
 HELD_BYTES, SENT_BYTES = 1 << 30, 32 << 20
-"""Sent in each period. Much more would wrap the 32-bit PCIe counters between most of their readings."""
+"""Sent in each period."""
 SPIN = b"""
 .version 6.0
 .target sm_50

@@ -18,7 +18,8 @@ ROLES = ("devices", "jobs")
 PATIENCE_SECONDS = 5.0
 RETRY_SECONDS = 5.0
 _REPLACE_SILENT_AFTER_SECONDS = 45
-"""Long enough for a driver that is not in persistence mode to start."""
+"""Long enough for a driver that is not in persistence mode to start. If it was not, the next worker gets twice that."""
+_LONGEST_SILENCE_SECONDS = 600
 
 JobRequest = tuple[list[Card], dict[int, set[DeviceKey]], int]
 
@@ -26,7 +27,7 @@ JobRequest = tuple[list[Card], dict[int, set[DeviceKey]], int]
 def run(role: str, connection: socket.socket, settings: Settings, in_driver: mmap, bell: FlushSignal) -> None:
     if role == "devices":
         linux.drop_capabilities()
-        devices = DeviceCollector(in_driver, bool(settings.compat or settings.ganglia))
+        devices = DeviceCollector(in_driver, bool(settings.compat or settings.ganglia), procfs=settings.procfs)
         ipc.answer_requests(connection, tuple, Batcher(devices.survey, settings.interval, bell).keep)
     else:
         jobs = JobCollector(settings.procfs, settings.cgroupfs, settings.config)
@@ -60,13 +61,16 @@ class Worker:
         self._connection: ipc.WorkerConnection | None = None
         self._unanswered_since: float | None = None
         self._not_before = 0.0
+        self._allowed_silence = _REPLACE_SILENT_AFTER_SECONDS
 
     def ask(self, request: object, expected_seconds: float = 0) -> Any:
         """Waits for a slow worker once. After that it is only polled, until it answers or is replaced."""
         now = time.monotonic()
         silence = now - (self._unanswered_since or now)
-        if now >= self._not_before and (self._connection is None or silence > _REPLACE_SILENT_AFTER_SECONDS):
-            self.replace()
+        if now >= self._not_before and (self._connection is None or silence > self._allowed_silence):
+            is_replaced = self.replace()
+            if is_replaced and silence and self._role == "devices":
+                self._allowed_silence = min(_LONGEST_SILENCE_SECONDS, 2 * self._allowed_silence)
         if self._connection is None:
             raise WorkerUnresponsive(f"no {self._role} process is running")
         try:
@@ -74,7 +78,7 @@ class Worker:
                 self._unanswered_since = now
                 self._connection.send(request, self._plain)
                 if (answer := self._connection.receive(expected_seconds + PATIENCE_SECONDS)) is not None:
-                    self._unanswered_since = None
+                    self._unanswered_since, self._allowed_silence = None, _REPLACE_SILENT_AFTER_SECONDS
                     return answer
         except OSError as error:
             self._disconnect()

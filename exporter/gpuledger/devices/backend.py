@@ -6,7 +6,7 @@ Each folder beside this file is a back end: its module `backend` has a function 
 import importlib
 import os
 import pkgutil
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from gpuledger.devices.range_check import RangeCheck
 from gpuledger.devices.records import Reading, Xid
@@ -36,6 +36,20 @@ class Backend(Protocol):
 
     def take_faults(self) -> tuple[Xid, ...]:
         """Those reported since the last call."""
+
+
+@runtime_checkable
+class NodeAware(Protocol):
+    """What a back end may offer besides."""
+
+    def use_procfs(self, root: str) -> None:
+        """Called before `start`."""
+
+    def note_held(self, uuids: frozenset[str]) -> None:
+        """The cards that a job holds. The others may be read in less detail."""
+
+    def has_new_cards(self) -> bool:
+        """Whether one has come since `start`, which only a new process would count."""
 
 
 class BackendFactory(Protocol):

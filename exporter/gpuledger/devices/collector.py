@@ -1,6 +1,7 @@
 """Reads all cards, in turn, which costs least. If one is slow the rest get threads, so that it cannot blind them."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,13 +9,19 @@ from mmap import mmap
 from queue import Empty, SimpleQueue
 
 from gpuledger.devices import backend
-from gpuledger.devices.backend import Backend, BackendFactory, DeviceError, NoDriver, OpenCard
+from gpuledger.devices.backend import Backend, BackendFactory, DeviceError, NodeAware, NoDriver, OpenCard
+from gpuledger.devices.blind_spots import OTHER_PID_NAMESPACE, is_outside_host_pid_namespace
 from gpuledger.devices.range_check import RangeCheck
 from gpuledger.devices.records import DeviceSample, Reading
 
 CARD_DEADLINE_SECONDS = 2.0
 _IN_TURN_SECONDS = 0.25
+_OPENING_SECONDS = 20
+"""Without persistence mode a driver brings its cards up one by one, in seconds each. This long, none may come up."""
+_LONGEST_REST_SECONDS = 60
+_RECOUNT_EVERY = 10  # samples
 MAX_CARDS = 64
+_NO_ANSWER = "the driver does not answer"
 _BACKENDS = backend.factories()
 """Imported before any fork, since a worker with no driver is replaced every few seconds."""
 
@@ -27,22 +34,36 @@ class _Slot:
         self._backend, self._own_index = source, own_index
         self._in_driver = in_driver
         self._card: OpenCard | None = None
+        self._failure, self._rest_until = "", 0.0
         self.is_reading = False
+        self.has_answered = False
 
     def read(self, shared: frozenset[str]) -> Reading | str:
         """The reading, or why there is none."""
+        if self._card is None and time.monotonic() < self._rest_until:
+            return self._failure
         self._in_driver[self.index], self.is_reading = 1, True
         try:
-            self._card = self._card or self._backend.open_card(self._own_index)
+            self._card = self._card or self._open()
             reading = self._card.read(shared)
         except DeviceError as error:
             self._card = None
             return str(error)
         finally:
-            self._in_driver[self.index], self.is_reading = 0, False
+            self._in_driver[self.index], self.is_reading, self.has_answered = 0, False, True
         if reading.card.gpu != self.index:
             return reading._replace(card=reading.card._replace(gpu=self.index))
         return reading
+
+    def _open(self) -> OpenCard:
+        began = time.monotonic()
+        try:
+            return self._backend.open_card(self._own_index)
+        except DeviceError as error:
+            # A card that takes seconds to fail would hold up every sample.
+            if (spent := time.monotonic() - began) > _IN_TURN_SECONDS:
+                self._failure, self._rest_until = str(error), began + min(_LONGEST_REST_SECONDS, 10 * spent)
+            raise
 
 
 class _Round:
@@ -84,18 +105,33 @@ class _Reader:
 
 class DeviceCollector:
     def __init__(
-        self, in_driver: mmap, with_extras: bool = False, backends: Sequence[BackendFactory] = _BACKENDS
+        self,
+        in_driver: mmap,
+        with_extras: bool = False,
+        backends: Sequence[BackendFactory] = _BACKENDS,
+        procfs: str = "/proc",
     ) -> None:
         """`in_driver` has a byte for each index, set while it is being read. It outlives a crash."""
         self._in_driver = in_driver
         self._check = RangeCheck()
         self._backends = [create(self._check, with_extras) for create in backends]
+        self._node_aware = [source for source in self._backends if isinstance(source, NodeAware)]
+        for source in self._node_aware:
+            source.use_procfs(procfs)
+        self._blind_spots = {OTHER_PID_NAMESPACE} if is_outside_host_pid_namespace(procfs) else set()
+        self._held: Sequence[str] = ()
         self._slots: list[_Slot] = []
+        self._unopened: list[int] = []
+        self._progress_at = 0.0
+        self._samples = 0
+        self._has_new_cards = False
         self._driver_errors: list[str] = []
         self._reader = _Reader()
 
-    def survey(self, shared: Sequence[str] = (), skip: Sequence[int] = (), in_turn: bool = False) -> DeviceSample:
-        """`shared` names the cards whose time must be split between jobs.
+    def survey(
+        self, shared: Sequence[str] = (), skip: Sequence[int] = (), in_turn: bool = False, held: Sequence[str] = ()
+    ) -> DeviceSample:
+        """`shared` names the cards whose time must be split between jobs, and `held` those that any job holds.
 
         Reading the cards `in_turn` shows which of them crashes the driver; that one goes into `skip`.
         """
@@ -104,12 +140,20 @@ class DeviceCollector:
         if not self._slots:
             return DeviceSample(error="; ".join(self._driver_errors))
 
+        if held != self._held:
+            self._held = held
+            for source in self._node_aware:
+                source.note_held(frozenset(held))
+
         answers: dict[int, Reading | str] = dict.fromkeys(skip, "reading it crashes the driver")
         slots = [slot for slot in self._slots if slot.index not in answers]
-        answers |= {slot.index: "the driver does not answer" for slot in slots}
+        answers |= {slot.index: _NO_ANSWER for slot in slots}
+        unopened = [slot.index for slot in slots if not slot.has_answered]
         ready = [slot for slot in slots if not slot.is_reading]
         for batch in [[slot] for slot in ready] if in_turn or not ready else [ready]:
             answers |= self._read(_Round(batch, frozenset(shared)))
+        opening = self._opening(unopened, answers)
+        answers |= dict.fromkeys(opening, "the driver is still opening it")
 
         readings: dict[str, Reading] = {}
         errors = {}
@@ -119,11 +163,31 @@ class DeviceCollector:
             elif answer.card.uuid in readings:  # the cards have moved up into a lost one's index
                 errors[index] = "its UUID stands at another index too"
             else:
-                readings[answer.card.uuid] = answer
+                readings[answer.card.uuid] = _without_empty_lists(answer) if self._blind_spots else answer
         dropped, self._check.dropped = self._check.dropped, []
         causes = "; ".join([*self._driver_errors, *(f"GPU {index}: {cause}" for index, cause in errors.items())])
         faults = tuple(fault for source in self._backends for fault in source.take_faults())
-        return DeviceSample(tuple(readings.values()), tuple(errors), causes, tuple(dropped), faults)
+        spots = tuple(sorted(self._blind_spots.union(*(reading.blind_spots for reading in readings.values()))))
+        self._recount()
+        return DeviceSample(
+            tuple(readings.values()), tuple(errors), causes, tuple(dropped), faults, opening, self._has_new_cards, spots
+        )
+
+    def _opening(self, unopened: list[int], answers: dict[int, Reading | str]) -> tuple[int, ...]:
+        """The silent cards, while the driver gets on with opening any. That can hold up the open ones too."""
+        now = time.monotonic()
+        if unopened != self._unopened:
+            self._unopened, self._progress_at = unopened, now
+        if not unopened or now - self._progress_at > _OPENING_SECONDS:
+            return ()
+        return tuple(index for index, answer in answers.items() if answer == _NO_ANSWER)
+
+    def _recount(self) -> None:
+        self._samples += 1
+        # This thread has no deadline, so it stays out of a driver in which another is stuck.
+        if self._samples % _RECOUNT_EVERY == 0 and not any(slot.is_reading for slot in self._slots):
+            with suppress(DeviceError):
+                self._has_new_cards |= any(source.has_new_cards() for source in self._node_aware)
 
     def _start_backends(self) -> None:
         errors: list[DeviceError] = []
@@ -146,3 +210,12 @@ class DeviceCollector:
                 threading.Thread(target=current.work, name="card", daemon=True).start()
             current.wait(CARD_DEADLINE_SECONDS)
         return current.answers.copy()
+
+
+def _without_empty_lists(reading: Reading) -> Reading:
+    """On a device with no measure of its work, a list that may be incomplete must not pass for idleness."""
+    activity = {
+        mig: each._replace(processes=None) if each.busy is None and not each.processes else each
+        for mig, each in reading.activity.items()
+    }
+    return reading._replace(activity=activity)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from gpuledger.devices.blind_spots import HIDDEN_INSTANCES
 from gpuledger.devices.sensors import SensorValues
 
 DeviceKey = tuple[str, str]
@@ -57,7 +58,7 @@ class Process(NamedTuple):
     memory_bytes: int | None = None
     compute: bool = True
     use: float | None = None
-    """Its share of the interval at work, on its busiest engine. Read only where that decides who is charged."""
+    """Its share of the interval at work, on its busiest engine. Read only on a card that is shared or has a display."""
 
 
 class Activity(NamedTuple):
@@ -68,7 +69,10 @@ class Activity(NamedTuple):
     sm_active: float | None = None
     memory_active: float | None = None
     engine_busy: float | None = None
-    """The busiest of the engines that run no kernels: video encoder, decoder, JPEG and optical flow."""
+    """The busiest of the engines that run no kernels: video encoder, decoder, JPEG and optical flow.
+
+    It may be left unread while the device is not in use, or while its one job's kernels show that job to be at work.
+    """
 
 
 class Reading(NamedTuple):
@@ -78,6 +82,7 @@ class Reading(NamedTuple):
     fast_values: SensorValues
     power_watts: float | None = None
     energy_millijoules: int | None = None
+    """The driver's counter, which a back end may carry on by the power between two readings of it."""
     faulty: bool = False
     totals: SensorValues = {}  # noqa: RUF012
     """The driver's own running totals, which may restart with it."""
@@ -85,6 +90,13 @@ class Reading(NamedTuple):
     """What only Ganglia, other exporters' names and `gpuledger run` need."""
     slow_values: SensorValues = {}  # noqa: RUF012
     """Kept apart as one object while none of them changes, so that it is not sent again."""
+    blind_spots: tuple[str, ...] = ()
+    """What the driver hides of this card."""
+
+    @property
+    def shows_all_instances(self) -> bool:
+        """If not, the slices that no instance accounts for may be in use."""
+        return HIDDEN_INSTANCES not in self.blind_spots
 
     @property
     def values(self) -> SensorValues:
@@ -107,10 +119,16 @@ class DeviceSample(NamedTuple):
     dropped: tuple[str, ...] = ()
     """The name of each impossible value that was thrown away."""
     xids: tuple[Xid, ...] = ()
+    opening: tuple[int, ...] = ()
+    """Those of the unreadable indices that the driver is still bringing up."""
+    has_new_cards: bool = False
+    """A card has come that only a new process can open."""
+    blind_spots: tuple[str, ...] = ()
+    """Those of the readings, and of the node as a whole."""
 
     def is_news_after(self, before: "DeviceSample") -> bool:
         """Something is wrong or cannot be seen, or a card or a process has come, gone or changed."""
-        if self.error or self.xids or len(self.readings) != len(before.readings):
+        if self.error or self.xids or self.has_new_cards or len(self.readings) != len(before.readings):
             return True
         for reading, earlier in zip(self.readings, before.readings, strict=True):
             if reading.card != earlier.card:

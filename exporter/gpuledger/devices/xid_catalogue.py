@@ -16,4 +16,13 @@ HARDWARE_XIDS = {
 }
 """Those that need a reset or a repair. The others come from applications, or need no action."""
 
-RECOVERY_ACTIONS = {0: "none", 1: "reset the GPU", 2: "reboot the node", 3: "drain peer traffic", 4: "drain and reset"}
+RECOVERY_ACTIONS = {
+    0: "none",
+    1: "reset the GPU",
+    2: "reboot the node",
+    3: "drain peer traffic",
+    4: "drain and reset",
+    5: "recover the IMEX domain",
+    6: "reset the GPU's bus",
+    7: "reboot the system",
+}

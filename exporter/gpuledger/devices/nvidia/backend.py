@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from gpuledger.devices.backend import Backend, DeviceError, NoDriver, OpenCard
-from gpuledger.devices.nvidia import nvml
+from gpuledger.devices.nvidia import kernel, nvml
 from gpuledger.devices.nvidia.card import CardReader
 from gpuledger.devices.nvidia.mig import ImpossibleLayout
 from gpuledger.devices.nvidia.xids import XidListener
@@ -27,27 +27,48 @@ def _call(function: Callable[Arguments, Result], *args: Arguments.args, **kwargs
 
 
 class _Card:
-    def __init__(self, reader: CardReader) -> None:
-        self._reader = reader
+    def __init__(self, reader: CardReader, held: set[str]) -> None:
+        self._reader, self._held = reader, held
 
     def read(self, shared: frozenset[str]) -> Reading:
-        return _call(self._reader.read, shared)
+        return _call(self._reader.read, shared, self._held)
 
 
 class NvidiaBackend:
     def __init__(self, check: RangeCheck, with_extras: bool) -> None:
         self._check, self._with_extras = check, with_extras
         self._xids: XidListener | None = None
+        self._procfs = "/proc"
+        self._held: set[str] = set()
+        self._count = 0
+        self._on_the_bus: set[str] = set()
+
+    def use_procfs(self, root: str) -> None:
+        self._procfs = root
+
+    def note_held(self, uuids: frozenset[str]) -> None:
+        self._held &= uuids
+        self._held |= uuids
+
+    def has_new_cards(self) -> bool:
+        """The library's count may stay as it was when it started, and a container may hide the kernel's."""
+        before, self._on_the_bus = self._on_the_bus, kernel.cards(self._procfs)
+        if not self._on_the_bus <= before:
+            return True
+        return bool(self._count and _call(nvml.api.nvmlDeviceGetCount) > self._count)
 
     def start(self) -> int:
-        _call(nvml.start)
-        count: int = _call(nvml.api.nvmlDeviceGetCount)
+        try:
+            _call(nvml.start)
+        finally:
+            self._on_the_bus = kernel.cards(self._procfs)
+        self._count = int(_call(nvml.api.nvmlDeviceGetCount))
         self._xids = self._xids or _call(XidListener, self._check)
-        return count
+        return self._count
 
     def open_card(self, index: int) -> OpenCard:
         assert self._xids
-        return _Card(_call(CardReader, index, self._check, self._xids, self._with_extras))
+        return _Card(_call(CardReader, index, self._check, self._xids, self._with_extras, self._procfs), self._held)
 
     def take_faults(self) -> tuple[Xid, ...]:
         return self._xids.drain() if self._xids else ()

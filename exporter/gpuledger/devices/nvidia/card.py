@@ -2,16 +2,18 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Container
 
 from gpuledger.common.text import label
 from gpuledger.devices.nvidia import gpm, mig, sensors
+from gpuledger.devices.nvidia.energy_counter import EnergyCounter
 from gpuledger.devices.nvidia.extras import read_extras
 from gpuledger.devices.nvidia.fast_sensors import FastSensors
 from gpuledger.devices.nvidia.health import Health, HealthReport
 from gpuledger.devices.nvidia.nvml import api, optional
 from gpuledger.devices.nvidia.processes import Processes
 from gpuledger.devices.nvidia.traffic import Traffic
-from gpuledger.devices.nvidia.utilization import Utilization
+from gpuledger.devices.nvidia.whole_card import WholeCard
 from gpuledger.devices.nvidia.xids import XidListener
 from gpuledger.devices.range_check import RangeCheck
 from gpuledger.devices.records import Activity, Card, Reading
@@ -31,8 +33,10 @@ _UNITS = {
 class CardReader:
     """Bound to one handle. After any error it is thrown away, since the index may name another card."""
 
-    def __init__(self, index: int, sieve: RangeCheck, xids: XidListener, with_extras: bool) -> None:
-        self._check = sieve
+    def __init__(
+        self, index: int, sieve: RangeCheck, xids: XidListener, with_extras: bool, procfs: str = "/proc"
+    ) -> None:
+        self._check, self._troubled, self._procfs = sieve, xids.troubled, procfs
         self._with_extras = with_extras
         self._handle = handle = api.nvmlDeviceGetHandleByIndex(index)
         pci = optional(api.nvmlDeviceGetPciInfo, handle)
@@ -47,15 +51,18 @@ class CardReader:
             power_limit_watts=sensors.watts(api.nvmlDeviceGetEnforcedPowerLimit, handle, sieve),
         )
         xids.watch(handle, self._card.uuid)
-        self._utilization = Utilization(sieve)
         self._fast = FastSensors(handle, sieve)
+        self._energy = EnergyCounter(self._fast.millijoules)
+        self._process_count = 0
         self._health = Health(handle, sieve)
         self._traffic = Traffic(handle, sieve)
         self._layout = mig.WHOLE_CARD
+        self._blind_spots: tuple[str, ...] = ()
         self._processes: dict[object, Processes] = defaultdict(lambda: Processes(sieve))
         self._is_measured = False
         self._has_gpm = gpm.is_supported(handle)
         self._monitors = {"": gpm.Monitor(handle, sieve)} if self._has_gpm else {}
+        self._whole = WholeCard(handle, sieve, self._monitors.get(""))
         self._report = HealthReport({}, {}, False)
         self._slow: SensorValues = {}
         self._memory: SensorValues | None = None
@@ -65,13 +72,20 @@ class CardReader:
         self._cycle = 0
         self._checked = 0.0
 
-    def read(self, shared: frozenset[str]) -> Reading:
-        if not self._is_measured or self._cycle % AMBIENT_EVERY == 0:  # under MIG a card has no utilization
+    def read(self, shared: frozenset[str], held: Container[str] = ()) -> Reading:
+        uuid = self._card.uuid
+        turn = self._cycle + self._card.gpu  # so that the cards' slow readings fall in different cycles
+        if not self._is_measured or turn % AMBIENT_EVERY == 0:  # under MIG a card has no utilization
             self._follow_layout()
         monitored = {device: monitor.read() for device, monitor in self._monitors.items()}
-        overdue = time.monotonic() - self._checked > _LONGEST_PAUSE_SECONDS
-        if overdue or self._cycle % AMBIENT_EVERY == 0 or self._cycle == 1:  # rates need a second reading
-            self._read_slowly(overdue or self._cycle % HEALTH_EVERY == 0, monitored)
+        health_is_due = (
+            self._cycle == 0
+            or turn % HEALTH_EVERY == 0
+            or uuid in self._troubled
+            or time.monotonic() - self._checked > _LONGEST_PAUSE_SECONDS
+        )
+        if in_full := health_is_due or turn % AMBIENT_EVERY == 0 or self._cycle == 1:  # rates need a second reading
+            self._read_slowly(health_is_due, monitored)
         self._cycle += 1
 
         if (memory := self._fast.memory()) is not self._memory:
@@ -79,17 +93,21 @@ class CardReader:
         power = self._fast.watts()
         values: sensors.Answers = {(Sensor.POWER,): power}
         if self._layout.slices:
-            activity = {id_: self._instance(id_, monitored.get(id_, {}), values) for id_ in self._layout.handles}
+            activity = {i: self._instance(i, monitored.get(i, {}), values, uuid in held) for i in self._layout.handles}
         else:
-            activity = {"": self._whole_card(self._card.uuid in shared, monitored.get("", {}))}
-            values[Sensor.UTILIZATION,] = activity[""].busy
+            busy, listed, _, _, engine_busy = self._whole.read(uuid in shared, uuid in held, in_full)
+            ratios = monitored.get("", {})
+            memory_active = ratios.get("dram", self._slow.get((Sensor.MEMORY_ACTIVITY,)))
+            activity = {"": Activity(busy, listed, ratios.get("sm"), memory_active, engine_busy)}
+            values[Sensor.UTILIZATION,] = busy
         self._is_measured = values.get((Sensor.UTILIZATION,)) is not None
         if not (self._is_measured or self._layout.slices) and self._follow_layout():
-            return self.read(shared)
-        energy, faulty = self._fast.millijoules(), self._report.faulty
-        return Reading(
-            self._card, activity, _present(values), power, energy, faulty, self._totals, self._extras, self._steady
-        )
+            return self.read(shared, held)
+        # The counter is also read when a process comes or goes, so that a job settles its own energy.
+        before, self._process_count = self._process_count, sum(len(a.processes or ()) for a in activity.values())
+        energy = self._energy.millijoules(power, in_full or before != self._process_count)
+        rest = self._report.faulty, self._totals, self._extras, self._steady, self._blind_spots
+        return Reading(self._card, activity, _present(values), power, energy, *rest)
 
     def _follow_layout(self) -> bool:
         """Whether it has changed."""
@@ -106,7 +124,9 @@ class CardReader:
 
     def _read_slowly(self, with_health: bool, monitored: dict[str, dict[str, float]]) -> None:
         values = sensors.ambient(self._handle, self._check) | self._health.throttling()
+        self._blind_spots = mig.blind_spots(self._handle, self._layout, self._procfs, self._card.minor, self._check)
         if with_health:
+            self._troubled.discard(self._card.uuid)
             self._checked, self._report = time.monotonic(), self._health.check()
             self._totals = _present(self._report.counters)
         if self._with_extras:
@@ -121,15 +141,7 @@ class CardReader:
                 values[(of_instance, device) if device else (of_whole,)] = ratios.get(unit)
         self._slow, self._memory = _present(values | self._report.gauges), None
 
-    def _whole_card(self, is_shared: bool, ratios: dict[str, float]) -> Activity:
-        busy = self._utilization.of_card(self._handle)
-        efficiency = ratios.get("sm"), ratios.get("dram", self._slow.get((Sensor.MEMORY_ACTIVITY,)))
-        found = self._processes[""].read(self._handle)
-        if found and is_shared and (uses := self._utilization.by_process(self._handle)):
-            found = tuple(process._replace(use=uses.get(process.pid, 0.0)) for process in found)
-        return Activity(busy, found, *efficiency)
-
-    def _instance(self, instance_id: str, ratios: dict[str, float], values: sensors.Answers) -> Activity:
+    def _instance(self, instance_id: str, ratios: dict[str, float], values: sensors.Answers, is_held: bool) -> Activity:
         handles = self._layout.handles[instance_id]
         used, total, _ = sensors.memory(handles[0], self._check)
         values[Sensor.INSTANCE_MEMORY_USED, instance_id] = used
@@ -139,7 +151,9 @@ class CardReader:
         processes = None if None in lists else lists[0]
         if processes is not None and lists[1:]:
             processes = tuple({process.pid: process for listed in lists for process in listed or ()}.values())
-        return Activity(ratios.get("any"), processes, ratios.get("sm"), ratios.get("dram"))
+        monitor = self._monitors.get(instance_id)
+        engines = monitor.engines().values() if monitor and (is_held or processes != ()) else ()
+        return Activity(ratios.get("any"), processes, ratios.get("sm"), ratios.get("dram"), max(engines, default=None))
 
 
 def _present(values: sensors.Answers) -> SensorValues:

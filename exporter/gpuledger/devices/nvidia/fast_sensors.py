@@ -1,4 +1,4 @@
-"""The memory, power and energy of a card, which are read in every cycle, into buffers that are kept."""
+"""The memory, power and energy of a card, which are read often, into buffers that are kept."""
 
 import ctypes
 from typing import Any

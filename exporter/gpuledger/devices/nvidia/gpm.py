@@ -1,6 +1,7 @@
 """How hard a device works, from the performance monitor of Hopper and later cards."""
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +21,24 @@ _MEBIBYTES_PER_SECOND = {
     "nvlink_transmit": api.NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC,
     "nvlink_receive": api.NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC,
 }
+_FIRST_ENGINES = {
+    **{api.NVML_GPM_METRIC_NVDEC_0_UTIL + unit: "decoder" for unit in range(8)},
+    **{api.NVML_GPM_METRIC_NVJPG_0_UTIL + unit: "jpeg" for unit in range(8)},
+    api.NVML_GPM_METRIC_NVOFA_0_UTIL: "optical_flow",
+}
+_ALL_ENGINES = {
+    **_FIRST_ENGINES,
+    api.NVML_GPM_METRIC_NVOFA_1_UTIL: "optical_flow",
+    **{api.NVML_GPM_METRIC_NVENC_0_UTIL + unit: "encoder" for unit in range(4)},
+}
+
+
+def _request(metrics: Collection[int]) -> tuple[Any, list[Any]]:
+    request = api.c_nvmlGpmMetricsGet_t(version=api.NVML_GPM_METRICS_GET_VERSION, numMetrics=len(metrics))
+    rows = request.metrics[: len(metrics)]
+    for row, metric in zip(rows, metrics, strict=True):
+        row.metricId = metric
+    return request, rows
 
 
 def is_supported(card: Any) -> bool:
@@ -38,10 +57,10 @@ class Monitor:
         self._sampled: float | None = None
         self._last: dict[str, float] = {}
         metrics = _RATIOS | _MEBIBYTES_PER_SECOND if instance is None else _RATIOS
-        self._request = api.c_nvmlGpmMetricsGet_t(version=api.NVML_GPM_METRICS_GET_VERSION, numMetrics=len(metrics))
-        self._rows = dict(zip(metrics, self._request.metrics, strict=False))
-        for name, row in self._rows.items():
-            row.metricId = metrics[name]
+        self._request, rows = _request(metrics.values())
+        self._rows = dict(zip(metrics, rows, strict=True))
+        self._engines = _ALL_ENGINES
+        self._engine_request: tuple[Any, list[Any]] | None = None
 
     def read(self) -> dict[str, float]:
         """Means since the last call: ratios, and bytes a second."""
@@ -58,6 +77,23 @@ class Monitor:
                 if row.nvmlReturn == api.NVML_SUCCESS and self._check.within("gpm", row.value, highest) is not None:
                     self._last[name] = round(row.value * unit, 4)
         return self._last
+
+    def engines(self) -> dict[str, float]:
+        """The busiest unit of each engine that runs no kernels, over the span that `read` last gave."""
+        if not self._last:
+            return {}
+        request, rows = self._engine_request = self._engine_request or _request(self._engines)
+        request.sample1, request.sample2 = self._samples
+        if not optional(api.nvmlGpmMetricsGet, request):
+            # An older driver may refuse the whole request for a metric that it does not know.
+            was_all = self._engines is _ALL_ENGINES
+            self._engines, self._engine_request = _FIRST_ENGINES if was_all else _ALL_ENGINES, None
+            return self.engines() if was_all else {}
+        found: dict[str, float] = {}
+        for name, row in zip(self._engines.values(), rows, strict=True):
+            if row.nvmlReturn == api.NVML_SUCCESS and (ratio := self._check.percent("gpm", row.value)) is not None:
+                found[name] = max(found.get(name, 0), round(ratio, 4))
+        return found
 
     def __del__(self) -> None:
         for sample in filter(None, self._samples):

@@ -1,5 +1,6 @@
 """A card's memory errors, throttling and link. All of it changes slowly."""
 
+import re
 import time
 from typing import Any, NamedTuple
 
@@ -15,9 +16,6 @@ _ECC_KINDS = {"corrected": api.NVML_MEMORY_ERROR_TYPE_CORRECTED, "uncorrected": 
 _THROTTLE_BITS = {"power_cap": 0x4, "sw_thermal": 0x20, "hw_thermal": 0x40, "power_brake": 0x80}
 _FIELDS = {
     "power_cap": api.NVML_FI_DEV_PERF_POLICY_POWER,
-    "sw_thermal": api.NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN,
-    "hw_thermal": api.NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN,
-    "power_brake": api.NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN,
     "replays": api.NVML_FI_DEV_PCIE_REPLAY_COUNTER,
     "recovery": api.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION,
     "memory_celsius": api.NVML_FI_DEV_MEMORY_TEMP,
@@ -25,6 +23,11 @@ _FIELDS = {
     "retired_uncorrected": api.NVML_FI_DEV_RETIRED_DBE,
     "retirement_pending": api.NVML_FI_DEV_RETIRED_PENDING,
 }
+_SLOWDOWN_FIELDS = {
+    (580, 82): {"sw_thermal": 269, "hw_thermal": 270, "power_brake": 271},
+    (575,): {"sw_thermal": 251, "hw_thermal": 252, "power_brake": 253},
+}
+"""By the first driver that numbers them so. In other drivers the same numbers mean something else."""
 _SIGNS_OF_A_FAULT: tuple[SensorKey, ...] = (
     (Sensor.RECOVERY_ACTION,),
     (Sensor.REMAP_FAILED,),
@@ -42,6 +45,8 @@ class Health:
     def __init__(self, handle: Any, sieve: RangeCheck) -> None:
         self._handle = handle
         self._check = sieve
+        version = tuple(map(int, re.findall(r"[0-9]+", optional(api.nvmlSystemGetDriverVersion) or "")))
+        self._fields = _FIELDS | next((fields for first, fields in _SLOWDOWN_FIELDS.items() if version >= first), {})
         self._sampled = time.monotonic()
         self._throttled_seconds: dict[str, float] = {}
 
@@ -61,7 +66,7 @@ class Health:
 
     def check(self) -> HealthReport:
         handle, within = self._handle, self._check.within
-        fields = read_fields(handle, _FIELDS, self._check)
+        fields = read_fields(handle, self._fields, self._check)
         *remapped, pending, failed = optional(api.nvmlDeviceGetRemappedRows, handle) or (None,) * 4
         gauges: Answers = {
             (Sensor.RECOVERY_ACTION,): within("recovery_action", fields.get("recovery"), 31),

@@ -3,8 +3,10 @@
 from typing import Any, NamedTuple
 
 from gpuledger.common.text import label
-from gpuledger.devices.nvidia import sensors
-from gpuledger.devices.nvidia.nvml import api, if_supported, optional
+from gpuledger.devices.blind_spots import HIDDEN_INSTANCES, NO_MIG_MONITOR
+from gpuledger.devices.nvidia import kernel, sensors
+from gpuledger.devices.nvidia.nvml import api, if_supported, is_refused, optional
+from gpuledger.devices.nvidia.processes import instances_in_use
 from gpuledger.devices.range_check import RangeCheck
 from gpuledger.devices.records import Instance
 
@@ -44,6 +46,22 @@ def read_layout(card: Any, known: MigLayout, sieve: RangeCheck) -> MigLayout:
     if sieve.within("mig_layout", taken, slices) is None:
         raise ImpossibleLayout(f"MIG instances that take {taken} of {slices} slices")
     return MigLayout(slices, instances, {i.id: [by_uuid[uuid] for uuid in i.uuids] for i in instances})
+
+
+def blind_spots(card: Any, layout: MigLayout, procfs: str, minor: int | None, sieve: RangeCheck) -> tuple[str, ...]:
+    """The library leaves out an instance whose device files this process cannot open, so other evidence is sought."""
+    if not layout.slices:
+        return ()
+    spots = (NO_MIG_MONITOR,) if is_refused(api.nvmlDeviceGetMemoryInfo, card) else ()
+    if sum(instance.slices for instance in layout.instances) == layout.slices:
+        return spots
+    listed, seen = kernel.instances(procfs, minor), layout.handles.keys()
+    is_hidden = (
+        (spots or not seen if listed is None else not listed <= seen)
+        or not instances_in_use(card, sieve) <= seen
+        or any(is_refused(api.nvmlDeviceGetMigDeviceHandleByIndex, card, index) for index in range(layout.slices))
+    )
+    return (HIDDEN_INSTANCES, *spots) if is_hidden else spots
 
 
 def _describe(by_uuid: dict[str, Any], sieve: RangeCheck) -> tuple[Instance, ...]:

@@ -59,8 +59,24 @@ def optional(call: Callable[..., Any], *args: object) -> Any:
     return None
 
 
+def is_refused(call: Callable[..., Any], *args: object) -> bool:
+    """For lack of permission."""
+    try:
+        call(*args)
+    except DriverError as error:
+        raise_if_gone(error.value)
+        return bool(error.value == pynvml.NVML_ERROR_NO_PERMISSION)
+    return False
+
+
 def check(code: int) -> None:
     if code:
+        raise DriverError(code)
+
+
+def raise_if_gone(code: int) -> None:
+    """As `optional`, for a function's result."""
+    if code in _CARD_IS_GONE:
         raise DriverError(code)
 
 

@@ -7,16 +7,28 @@ from gpuledger.devices.nvidia.nvml import api, check, function, if_supported, op
 from gpuledger.devices.range_check import MAX_BYTES, MAX_PID, RangeCheck
 from gpuledger.devices.records import Process
 
-_ROWS = {3: api.c_nvmlProcessInfo_v3_t, 2: api.c_nvmlProcessInfo_v2_t}
+_VERSIONS = (3, 2)
+_NO_INSTANCE = 0xFFFFFFFF
 _NO_FIGURE = 2**64 - 1
 _MAX_ROWS = 1 << 16
 _OTHER_LISTS_EVERY = 5  # reads
 
 
+class _LongRow(ctypes.Structure):
+    _fields_ = (*api.c_nvmlProcessInfo_t._fields_, ("usedGpuCcProtectedMemory", ctypes.c_ulonglong))
+
+
+def _row_type() -> Any:
+    """Drivers 535.43 to 535.86 added a member and kept the functions' names. What they export tells them apart."""
+    added = optional(function, "nvmlDeviceGetConfComputeMemSizeInfo")
+    withdrawn = optional(function, "nvmlDeviceGetRunningProcessDetailList")
+    return _LongRow if added and not withdrawn else api.c_nvmlProcessInfo_t
+
+
 class _List:
     def __init__(self, kind: str, version: int, sieve: RangeCheck) -> None:
         self._name = f"nvmlDeviceGet{kind}RunningProcesses_v{version}"
-        self._row, self._is_compute, self._check = _ROWS[version], kind != "Graphics", sieve
+        self._row, self._is_compute, self._check = _row_type(), kind != "Graphics", sieve
         self._rows = (self._row * 8)()
         self._count = ctypes.c_uint()
         self._raw, self._found = b"", dict[int, Process]()
@@ -40,16 +52,28 @@ class _List:
                     self._found[row.pid] = Process(row.pid, memory, self._is_compute)
         return self._found
 
+    def instance_ids(self, handle: Any) -> set[str]:
+        self.read(handle)
+        return {str(row.gpuInstanceId) for row in self._rows[: self._count.value] if row.gpuInstanceId != _NO_INSTANCE}
+
+
+def instances_in_use(card: Any, sieve: RangeCheck) -> set[str]:
+    """The MIG instances in which a card's processes run, if the driver lets this process ask."""
+    return optional(_List("Compute", _VERSIONS[0], sieve).instance_ids, card) or set()
+
 
 class Processes:
     def __init__(self, sieve: RangeCheck) -> None:
         self._lists = [
-            [_List(kind, version, sieve) for kind in ("Compute", "MPSCompute", "Graphics")] for version in _ROWS
+            [_List(kind, version, sieve) for kind in ("Compute", "MPSCompute", "Graphics")] for version in _VERSIONS
         ]
         self._computing: dict[int, Process] | None = None
         self._found: tuple[Process, ...] = ()
         self._has_had_mps = False
         self._reads = 0
+        self.has_graphics = False
+        """Whether a process only draws, as a display server does."""
+        self.mps_clients: frozenset[int] = frozenset()
 
     def read(self, handle: Any) -> tuple[Process, ...] | None:
         """None where the driver will not say."""
@@ -62,5 +86,7 @@ class Processes:
                 drawing, clients = optional(graphics.read, handle) or {}, optional(mps.read, handle) or {}
                 self._has_had_mps |= bool(clients)
                 self._computing, self._found = computing, tuple((drawing | computing | clients).values())
+                self.has_graphics = not all(process.compute for process in self._found)
+                self.mps_clients = frozenset(clients)
             return self._found
         return None

@@ -1,68 +1,74 @@
-"""The share of an interval in which a kernel ran, from the driver's buffer of samples."""
+"""The share of an interval in which a whole card ran kernels, and each process's part in its work."""
 
 import ctypes
-import struct
-import time
-from collections.abc import Iterator
 from typing import Any
 
 from gpuledger.devices.nvidia.nvml import api, check, function, if_supported, optional
+from gpuledger.devices.nvidia.sample_buffer import SampleBuffer
 from gpuledger.devices.range_check import RangeCheck
 
-_CLOCK_STEP_MICROSECONDS = 500_000
-_MAX_SAMPLES = 256
-_ROWS = {kind: struct.Struct(f"=Q{value}") for kind, value in enumerate(("d", "I4x", "Q", "Q", "q", "i4x", "H6x"))}
-"""nvmlSample_t, by the type of its value."""
+_FIRST_ROWS, _MAX_ROWS = 128, 1 << 16
+_ENGINES = ("smUtil", "encUtil", "decUtil", "jpgUtil", "ofaUtil")
 
 
 class Utilization:
-    """Reads one whole card. NVML stamps its samples with wall time, which can jump."""
-
     def __init__(self, sieve: RangeCheck) -> None:
         self._check = sieve
-        self._clock_offset: int | None = None
-        self._newest_sample = 0
-        self._interval = (0, 0)
-        self._rows = ctypes.create_string_buffer(_MAX_SAMPLES * ctypes.sizeof(api.c_nvmlSample_t))
+        self._samples = SampleBuffer(api.NVML_GPU_UTILIZATION_SAMPLES, sieve)
+        self._room = _FIRST_ROWS
+        self._newest_row = 0
 
     def of_card(self, handle: Any) -> float | None:
-        now = time.time_ns() // 1000
-        previous, self._clock_offset = self._clock_offset, now - time.monotonic_ns() // 1000
-        if previous is None or abs(self._clock_offset - previous) > _CLOCK_STEP_MICROSECONDS:
-            self._newest_sample = now
-            self._interval = (now - 1_000_000, now)
-        else:
-            self._interval = (self._interval[1], now)
-            if samples := self._new_samples(handle, now):
-                return sum(samples) / len(samples)
+        if (mean := self._samples.mean(handle)) is not None:
+            return mean
         spot = if_supported(api.nvmlDeviceGetUtilizationRates, handle)
+        if spot and self._samples.is_dry:
+            self._check.dropped.append("utilization_samples")
         return self._check.percent("utilization", spot and spot.gpu)
 
-    def _new_samples(self, handle: Any, now: int) -> list[float]:
-        since, samples = self._newest_sample, []
-        for stamp, percent in optional(self._fetch, handle, since) or ():
-            if since < stamp <= now + _CLOCK_STEP_MICROSECONDS:
-                self._newest_sample = max(self._newest_sample, stamp)
-                if 0 <= percent <= 100:
-                    samples.append(percent / 100)
-                else:
-                    self._check.dropped.append("utilization")
-        return samples
-
-    def _fetch(self, handle: Any, since: int) -> Iterator[tuple[int, float]]:
-        value_type, count = ctypes.c_uint(), ctypes.c_uint(_MAX_SAMPLES)
-        kind, outputs = api.NVML_GPU_UTILIZATION_SAMPLES, (ctypes.byref(value_type), ctypes.byref(count), self._rows)
-        check(function("nvmlDeviceGetSamples")(handle, kind, ctypes.c_ulonglong(since), *outputs))
-        row = _ROWS.get(value_type.value)
-        return row.iter_unpack(memoryview(self._rows)[: count.value * row.size]) if row else iter(())
-
     def by_process(self, handle: Any) -> dict[int, float]:
-        """Each active pid's mean use over the interval that `of_card` last read."""
-        since = self._interval[0]
-        samples: dict[int, list[float]] = {}
-        for row in optional(api.nvmlDeviceGetProcessUtilization, handle, since) or ():
+        """Each active pid's mean use of its busiest engine, over the interval that `of_card` last read."""
+        return {pid: max(uses) for pid, uses in self.by_process_and_engine(handle).items() if uses}
+
+    def by_process_and_engine(self, handle: Any, all_engines: bool = False) -> dict[int, list[float]]:
+        """The first figure is of kernels. A pid whose figures are impossible has none.
+
+        Only `all_engines` asks for JPEG and optical flow, which older drivers do not count by process.
+        """
+        since = self._samples.since or self._newest_row
+        rows = optional(self._fetch_all_engines, handle, since) if all_engines else None
+        if rows is None:
+            rows = optional(self._fetch, handle, since) or ()
+        samples: dict[int, list[list[float]]] = {}
+        self._newest_row = 0  # so that a clock that was set back costs one interval
+        for row in rows:
             if row.timeStamp > since:
-                use = self._check.percent("process_utilization", row.smUtil)
-                if use is not None:
-                    samples.setdefault(row.pid, []).append(use)
-        return {pid: sum(uses) / len(uses) for pid, uses in samples.items()}
+                self._newest_row = max(self._newest_row, row.timeStamp)
+                percents, own = [getattr(row, name, 0) for name in _ENGINES], samples.setdefault(row.pid, [])
+                if self._check.percent("process_utilization", max(percents)) is not None:
+                    own.append(percents)
+        return {pid: [sum(each) / len(own) / 100 for each in zip(*own, strict=True)] for pid, own in samples.items()}
+
+    # pynvml's wrappers first ask for the size, which would double the cost of these two.
+
+    def _fetch(self, handle: Any, since: int) -> Any:
+        call = function("nvmlDeviceGetProcessUtilization")
+        while True:
+            rows, count = (api.c_nvmlProcessUtilizationSample_t * self._room)(), ctypes.c_uint(self._room)
+            if self._fitted(call(handle, rows, ctypes.byref(count), ctypes.c_ulonglong(since)), count.value):
+                return rows[: count.value]
+
+    def _fetch_all_engines(self, handle: Any, since: int) -> Any:
+        call = function("nvmlDeviceGetProcessesUtilizationInfo")
+        while True:
+            rows = (api.c_nvmlProcessUtilizationInfo_v1_t * self._room)()
+            request = api.c_nvmlProcessesUtilizationInfo_v1_t(api.ProcessesUtilizationInfo_v1, self._room, since, rows)
+            if self._fitted(call(handle, ctypes.byref(request)), request.processSamplesCount):
+                return rows[: request.processSamplesCount]
+
+    def _fitted(self, code: int, needed: int) -> bool:
+        if code == api.NVML_ERROR_INSUFFICIENT_SIZE and self._room < needed <= _MAX_ROWS:
+            self._room = 2 * needed
+            return False
+        check(code)
+        return True

@@ -1,0 +1,41 @@
+"""A whole card's engines that run no kernels: video encoder, decoder, JPEG and optical flow."""
+
+import ctypes
+from collections.abc import Mapping
+from typing import Any
+
+from gpuledger.devices.nvidia.nvml import api, function, optional, raise_if_gone
+from gpuledger.devices.nvidia.sample_buffer import SampleBuffer
+from gpuledger.devices.range_check import RangeCheck
+
+_SOURCES = {
+    "encoder": (api.NVML_ENC_UTILIZATION_SAMPLES, "nvmlDeviceGetEncoderUtilization"),
+    "decoder": (api.NVML_DEC_UTILIZATION_SAMPLES, "nvmlDeviceGetDecoderUtilization"),
+    "jpeg": (api.NVML_JPG_UTILIZATION_SAMPLES, "nvmlDeviceGetJpgUtilization"),
+    "optical_flow": (api.NVML_OFA_UTILIZATION_SAMPLES, "nvmlDeviceGetOfaUtilization"),
+}
+
+
+class Engines:
+    def __init__(self, handle: Any, check: RangeCheck) -> None:
+        self._handle, self._check = handle, check
+        self._sources = {
+            name: (SampleBuffer(kind, check), optional(function, call)) for name, (kind, call) in _SOURCES.items()
+        }
+        self._percent, self._period = ctypes.c_uint(), ctypes.c_uint()
+
+    def busiest(self, seconds: float, monitored: Mapping[str, float]) -> float | None:
+        """Over the last `seconds`. Those in `monitored` are known already, and cost no call."""
+        ratios = list(monitored.values())
+        for name, (samples, spot) in self._sources.items():
+            if name not in monitored:
+                ratio = samples.mean(self._handle, seconds)
+                if ratio is not None or (spot and (ratio := self._spot(spot)) is not None):
+                    ratios.append(ratio)
+        return max(ratios, default=None)
+
+    def _spot(self, call: Any) -> float | None:
+        if code := call(self._handle, ctypes.byref(self._percent), ctypes.byref(self._period)):
+            raise_if_gone(code)
+            return None
+        return self._check.percent("utilization", self._percent.value)

@@ -1,0 +1,61 @@
+"""What a card without MIG did in an interval. Engines and processes' use are costly, and read where they matter."""
+
+import time
+from typing import Any
+
+from gpuledger.devices.nvidia.engines import Engines
+from gpuledger.devices.nvidia.gpm import Monitor
+from gpuledger.devices.nvidia.processes import Processes
+from gpuledger.devices.nvidia.utilization import Utilization
+from gpuledger.devices.range_check import RangeCheck
+from gpuledger.devices.records import Activity, Process
+
+_PLAINLY_BUSY = 0.1
+"""Kernels that run this much show their one job to be at work, whatever the other engines do."""
+
+
+class WholeCard:
+    def __init__(self, handle: Any, check: RangeCheck, monitor: Monitor | None) -> None:
+        self._handle, self._monitor = handle, monitor
+        self._utilization, self._engines = Utilization(check), Engines(handle, check)
+        self._processes = Processes(check)
+        self._listed: tuple[Process, ...] | None = ()
+        self._engine_busy: float | None = None
+        self._read_at = 0.0
+
+    def read(self, is_shared: bool, is_held: bool, in_full: bool) -> Activity:
+        """`in_full` reads the engines even where nothing suggests that they work."""
+        now, before = time.monotonic(), self._listed
+        seconds, self._read_at = now - self._read_at, now
+        busy = self._utilization.of_card(self._handle)
+        listed = self._listed = self._processes.read(self._handle)
+        needs_owner = is_shared or self._processes.has_graphics
+        in_use = is_held or listed != () or before != ()
+        if in_full or self._engine_busy or (in_use and (needs_owner or (busy or 0) < _PLAINLY_BUSY)):
+            self._engine_busy = self._engines.busiest(seconds, self._monitor.engines() if self._monitor else {})
+        else:
+            self._engine_busy = None
+        if listed and needs_owner:
+            listed = self._with_use(listed, before or (), busy)
+        return Activity(busy, listed, engine_busy=self._engine_busy)
+
+    def _with_use(
+        self, listed: tuple[Process, ...], before: tuple[Process, ...], busy: float | None
+    ) -> tuple[Process, ...]:
+        """The driver has rows only for processes that worked. A missing row means 0 if the others explain the work."""
+        if busy == 0 and not self._engine_busy:
+            return tuple(process._replace(use=0.0) for process in listed)
+        rows = self._utilization.by_process_and_engine(self._handle, all_engines=bool(self._engine_busy))
+        clients = self._processes.mps_clients
+        if clients and clients.isdisjoint(rows):  # the MPS server has been given its clients' work
+            return listed
+        active = {pid: uses for pid, uses in rows.items() if any(uses)}
+        is_explained = (
+            rows
+            and (not busy or not active or any(uses[0] for uses in active.values()))
+            and (not self._engine_busy or any(any(uses[1:]) for uses in active.values()))
+            # Some drivers list a thread's id, so an unlisted pid's work may be a listed process's.
+            and active.keys() <= {process.pid for process in (*listed, *before)}
+        )
+        no_row = [0.0] if is_explained else []
+        return tuple(process._replace(use=max(rows.get(process.pid, no_row), default=None)) for process in listed)
