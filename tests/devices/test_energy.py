@@ -11,6 +11,7 @@ from pytest import approx
 
 from tests.support.node import ALICE
 from tests.support.rig import A, reading
+from tests.support.waiting import until
 
 
 def booked(readings):
@@ -56,7 +57,8 @@ def test_a_steady_card_spends_little_time_in_the_driver(driver, node, serve):
     card.start(100)
     driver.cost_as_real()
     daemon = serve("--interval", 0.1)
-    daemon.watch(1)
+    counts = driver.trace()
+    until(lambda: counts(card)["nvmlDeviceGetPowerUsage"] > 10)  # a new process's engines are watched at first
     counts = driver.trace()
     growth = daemon.watch(5)
     for name in ("gpu_energy_joules_total", "job_energy_joules_total"):

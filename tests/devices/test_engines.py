@@ -67,8 +67,17 @@ def test_idle_engines_are_read_in_every_interval_only_where_they_decide_somethin
     for card, percent, kind in ((working, 80, "compute"), (waiting, 0, "compute"), (display, 80, "graphics")):
         card.values["load"] = [(0, percent)]
         card.start(100, kind=kind)
-    found = read(held=[held, working])
-    assert [{activity.engine_busy for activity in card} for card in found] == [{None}, {None}, {0}, {0}, {0}]
+    found = read(held=[held, working], count=22, pause=0.02)
+    assert [sum(activity.engine_busy == 0 for activity in card[-10:]) for card in found] == [1, 1, 10, 10, 10]
+    assert [activity.engine_busy for activity in found[1][:8]] == [0] * 8, "a new process is watched"
+
+
+def test_bursts_of_an_engine_beside_kernels_are_found_and_then_followed(driver, read):
+    card = driver.cards[0]
+    card.values["load"] = [(0, 20)]
+    card.load(100, period=2, on=0.5, engine="encoder")
+    ratios = [activity.engine_busy for activity in read(count=22)[0]][-10:]
+    assert None not in ratios and min(ratios) == 0 and max(ratios) > 0.5
 
 
 @pytest.mark.parametrize("known_metrics", [None, 51])

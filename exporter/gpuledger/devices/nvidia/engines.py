@@ -1,6 +1,7 @@
 """A whole card's engines that run no kernels: video encoder, decoder, JPEG and optical flow."""
 
 import ctypes
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,8 @@ _SOURCES = {
     "jpeg": (api.NVML_JPG_UTILIZATION_SAMPLES, "nvmlDeviceGetJpgUtilization"),
     "optical_flow": (api.NVML_OFA_UTILIZATION_SAMPLES, "nvmlDeviceGetOfaUtilization"),
 }
+_ASK_AGAIN_SECONDS = 60
+"""For samples that the card did not have."""
 
 
 class Engines:
@@ -23,13 +26,16 @@ class Engines:
             name: (SampleBuffer(kind, check), optional(function, call)) for name, (kind, call) in _SOURCES.items()
         }
         self._percent, self._period = ctypes.c_uint(), ctypes.c_uint()
+        self._ask_all_at = 0.0
 
     def busiest(self, seconds: float, monitored: Mapping[str, float]) -> float | None:
         """Over the last `seconds`. Those in `monitored` are known already, and cost no call."""
-        ratios = list(monitored.values())
+        ratios, now = list(monitored.values()), time.monotonic()
+        if ask_all := now >= self._ask_all_at:
+            self._ask_all_at = now + _ASK_AGAIN_SECONDS
         for name, (samples, spot) in self._sources.items():
             if name not in monitored:
-                ratio = samples.mean(self._handle, seconds)
+                ratio = samples.mean(self._handle, seconds) if ask_all or not samples.is_unsupported else None
                 if ratio is not None or (spot and (ratio := self._spot(spot)) is not None):
                     ratios.append(ratio)
         return max(ratios, default=None)

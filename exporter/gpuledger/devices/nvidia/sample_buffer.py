@@ -32,6 +32,7 @@ class SampleBuffer:
         self._fresh_at: int | None = None
         self.since = 0
         """The stamp after which the samples of the last mean began, or 0 where there is no recent one."""
+        self.is_unsupported = False
         self.is_dry = False
         """No sample has come for longer than a driver takes to make one."""
 
@@ -72,7 +73,9 @@ class SampleBuffer:
         self._count.value = _MAX_SAMPLES
         if code := self._call(handle, self._kind, ctypes.c_ulonglong(since), *self._outputs):
             raise_if_gone(code)
+            self.is_unsupported = code == api.NVML_ERROR_NOT_SUPPORTED
             return []
+        self.is_unsupported = False
         if (row := _ROWS.get(self._type.value)) is None:
             return []
         after, until = since + _SAME_SAMPLE_MICROSECONDS, wall + _CLOCK_STEP_MICROSECONDS

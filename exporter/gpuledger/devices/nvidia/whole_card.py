@@ -12,6 +12,8 @@ from gpuledger.devices.records import Activity, Process
 
 _PLAINLY_BUSY = 0.1
 """Kernels that run this much show their one job to be at work, whatever the other engines do."""
+_WATCH_NEW_PROCESS, _WATCH_USED_ENGINE = 10, 60
+"""Intervals for which the engines are read all the same, since those are the times at which they begin to work."""
 
 
 class WholeCard:
@@ -21,7 +23,8 @@ class WholeCard:
         self._processes = Processes(check)
         self._listed: tuple[Process, ...] | None = ()
         self._engine_busy: float | None = None
-        self._read_at = 0.0
+        self._read_at = self._engines_read_at = 0.0
+        self._watch = 0
 
     def read(self, is_shared: bool, is_held: bool, in_full: bool) -> Activity:
         """`in_full` reads the engines even where nothing suggests that they work."""
@@ -31,10 +34,16 @@ class WholeCard:
         listed = self._listed = self._processes.read(self._handle)
         needs_owner = is_shared or self._processes.has_graphics
         in_use = is_held or listed != () or before != ()
-        if in_full or self._engine_busy or (in_use and (needs_owner or (busy or 0) < _PLAINLY_BUSY)):
+        is_plainly_busy = not needs_owner and (busy or 0) >= _PLAINLY_BUSY
+        self._watch = max(self._watch - 1, _WATCH_NEW_PROCESS if len(listed or ()) > len(before or ()) else 0)
+        self._engine_busy = None
+        if in_full or self._watch or (in_use and not is_plainly_busy):
+            if is_plainly_busy:  # or bursts could hide in the intervals that were left out
+                seconds = now - self._engines_read_at
             self._engine_busy = self._engines.busiest(seconds, self._monitor.engines() if self._monitor else {})
-        else:
-            self._engine_busy = None
+            self._engines_read_at = now
+            if self._engine_busy:
+                self._watch = _WATCH_USED_ENGINE
         if listed and needs_owner:
             listed = self._with_use(listed, before or (), busy)
         return Activity(busy, listed, engine_busy=self._engine_busy)
