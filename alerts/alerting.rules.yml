@@ -238,7 +238,7 @@ groups:
       category: health
     annotations:
       summary: The driver asks for a reset, a drain or a reboot.
-      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}: action {{ $value }} (1 reset, 2 reboot, 3 drain, 4 drain and reset).'
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}: action {{ $value }} (1 reset, 2 and 7 reboot, 3 drain, 4 drain and reset, 5 recover the IMEX domain, 6 reset the bus).'
       advice: Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`.
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -i {{ $labels.gpu }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerrecoveryneeded

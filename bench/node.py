@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from bench.targets import at_most, missed
 from scripts.servers import REPOSITORY, free_address, running
-from tests.fake_nvml.driver import Driver, build
+from tests.fake_nvml.driver import ENGINES, Driver, build
 from tests.support import cost
 from tests.support.daemon import Daemon
 from tests.support.node import ALICE, Node
@@ -150,6 +150,21 @@ def costs(seconds):
     at_most("driver calls with 20 scrapers, against one", under_scrapers.calls_per_second / again.calls_per_second, 1.1)
 
 
+def real_costs(seconds):
+    """Each call burns the time that was published for a real card."""
+    for name in ("working", "idle"):
+        with bench() as setup:
+            usual_load(setup)
+            for card in setup.driver.cards:
+                card.load(80 if name == "working" else 0)
+                for engine in ENGINES:
+                    card.load(0, engine=engine)
+            setup.driver.cost_as_real()
+            ours, peer = measure([setup.ours(), setup.peer()], seconds)
+        show(f"gpuledger, {name} jobs and a real driver's costs", ours)
+        show("nvitop-exporter, the same", peer)
+
+
 def tenfold(seconds):
     with bench() as setup:
         instances = [
@@ -211,7 +226,7 @@ def accuracy(seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=120, help="of each measurement; a multiple of 30")
-    parser.add_argument("--only", choices=["costs", "tenfold", "accuracy"])
+    parser.add_argument("--only", choices=["costs", "real_costs", "tenfold", "accuracy"])
     options = parser.parse_args()
     if not os.environ.get("IN_OWN_NETWORK"):  # the peer looks up a route when it starts
         command = [
@@ -224,7 +239,7 @@ def main():
         ]
         return subprocess.run([*command, *sys.argv[1:]], env=os.environ | {"IN_OWN_NETWORK": "1"}).returncode
     subprocess.run("PATH=$PATH:/usr/sbin:/sbin ip link set lo up", shell=True, check=True)
-    for part in (costs, tenfold, accuracy):
+    for part in (costs, real_costs, tenfold, accuracy):
         if options.only in (None, part.__name__):
             part(options.seconds)
     return bool(missed)

@@ -127,7 +127,8 @@ def cards(site: SiteSettings) -> list[Alert]:
             "gpuledger_gpu_recovery_action > 0",
             0,
             "The driver asks for a reset, a drain or a reboot.",
-            _CARD + ": action {{ $value }} (1 reset, 2 reboot, 3 drain, 4 drain and reset).",
+            _CARD + ": action {{ $value }} (1 reset, 2 and 7 reboot, 3 drain, 4 drain and reset, "
+            "5 recover the IMEX domain, 6 reset the bus).",
             _RESET,
             f"ssh {NODE} nvidia-smi -q -i {GPU}",
         ),

@@ -94,7 +94,7 @@ class Pipeline:
             collectors=collectors,
             owners=census.owners if census else None,
             suspended=frozenset(key for key, job in census.jobs.items() if job.suspended) if census else frozenset(),
-            blind_spots=census.blind_spots if census else (),
+            blind_spots=tuple(sorted({*survey.blind_spots, *(census.blind_spots if census else ())})),
             dropped=dict(self.books.dropped),
             recent=self._recent,
             expires=time.monotonic() + self._lifetime,

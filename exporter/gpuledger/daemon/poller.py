@@ -54,7 +54,8 @@ class Poller:
             batch = self._driver.release()
         else:
             shared = [uuid for uuid in cards if len(holders.get((uuid, ""), ())) > 1]
-            batch = self._driver.survey(shared, len(known.gpus), self.batch_size)
+            held = sorted({uuid for uuid, _ in holders})
+            batch = self._driver.survey(shared, len(known.gpus), self.batch_size, held)
         read_at, devices, before = time.monotonic(), batch[-1].survey, self._jobs
         if changed := devices.is_news_after(self._devices) or len(cards) != len(devices.readings):
             self._request = _job_request(devices, cards, holders)

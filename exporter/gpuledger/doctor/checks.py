@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gpuledger.common.errors import Problem
 from gpuledger.daemon.settings import Settings
+from gpuledger.doctor import driver_access
 from gpuledger.doctor.node_state import NodeState
 from gpuledger.jobs import files
 from gpuledger.jobs.procfs import Procfs
@@ -40,6 +41,7 @@ def check_all(settings: Settings, seen: NodeState) -> Iterator[Finding]:
     version = _cgroup_version(settings.cgroupfs)
     slurm = _slurm_settings()
     yield from _driver(seen)
+    yield from (Finding("driver", *found) for found in driver_access.check(settings.procfs, seen.survey))
     yield _permissions(missing)
     yield _cgroups(settings.cgroupfs, version)
     yield from _scheduler(seen, slurm)

@@ -23,8 +23,10 @@ class NodeState(NamedTuple):
 
 
 def read_node(settings: Settings) -> NodeState:
-    released = state_dir.is_released(settings.state_dir)
-    devices = DeviceSample(error="the driver is released") if released else probe.sample()
+    if state_dir.is_released(settings.state_dir):
+        devices = DeviceSample(error="the driver is released")
+    else:
+        devices = probe.sample(settings.procfs, unprivileged=True)
     return probe.in_child(lambda: _read_jobs(settings, devices)) or NodeState(devices, None, {}, set())
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gpuledger.devices.blind_spots import DEVICE_BLIND_SPOTS
 from gpuledger.devices.records import DeviceKey
 
 JobKey = tuple[str, int]
@@ -51,6 +52,7 @@ BLIND_SPOTS = {
     "scheduler": "the scheduler's controller does not answer; accounts and partitions come from the jobs' "
     "environments meanwhile",
     "environment": "cannot read other users' environments without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
-    "pid-namespace": "a process on a GPU cannot be found under /proc and is charged to nobody; "
+    "pid-namespace": "cannot find every process that is on a GPU, so its work may be charged to nobody; "
     "run gpuledger in the host pid namespace, and not behind hidepid",
+    **DEVICE_BLIND_SPOTS,
 }

@@ -170,7 +170,8 @@ class Ledger:
             slices = [instance.slices for instance in card.instances]
             *spans, spare = apportion(elapsed, [*slices, card.slices - sum(slices)])
             shares = [count / card.slices for count in slices]
-            states = states.plus(States(free=spare) if reading and interval.observed else States(unknown=spare))
+            is_free = reading and interval.observed and reading.shows_all_instances
+            states = states.plus(States(free=spare) if is_free else States(unknown=spare))
 
         for device, span, share in zip(card.devices(), spans, shares, strict=True):
             activity = reading.activity.get(device[1]) if reading else None

@@ -41,7 +41,7 @@ FAMILIES = {
     "gpu_sm_active_ratio": _gpu("Mean share of the multiprocessors at work (Hopper and later)."),
     "gpu_tensor_active_ratio": _gpu("Share of time in which the tensor cores worked (Hopper and later)."),
     "gpu_dram_active_ratio": _gpu("Share of the memory bandwidth in use (Hopper and later)."),
-    "gpu_pcie_bytes_per_second": _gpu("PCIe traffic: transmit or receive.", "direction"),
+    "gpu_pcie_bytes_per_second": _gpu("PCIe traffic: transmit or receive. Before Hopper, over 20 ms.", "direction"),
     "gpu_nvlink_bytes_per_second": _gpu("Traffic over all NVLinks: transmit or receive.", "direction"),
     "gpu_pcie_link_width": _gpu("PCIe lanes in use."),
     "gpu_pcie_link_max_width": _gpu("PCIe lanes that the card and its slot allow."),
@@ -57,7 +57,10 @@ FAMILIES = {
     "gpu_row_remap_failed": _gpu("1 if a row could not be replaced."),
     "gpu_retired_pages": _gpu("Memory pages taken out of use, by the kind of error (before Ampere).", "kind"),
     "gpu_page_retirement_pending": _gpu("1 if a page waits for a reset to be taken out of use."),
-    "gpu_recovery_action": _gpu("What the driver asks: 0 nothing, 1 reset, 2 reboot, 3 drain, 4 drain and reset."),
+    "gpu_recovery_action": _gpu(
+        "What the driver asks: 0 nothing, 1 reset, 2 and 7 reboot, 3 drain, 4 drain and reset, 5 recover the IMEX "
+        "domain, 6 reset the bus."
+    ),
     "mig_info": _gpu("A MIG instance's identity; always 1.", "mig", "profile", "mig_uuid"),
     "mig_share_ratio": _gpu("The instance's share of the card's compute slices.", "mig"),
     "mig_utilization_ratio": _gpu("Share of the last interval in which a kernel ran (Hopper and later).", "mig"),
@@ -105,7 +108,11 @@ FAMILIES = {
     "collector_success": Family(("collector",), "1 if the devices, jobs or store step worked last time."),
     "collector_duration_seconds": Family(("collector",), "How long that step took."),
     "blind_spot_info": Family(("kind",), "1 for each thing that the daemon cannot see; its log says why."),
-    "dropped_readings_total": Family(("reading",), "Impossible values thrown away since the daemon started."),
+    "dropped_readings_total": Family(
+        ("reading",),
+        "Impossible values thrown away since the daemon started. utilization_samples counts the intervals in which "
+        "a spot reading stood in for the driver's samples.",
+    ),
     "driver_released": Family((), "1 between `gpuledger release` and `gpuledger resume`."),
     "simulated": Family((), "1 if all readings are simulated, by `gpuledger demo`; else absent."),
     "build_info": Family(("version",), "The version of gpuledger; always 1."),
