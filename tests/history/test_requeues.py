@@ -86,6 +86,13 @@ def test_the_jobs_counters_go_on_over_runs_and_restarts(tmp_path, card):
     assert states(before, "job_gpu") == {"idle": 8, "busy": 12}
     assert states(before, "user_gpu", partition="owners") == states(before, "job_run_gpu") == {"busy": 12}
     assert before.value("job_start_timestamp_seconds") == first.value("job_start_timestamp_seconds")
+    of_the_job, of_the_run = {"jobid", "user", "run"}, {"jobid", "user", "run", "gpu", "uuid", "mig"}
+    assert {s.name.removeprefix("gpuledger_job_run_"): set(s.labels) for s in before.samples if "run" in s.labels} == {
+        "start_timestamp_seconds": of_the_job | {"account", "partition"},
+        "end_timestamp_seconds": of_the_job,
+        "gpu_seconds_total": of_the_run | {"state"},
+        **dict.fromkeys(("dormant_seconds_total", "memory_active_seconds_total", "energy_joules_total"), of_the_run),
+    }
     rig.restart()
     assert rig.run(0, WORKING, again).series.keys() == before.series.keys()
     assert rig.scrape().counters() == before.counters()

@@ -50,6 +50,18 @@ def test_unmeasured_work_ends_the_quiet_time_of_a_slow_start():
     assert quiet_and_dormant(rig.run(1, instance(100), census(alice, pids={100: alice}))) == (0, 4)
 
 
+def test_a_restart_or_one_missing_figure_excuses_no_hoarder(tmp_path):
+    rig, alice = Rig(tmp_path, dormant_after=6), job(11, "alice", (A.uuid, "1"))
+    seen, measured = census(alice, pids={100: alice}), [Reading(MIG, {"1": Activity(0.0, (Process(100),))}, {})]
+    for _ in range(2):
+        rig.run(0, instance(100), seen)
+        rig.run(10, measured, seen)
+        rig.run(1, instance(100), seen)
+        rig.restart()
+    assert quiet_and_dormant(rig.run(1, measured, seen)) == (21, 15)
+    assert summary(tmp_path) == (0, {"never_used"})
+
+
 def test_short_blind_spells_excuse_a_job_only_once_they_add_up():
     rig = Rig(dormant_after=10)
     for _ in range(2):
@@ -92,6 +104,7 @@ def test_nobodys_container_moves_no_charge_but_speaks_for_the_job(tmp_path, user
     work, rig = outside("docker-0123456789ab", user, uid), Rig(tmp_path, dormant_after=5)
     seen = census(ALICE, work, pids={200: work})
     scrape = rig.run(20, [reading(A, 0.9, 200)], seen)
+    assert scrape.value("job_other_work_timestamp_seconds", jobid=11, user="alice", gpu=0, uuid=A.uuid) == rig.now.wall
     assert states(scrape, "user_gpu", user=user) == {"busy": 18}
     assert states(scrape, "user_gpu", user="alice") == {"idle": 2}
     assert quiet_and_dormant(scrape) == (0, 0)

@@ -61,7 +61,9 @@ def test_the_golden_scrape_pins_every_name_and_label(everything):
         lines = VOLATILE.sub(r"\1 _", re.sub(r'version="[^"]*"', 'version="_"', text)).splitlines(keepends=True)
         GOLDEN.write_text("".join(sorted(line for line in lines if "# HELP" not in line)))
     assert pinned(text) == pinned(GOLDEN.read_text())
-    assert {name for name in FAMILIES if f"# TYPE {PREFIX}{name} " not in text} == {"simulated"}
+    absent = {name for name in FAMILIES if f"# TYPE {PREFIX}{name} " not in text}
+    # tests/history/test_requeues.py and tests/ledger/test_whose_work.py pin the others.
+    assert {name for name in absent if not name.startswith(("job_run_", "job_other_work_"))} == {"simulated"}
 
 
 @pytest.mark.parametrize("everything", [("--compat", "dcgm", "--compat", "jobstats")], indirect=True)

@@ -78,7 +78,7 @@ def test_work_on_an_instance_with_no_utilization_is_no_reading(rig):
     assert top(rig)["users"][0]["idle_gpus"] == 0
     assert ganglia(rig.snapshot)["gpu_use_num"] == 1
 
-    rig.run(1, [of_instance(None)], census(alice))
+    rig.run(2, [of_instance(None)], census(alice))
     assert "%" not in holders(rig)[0]
     assert columns(top(rig), "state", "efficiency")[0] == ("idle", None)
 

@@ -184,7 +184,8 @@ class Ledger:
                 running = interval.jobs.jobs.get(key) if interval.jobs else None
                 holding = self._table.take(key, running, gpu, device, share, interval.began)
                 excused = bool(running and running.suspended) or self._met_a_fault(key, reading)
-                if other_work := bool(activity and has_other_work(activity, claim, holding, part, charged)):
+                seen = activity if interval.observed else None
+                if other_work := bool(seen and has_other_work(seen, claim, holding, part, charged)):
                     holding = holding._replace(other_work_at=interval.now.wall)
                 quiet, dormant = self._quiet.advance(holding, part, entry, elapsed, other_work, excused)
                 usage = Usage(

@@ -15,7 +15,9 @@ def has_other_work(
 ) -> bool:
     """Whether work that may be the job's was done unmeasured, on another engine, or in somebody else's name."""
     if activity.busy is None:
-        return activity.processes is not None and (claim.may_work or holding.pid is not None)
+        # A process that was measured to be quiet is on a device that has figures, and one of them is merely missing.
+        lacks_one_figure = holding.pid is not None and holding.quiet > 0
+        return activity.processes is not None and not lacks_one_figure and (claim.may_work or holding.pid is not None)
     if part.busy:
         return bool(activity.engine_busy)
     return any(other in charged and charged[other].busy for other in claim.unattributed)
