@@ -2,6 +2,7 @@
 
 import pytest
 from gpuledger import api
+from gpuledger.devices.records import DeviceSample, Xid
 from gpuledger.outputs.masking import masked
 from gpuledger.outputs.samples import samples
 from gpuledger.settings.pseudonyms import Pseudonyms
@@ -116,6 +117,23 @@ def test_a_requeue_while_the_daemon_is_down(tmp_path, after, expected):
     rig.restart()
     rig.run(10, IDLE, census(after))
     assert runs(api.connect(state_dir=tmp_path)) == expected
+
+
+@pytest.mark.parametrize("after", [job(11, "alice", A, partition="owners"), job(11, "alice", B)])
+def test_a_requeue_between_two_samples(tmp_path, after):
+    rig = Rig(tmp_path)
+    rig.run(8, IDLE, census(job(11, "alice", A)))
+    rig.run(12, WORKING, census(after))
+    assert runs(api.connect(state_dir=tmp_path)) == [("main", 8, 1), (after.job.partition, 12, 1)]
+
+
+def test_a_fault_excuses_only_the_run_that_met_it():
+    rig, seen = Rig(), census(job(11, "alice", A))
+    rig.run(1, IDLE, seen)
+    rig.step(DeviceSample(tuple(IDLE), xids=(Xid(A.uuid, 79),)), seen)
+    assert rig.run(10, IDLE, seen).value("job_quiet_seconds") == 1
+    rig.run(120, IDLE, census())
+    assert rig.run(10, IDLE, seen).value("job_quiet_seconds") == 10
 
 
 def test_a_job_that_was_only_out_of_sight_has_one_run(tmp_path):

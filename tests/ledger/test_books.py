@@ -123,10 +123,10 @@ def test_a_requeued_job_continues_its_counters_even_after_it_was_dropped(tmp_pat
     assert scrape.value("job_end_timestamp_seconds") is None
 
 
-def test_a_counters_labels_are_fixed_when_first_booked():
+def test_an_environment_cannot_change_a_confirmed_account():
     rig = Rig()
     rig.run(1, [reading(A, 1)], census(ALICE))
-    scrape = rig.run(1, [reading(A, 1)], census(job(11, "alice", A, account="other")))
+    scrape = rig.run(1, [reading(A, 1)], census(job(11, "alice", A, account="other", account_source="environment")))
     assert scrape.labels("user_gpu_seconds_total", "account") == {("lab",)}
 
 

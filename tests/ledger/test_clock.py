@@ -4,6 +4,7 @@ import pytest
 from gpuledger import api
 from pytest import approx
 
+from tests.support.past import Past
 from tests.support.rig import START, A, Rig, census, job, reading, states
 
 BUSY, HELD = [reading(A, 1)], census(job(11, "alice", A))
@@ -63,12 +64,40 @@ def test_a_clock_far_ahead_prunes_nothing_and_its_time_comes_back(tmp_path, rete
     assert booked(rig, last=11 * HOUR) == {"alice": 11 * HOUR}
 
 
-def test_a_clock_that_contradicts_a_long_history_moves_none_of_it(tmp_path):
+@pytest.mark.parametrize("step", [3 * DAY, 20 * YEAR])
+def test_a_clock_that_contradicts_a_long_history_is_not_followed(tmp_path, step):
     rig = Rig(tmp_path, interval=1800)
-    rig.run(5 * DAY, BUSY, census(job(10, "bob", A)))
-    rig.run(HOUR, BUSY, census())
-    rig.set_clock(-20 * YEAR)
-    rig.run(HOUR, BUSY, census())
-    rig.set_clock(20 * YEAR)
+    rig.run(5 * DAY, BUSY, HELD)
+    rig.set_clock(-step)
     rig.run(HOUR, BUSY, HELD)
-    assert booked(rig) == {"alice": HOUR, "bob": 5 * DAY}
+    rig.restart()
+    rig.run(HOUR, BUSY, census(job(10, "bob", A)))
+    rig.set_clock(step)
+    rig.run(HOUR, BUSY, census())
+    assert booked(rig) == {"alice": 5 * DAY + HOUR, "bob": HOUR}
+    assert booked(rig, last=3 * HOUR) == {"alice": HOUR, "bob": HOUR}
+
+
+def test_a_boot_into_the_future_leaves_no_false_downtime_in_history(tmp_path):
+    rig = Rig(tmp_path, interval=20, start=START - 10 * YEAR)
+    rig.run(600, BUSY, census())
+    rig.reboot(10 * YEAR + 100)
+    rig.run(600, BUSY, HELD)
+    rig.set_clock(-10 * YEAR)
+    rig.run(600, BUSY, HELD)
+    capacity = api.connect(state_dir=tmp_path).report(since=rig.now.wall - DAY, until=rig.now.wall)["capacity"]
+    assert capacity["installed_hours"] * 3600 == approx(1900)
+
+
+@pytest.mark.parametrize(("step", "lasts"), [(YEAR, 1), (-HOUR, 1000), (HOUR, 1000)])
+def test_prometheus_whose_own_clock_is_right_has_the_same_totals(tmp_path, step, lasts):
+    """The job begins while the node's clock is wrong, and goes on for over two days."""
+    past, rig = Past(tmp_path), Rig(interval=300)
+    for number in range(620):
+        rig.set_clock(step * ((number == 10) - (number == 10 + lasts)))
+        snapshot = rig.step(BUSY, HELD if 10 <= number < 610 else census())
+        past.scrape(snapshot._replace(wall=START + 300 * number))
+    with past.prometheus(rules=False) as server:
+        books, period = api.connect(prometheus=server.url), {"since": START - HOUR, "until": START + 3 * DAY}
+        assert books.report(**period)["total"]["allocated_hours"] == approx(50, abs=0.1)
+        assert books.job(11, **period)["allocated_hours"] == approx(50, abs=0.1)

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 from gpuledger import api
 from gpuledger.devices.records import DeviceSample
-from gpuledger.ledger import live_record, published_mark
+from gpuledger.ledger import guarded_file, live_record, published_mark, tables
 from pytest import approx
 
 from tests.support.past import Past
@@ -70,6 +70,7 @@ def test_a_restart_on_a_full_disk_charges_each_second_once(tmp_path, monkeypatch
         # What a counter gained between the rules' last look and its reset is all that they can miss.
         assert 600 - 2 * 60 <= server.query(rule, "user", time=past.end)["alice"] <= 600
         assert booked(None, prometheus=server.url) == {"alice": approx(600, abs=10)}
+        assert api.connect(prometheus=server.url).job(11, **PERIOD)["allocated_hours"] * 3600 == approx(600, abs=60)
 
 
 def test_counters_stand_still_if_not_even_the_mark_can_be_written(tmp_path, monkeypatch):
@@ -137,6 +138,29 @@ def test_harm_under_the_daemon_is_noticed_at_once_and_all_that_can_be_read_is_ke
     assert found == {"alice": 21, "carol": 5}
     capacity = api.connect(state_dir=tmp_path).report(**PERIOD)["capacity"]
     assert capacity["installed_hours"] * 3600 <= rig.now.wall - START + 0.01
+
+
+@pytest.mark.parametrize("name", ["ledger.db", "ledger.db-wal"])
+def test_a_file_deleted_from_a_full_disk_is_rebuilt_once_there_is_room(rig, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(guarded_file, "_RETRY_REBUILD_SECONDS", 0)
+    (tmp_path / name).unlink()
+    with full_disk(monkeypatch), monkeypatch.context() as patch:
+        patch.setattr(tables, "write", live_record.write)
+        assert "cannot be rebuilt" in rig.step(BUSY, HELD).collectors["store"].error
+        assert rig.run(19, BUSY, HELD).value("collector_success", collector="store") == 0
+    assert rig.run(10, BUSY, HELD).value("collector_success", collector="store") == 1
+    assert booked(tmp_path) == {"alice": 40, "bob": 10 * OLD_JOBS, "carol": 5}
+
+
+def test_a_job_that_ended_unsaved_does_not_come_back_lower(tmp_path, monkeypatch):
+    rig = Rig(tmp_path)
+    rig.run(10, BUSY, HELD)
+    with full_disk(monkeypatch):
+        rig.run(100, BUSY, HELD)
+        before = rig.run(5, BUSY, census())
+    rig.restart()
+    rig.run(5, BUSY, census())
+    assert rig.run(1, BUSY, HELD).value("job_start_timestamp_seconds") > before.value("job_start_timestamp_seconds")
 
 
 def test_the_whole_state_directory_may_go(rig, tmp_path):

@@ -108,7 +108,7 @@ def test_nobodys_container_moves_no_charge_but_speaks_for_the_job(tmp_path, user
     assert states(scrape, "user_gpu", user=user) == {"busy": 18}
     assert states(scrape, "user_gpu", user="alice") == {"idle": 2}
     assert quiet_and_dormant(scrape) == (0, 0)
-    assert summary(tmp_path) == (1, set())
+    assert summary(tmp_path) == (1, {"unattributed_work"})
     assert quiet_and_dormant(rig.run(8, [reading(A, 0, 200)], seen)) == (8, 3)
 
 
@@ -119,6 +119,25 @@ def test_work_that_is_known_to_be_anothers_does_not(tmp_path, other):
     scrape = Rig(tmp_path, dormant_after=5).run(20, [reading(A, 0.5, 200)], census(ALICE, other, pids={200: other}))
     assert quiet_and_dormant(scrape) == (20, 7.5)
     assert summary(tmp_path) == (0, {"never_used"})
+
+
+@pytest.mark.parametrize(
+    ("own", "bobs_use", "alices_busy"),
+    [
+        (Process(100, compute=False), None, 9),
+        (Process(100), 0.01, 17.8),
+        (Process(999, use=0.9), 0.0, 18),
+        (Process(XORG, use=0.9), 0.0, 18),
+        (Process(999), None, 0),
+    ],
+    ids=["rendering", "no figure", "not found", "MPS", "not found and no figure"],
+)
+def test_a_trespassers_process_does_not_hide_the_jobs_work(own, bobs_use, alices_busy):
+    bob = outside("pid-200-7", "bob", 2002)
+    seen = census(ALICE, bob, pids={100: ALICE, 200: bob, XORG: None})
+    scrape = Rig(dormant_after=5).run(20, [reading(A, 0.9, own, Process(200, use=bobs_use))], seen)
+    assert quiet_and_dormant(scrape) == (0, 0)
+    assert scrape.value("job_gpu_seconds_total", jobid=11, state="busy") == pytest.approx(alices_busy)
 
 
 @pytest.mark.parametrize("owner", [ALICE, outside("pid-100-7", "alice", 2001)], ids=["job", "no scheduler"])

@@ -10,7 +10,7 @@ from gpuledger.definitions.idle import FINDING_AFTER_SECONDS, is_idle, was_never
 from gpuledger.definitions.stuck import looks_stuck
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
 from gpuledger.history.records import DeviceInfo, Fault, UsageRecord
-from gpuledger.history.runs import runs_of
+from gpuledger.history.requeues import runs_of
 from gpuledger.history.totals import app_of, by_device, name_of, of_job
 from gpuledger.inputs.times import Clock, Period
 from gpuledger.settings.site import SiteSettings
@@ -124,6 +124,11 @@ class JobSummary:
         elif unused:
             used = totals.gpus_used
             yield "partly_used", f"It used {used} of {len(self.gpus)} GPUs, and never {_listed(unused)}."
+        if foreign := [name for name, uses in self.gpus.items() if _has_only_anothers_work(uses)]:
+            yield (
+                "unattributed_work",
+                f"Work that may be its own, such as a container's, ran on {_listed(foreign)} as another user.",
+            )
         yield from self._timing(running)
         if (found := stragglers.find(self.gpus, self.life)) and found.stragglers:
             lagging = "" if found.stragglers == unused else f": {_listed(found.stragglers)} lagged"
@@ -185,6 +190,11 @@ class JobSummary:
 
         run = list(takewhile(is_stuck, reversed(uses[:-1])))  # the last one may hold the job's end
         return run[-1].since if run and run[0].until - run[-1].since >= site.stuck_after else None
+
+
+def _has_only_anothers_work(uses: list[UsageRecord]) -> bool:
+    totals = of_job(uses)
+    return totals.other_work_at is not None and not totals.busy and not uses[0].mig and totals.idle > totals.unmeasured
 
 
 def _figures(uses: list[UsageRecord]) -> Row:

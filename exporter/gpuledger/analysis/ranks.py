@@ -7,7 +7,7 @@ from gpuledger.analysis import job_search, stragglers, structure
 from gpuledger.analysis.job_summary import JobSummary
 from gpuledger.common.errors import Problem
 from gpuledger.history.base import History
-from gpuledger.history.runs import runs_of
+from gpuledger.history.requeues import runs_of
 from gpuledger.history.totals import main_run
 from gpuledger.inputs import stacks
 from gpuledger.inputs.times import Clock, Period

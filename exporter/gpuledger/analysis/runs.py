@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gpuledger.history.records import DeviceInfo, UsageRecord
-from gpuledger.history.runs import runs_of
+from gpuledger.history.requeues import runs_of
 from gpuledger.history.totals import Totals, app_of, by_device, jobs_of, main_run, name_of, of_job
 
 
@@ -64,4 +64,6 @@ def run_of(parts: list[UsageRecord], devices: Mapping[tuple[str, str], DeviceInf
 def _seconds(run: list[UsageRecord], share: float) -> float:
     """At most its longest holding, since a ledger of format 1 has all of a job's runs and waits in one record."""
     first_to_last = max(use.until for use in run) - min(use.since for use in run)
+    if any(use.other_work_at for use in run):
+        return first_to_last  # its time may have been charged to a container
     return min(first_to_last, max(of_job(uses).held for uses in by_device(run)) / share)

@@ -9,7 +9,7 @@ from gpuledger.common.errors import Problem
 from gpuledger.definitions.idle import was_never_used
 from gpuledger.history.base import History
 from gpuledger.history.records import UsageRecord
-from gpuledger.history.runs import runs_of
+from gpuledger.history.requeues import runs_of
 from gpuledger.history.totals import by_device, jobs_of, of_job
 from gpuledger.inputs import job_files
 from gpuledger.inputs.job_files import JobRun
@@ -71,6 +71,7 @@ def _as_run(parts: list[UsageRecord]) -> Iterator[JobRun]:
     """Its least dormant GPU's dormant time is taken as one stretch at its end."""
     since, gpus = min(use.since for use in parts), [of_job(uses) for uses in by_device(parts)]
     if parts[0].jobid and (seconds := max(use.until for use in parts) - since) > 0:
+        seconds = max(seconds, *(gpu.held for gpu in gpus))  # a step of the clock can shorten its life
         held = [round(gpu.held / seconds, 3) for gpu in gpus]
         used = sum(share for share, gpu in zip(held, gpus, strict=True) if not was_never_used(gpu))
         dormant = min(gpu.dormant / gpu.held for gpu in gpus if gpu.held) * seconds if sum(held) else 0

@@ -23,6 +23,8 @@ from gpuledger.outputs import web
 from gpuledger.outputs.routes import Routes
 from gpuledger.outputs.snapshot import CollectorStatus
 
+LONGEST_WORK_SECONDS = 600
+"""For a start or a repair, in which a large ledger is checked and copied."""
 _BEAT_SECONDS = 10
 
 log = logging.getLogger(__name__)
@@ -37,7 +39,12 @@ def run(
     bell: FlushSignal,
 ) -> None:
     linux.drop_capabilities()
-    with closing(Store(settings.state_dir, settings.config)) as store, reserve.held_back(settings.state_dir):
+
+    def allow_long_work() -> None:
+        struct.pack_into("d", heartbeat, 0, time.monotonic() + LONGEST_WORK_SECONDS)
+
+    store = Store(settings.state_dir, settings.config, before_long_work=allow_long_work)
+    with closing(store), reserve.held_back(settings.state_dir):
         pipeline = Pipeline(os.uname().nodename, settings.config, settings.interval, store)
         poller = Poller(settings, control, in_driver)
         routes, errors = Routes(settings.compat, bell.ring), ErrorLog()
@@ -62,7 +69,7 @@ def run(
                 for interval in polled.intervals[:-1]:
                     pipeline.book(*interval)
                 if retiring := retirement.requested(settings.state_dir):
-                    pipeline.retire(retiring - {reading.card.uuid for reading in polled.intervals[-1][1].readings})
+                    pipeline.retire(set() if polled.released else retiring, polled.intervals[-1][1])
                 snapshot = pipeline.enter(*polled.intervals[-1], polled.collectors)._replace(released=polled.released)
                 routes.publish(settings.mask(snapshot))
             retirement.acknowledge(settings.state_dir, retiring)

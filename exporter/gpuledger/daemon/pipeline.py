@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Set
 
 from gpuledger.devices.records import DeviceSample
 from gpuledger.jobs.records import JobKey, JobSample
@@ -32,23 +32,40 @@ class Pipeline:
         self.books = Ledger(store.load() if store else SavedState(Accounts.empty()), config, self._lifetime)
         self._recent: dict[str, tuple[States, ...]] = {}
         self._recent_step = -1
+        self._clock_is_wrong = False
         self._publishable = Accounts.empty() if self.books.is_behind else self.books.accounts.copy()
 
     def book(self, now: Moment, survey: DeviceSample, census: JobSample | None) -> None:
         """An interval that is committed and published with the next one entered."""
-        if (last := self.books.moment) and (step := clock.step_between(last, now)):
-            log.warning("the clock was set %s by %.0f s", "back" if step < 0 else "forward", abs(step))
-            shift = self._store.step_back(last.wall, step) if self._store and step < 0 else None
-            self._add_adjustment(self.books.follow_clock(step, shift))
+        now = self._follow_clock(now)
         changes = self.books.book(now, survey, census, self._saved_jobs(census, now))
         if self._store:
             self._store.add(changes)
         if self.books.is_behind:
             self._add_adjustment(self.books.start_from_zero())
 
-    def retire(self, uuids: Iterable[str]) -> None:
-        """Like `book`, it takes effect with the next interval entered."""
-        self._add_adjustment(self.books.retire(uuids))
+    def retire(self, uuids: Set[str], devices: DeviceSample) -> None:
+        """Only cards that are missing, and none because the whole driver is. It takes effect with the next `enter`."""
+        if last := self.books.moment:
+            gpus, read = self.books.accounts.gpus, {reading.card.uuid for reading in devices.readings}
+            missing = (uuid for uuid in (gpus.keys() & uuids) - read if read or gpus[uuid].boot != last.boot)
+            self._add_adjustment(self.books.retire(set(missing)))
+
+    def _follow_clock(self, now: Moment) -> Moment:
+        """Before an interval is booked, the books are brought into line with a clock that has stepped."""
+        last = self.books.moment
+        step = clock.step_between(last, now) if last else 0
+        if last and step and not (self._clock_is_wrong and -step > clock.MOST_MOVED_SECONDS):
+            log.warning("the clock was set %s by %.0f s", "back" if step < 0 else "forward", abs(step))
+            shift = self._store.step_back(last.wall, step) if self._store and step < 0 else None
+            self._clock_is_wrong = bool(self._store) and step < 0 and shift is None
+            if self._clock_is_wrong:
+                log.warning("that contradicts days of history, so the books keep their own time until it is set right")
+            else:
+                self._add_adjustment(self.books.follow_clock(step, shift))
+        elif not step:
+            self._clock_is_wrong = False
+        return now._replace(wall=now.wall - step) if self._clock_is_wrong else now
 
     def _add_adjustment(self, changes: Changes) -> None:
         if self._store:

@@ -29,8 +29,6 @@ MAX_STUCK = 2
 _EXIT_PATIENCE_SECONDS = 3.0
 _STALL_SECONDS = 35
 """Twice the longest that one cycle can wait for its workers, with its batch."""
-_SLOWEST_START_SECONDS = 600
-"""A large ledger may have to be checked, copied and upgraded first."""
 _PROBLEM = 78
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
@@ -81,7 +79,7 @@ class Supervisor:
 
     def _start_books(self) -> None:
         self._books_due = time.monotonic() + 1
-        struct.pack_into("d", self._heartbeat, 0, time.monotonic() + _SLOWEST_START_SECONDS)
+        struct.pack_into("d", self._heartbeat, 0, time.monotonic() + books_process.LONGEST_WORK_SECONDS)
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._fork(

@@ -9,7 +9,7 @@ from operator import attrgetter
 from gpuledger.definitions import wasted
 from gpuledger.definitions.idle import efficiency, was_used
 from gpuledger.history.records import UsageRecord
-from gpuledger.history.runs import runs_of
+from gpuledger.history.requeues import runs_of
 from gpuledger.history.totals import Totals, app_of, by_device, jobs_of, main_run, name_of, of_job
 
 GROUPINGS = ("user", "cluster", "account", "partition", "app", "model")
@@ -52,14 +52,16 @@ class GroupedTotals:
 
     def _enter_several(self, parts: list[UsageRecord]) -> Totals:
         """A job on two GPU models is counted as a job under the first."""
-        app, whole = app_of(parts), Totals()
-        for use in parts:
-            self._groups[_group_of(use._replace(app=app))].add_time(use)
-            whole.add_time(use)
+        runs, whole = runs_of(parts) if parts[0].jobid else [parts], Totals()
+        for run in runs:
+            app = app_of(run) or app_of(parts)
+            for use in run:
+                self._groups[_group_of(use._replace(app=app))].add_time(use)
+                whole.add_time(use)
         if not parts[0].jobid:
             return whole
-        runs = runs_of(parts)
         main = main_run(runs)
+        app = app_of(main) or app_of(parts)
         for number, uses in enumerate(by_device(main)):
             totals = self._groups[_group_of(uses[0]._replace(app=app))]
             totals.jobs += number == 0

@@ -121,7 +121,7 @@ def _uses(window: Window) -> Iterator[UsageRecord]:
         since, until = max(window.period.since, window.birth("job", labels)), window.period.until
         end = ends.get(pick(labels, "jobid", "user"), until)
         last_start = max([since, *(run.started for run in builder.runs.of(labels))])
-        stretch = Period(since, min(until, end) if end > last_start else until)
+        stretch = Period(min(since, until), min(until, end) if end > last_start else until)
         for use, own in builder.uses(labels, stretch, amounts, by_run.get(holding, {})):
             yield use
             if entry := unexplained.get((*pick(labels), *(getattr(use, name) for name in _USER))):

@@ -28,13 +28,14 @@ def fetch(client: Client, matchers: str, job_id: str, period: Period) -> JobHist
     ids = tuple({job_id.replace("*", "?"), *(labels["jobid"] for labels, _ in tasks)})
     own = f"jobid=~{quoted(pattern(ids))}, {matchers}"
     whole = Window(client, search, own, period)
-    starts = series.values(whole.last("job_start_timestamp_seconds"), "jobid", "user")
+    starts = series.values(whole.least("job_start_timestamp_seconds"), "jobid", "user")
     if not starts:
         return JobHistory([], [], set())
     ends = series.values(whole.last("job_end_timestamp_seconds"), "jobid", "user")
     present = series.values(client.instant(f"gpuledger_job_gpu_info{{{own}}}", period.until), "jobid", "user")
     ends = {job: period.until if job in present else ends.get(job, period.until) for job in starts}
     life = Period(max(period.since, min(starts.values())), min(period.until, max(ends.values()) + _LAST_SCRAPE_SECONDS))
+    life = _as_scraped(client, own, life, search)
     if life.seconds <= 0:
         return JobHistory([], [], set())
     cards = Window(client, Period(max(life.since, life.until - DAY), life.until), matchers, period).last("gpu_info")
@@ -60,6 +61,20 @@ def fetch(client: Client, matchers: str, job_id: str, period: Period) -> JobHist
         for labels, _ in whole.last("job_xid_errors_total")
     ]
     return JobHistory(stretches, faults, {(*job[2:], job[0]) for job in present})
+
+
+def _as_scraped(client: Client, matchers: str, life: Period, search: Period) -> Period:
+    """The node's clock gave the life, so it is widened until Prometheus has nothing of the job outside it."""
+
+    def has_samples(since: float, until: float) -> bool:
+        return since < until and bool(Window(client, Period(since, until), matchers, search).last("job_gpu_info"))
+
+    since, until = (min(search.until, max(search.since, edge)) for edge in life)
+    margin = _LAST_SCRAPE_SECONDS
+    while (early := has_samples(search.since, since - 1)) | (late := has_samples(until, search.until)):
+        since, until = max(search.since, since - margin * early), min(search.until, until + margin * late)
+        margin *= 2
+    return Period(since, until)
 
 
 def _is_new_run(builder: series.RecordBuilder, period: Period, labels: Labels) -> bool:

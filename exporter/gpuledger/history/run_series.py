@@ -13,7 +13,7 @@ _LAST_SCRAPE_SECONDS = 600
 """A run's last seconds are scraped after its end."""
 
 
-class Run(NamedTuple):
+class PublishedRun(NamedTuple):
     started: float
     ended: float | None
     """Known only once another run has followed."""
@@ -24,21 +24,23 @@ class Run(NamedTuple):
 class RunSeries:
     def __init__(self, starts: Iterable[tuple[Labels, float]], ends: Iterable[tuple[Labels, float]]) -> None:
         ended = {pick(labels, *_JOB, "run"): at for labels, at in ends}
-        self._runs: dict[tuple[str, ...], list[Run]] = defaultdict(list)
+        self._runs: dict[tuple[str, ...], list[PublishedRun]] = defaultdict(list)
         for labels, at in sorted(starts, key=lambda series: series[1]):
             payer = {name: labels.get(name, "") for name in ("account", "partition")}
-            self._runs[pick(labels, *_JOB)].append(Run(at, ended.get(pick(labels, *_JOB, "run")), labels["run"], payer))
+            self._runs[pick(labels, *_JOB)].append(
+                PublishedRun(at, ended.get(pick(labels, *_JOB, "run")), labels["run"], payer)
+            )
 
     def __bool__(self) -> bool:
         return bool(self._runs)
 
-    def of(self, labels: Labels) -> list[Run]:
+    def of(self, labels: Labels) -> list[PublishedRun]:
         """The earliest first. A job that has run only once has none."""
         return self._runs.get(pick(labels, *_JOB), [])
 
     def split(
         self, labels: Labels, since: float, amounts: Mapping[str, float], by_run: Mapping[str, Mapping[str, float]]
-    ) -> Iterator[tuple[Run | None, Mapping[str, float]]]:
+    ) -> Iterator[tuple[PublishedRun | None, Mapping[str, float]]]:
         """`amounts` are a holding's gains from `since` on. A first run has no counters, and gets the rest."""
         runs = self.of(labels)
         if not runs:

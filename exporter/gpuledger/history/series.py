@@ -36,7 +36,7 @@ FOR_STATUS = (
     *FOR_DEVICES,
     *(f"{level}_{name}" for level in ("gpu", "mig") for name in ("utilization_ratio", "memory_used_bytes")),
     *(f"job_{name}" for name in ("info", "gpu_info", "gpu_seconds_total", "quiet_seconds", "memory_used_bytes")),
-    *("job_start_timestamp_seconds", "gpu_up", "gpu_power_watts", "gpu_memory_unattributed_bytes"),
+    *("job_start_timestamp_seconds", run_series.EDGES[0], "gpu_up", "gpu_power_watts", "gpu_memory_unattributed_bytes"),
     "collector_success",
 )
 
@@ -125,7 +125,8 @@ def seats(vectors: Vectors, now: float) -> list[DeviceStatus]:
     of_holding = {name: values(vectors[f"job_{name}"], *HOLDING) for name in ("quiet_seconds", "memory_used_bytes")}
     seconds = values(vectors["job_gpu_seconds_total"], *HOLDING, "state")
     jobs = descriptions(vectors["job_info"], "jobid", "user")
-    starts = values(vectors["job_start_timestamp_seconds"], "jobid", "user")
+    both = (*vectors["job_start_timestamp_seconds"], *vectors.get(run_series.EDGES[0], ()))
+    starts = values(sorted(both, key=lambda start: start[1]), "jobid", "user")  # of the latest run
     holders = defaultdict(list)
     for labels, _ in vectors["job_gpu_info"]:
         holders[pick(labels, "uuid", "mig")].append(labels)

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from gpuledger.definitions.idle import efficiency, was_used
 from gpuledger.history.records import UsageRecord
-from gpuledger.history.runs import runs_of
+from gpuledger.history.requeues import runs_of
 
 UNSEEN_JOBS = "(not scraped)"
 

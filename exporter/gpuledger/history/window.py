@@ -32,6 +32,7 @@ class Window:
         self._client, self._matchers, self._edges = client, matchers, edges
         self._left_out: set[Target] = set()
         self._births: dict[str, dict[tuple[str, ...], float]] = {}
+        self._earlier_births: dict[str, dict[tuple[str, ...], float]] = {}
         self._weights: dict[float, dict[Target, float]] = {}
 
     def parts(self) -> Iterator["Window"]:
@@ -62,6 +63,9 @@ class Window:
     def last(self, name: str) -> list[tuple[Labels, float]]:
         return [(dict(series), value) for series, value in self._over("last", name, *self.period).items()]
 
+    def least(self, name: str) -> list[tuple[Labels, float]]:
+        return [(dict(series), value) for series, value in self._over("min", name, *self.period).items()]
+
     @cached_property
     def cards(self) -> list[Labels]:
         return [labels for labels, _ in self.last("gpu_info")]
@@ -71,6 +75,14 @@ class Window:
         if kind not in self._births:
             self._births[kind] = {pick(own, *shared): at for own, at in self.last(f"{name}_timestamp_seconds")}
         return self._births[kind].get(pick(labels, *shared), 0.0)
+
+    def _earlier_birth(self, kind: str, labels: Labels) -> float | None:
+        name, shared = _BIRTHS[kind]
+        if kind not in self._earlier_births:
+            since = self.period.since
+            found = self._over("last", f"{name}_timestamp_seconds", since - REACH_SECONDS, since)
+            self._earlier_births[kind] = {pick(dict(series), *shared): at for series, at in found.items()}
+        return self._earlier_births[kind].get(pick(labels, *shared))
 
     def growth(self, name: str) -> Iterator[tuple[Labels, float]]:
         since, until = self.period
@@ -83,10 +95,11 @@ class Window:
         for series, end in ends.items():
             labels = dict(series)
             born = self.birth(kind, labels)
-            if born >= since or (series not in starts and born >= since - REACH_SECONDS):
+            # A node's clock can be wrong, so a birth counts only if it has changed, or if the series is new.
+            if series in starts:
+                start = 0.0 if born >= since and born != self._earlier_birth(kind, labels) else starts[series]
+            elif since - REACH_SECONDS <= born <= until + REACH_SECONDS:
                 start = 0.0
-            elif series in starts:
-                start = starts[series]
             else:  # what it held when first scraped belongs to an unknown past
                 firsts = firsts or self._over("min", name, since, until)
                 start = firsts.get(series, end)

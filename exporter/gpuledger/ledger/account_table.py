@@ -21,7 +21,7 @@ from gpuledger.ledger.accounts import (
 )
 from gpuledger.ledger.health import carried, counted
 from gpuledger.ledger.holders import Claim
-from gpuledger.ledger.requeues import RunTracker
+from gpuledger.ledger.requeues import is_another_run
 
 KEEP_USERS_SECONDS = 25 * 3600
 KEEP_MISSING_CARDS_SECONDS = 7 * 86400
@@ -40,7 +40,6 @@ class SavedJob(NamedTuple):
 class AccountTable:
     def __init__(self, opening: SavedState, keep_finished_jobs: float) -> None:
         self.accounts = accounts = opening.accounts
-        self.runs = RunTracker()
         self._serial = opening.last_serial
         self._keep_finished_jobs = keep_finished_jobs
         self._saved: Mapping[JobKey, SavedJob] = {}
@@ -169,21 +168,11 @@ class AccountTable:
     def end_jobs_except(self, present: Set[JobKey], at: float) -> None:
         for key in sorted(self._running - present):
             self._end(key, at)
-            self.runs.note_end(key)
 
-    def end_run_if_over(self, key: JobKey, running: RunningJob, rebooted: bool, at: float) -> bool:
-        """For a job that was there before a gap too. It may have been requeued meanwhile."""
-        if key not in self._running:
-            return False
-        held = self._held_by(key)
-        granted = {device for device, holding in held.items() if holding.source not in ("process", "environment")}
-        is_over = self.runs.is_another_run(key, self.accounts.jobs[key].job, self._as_booked(running), granted)
-        if not (is_over or rebooted):
-            return False
-        for device in held:
-            self.release(key, device)
-        self._end(key, at)
-        return True
+    def end_run_if_over(self, key: JobKey, running: RunningJob, at: float) -> None:
+        """For a job that was there an interval ago too. It may have been requeued in between."""
+        if key in self._running and self._is_another_run(key, running, 0):
+            self._end(key, at)
 
     def rename_jobs(self, at: float) -> bool:
         """Gives their users' names to the jobs that were booked under a number. Returns whether there were any."""
@@ -209,23 +198,24 @@ class AccountTable:
             self._reopen(key, at)
 
     def shift_times(self, shift: clock.TimeShift) -> None:
-        """The store does the same to its own copies."""
         for kind in self.accounts:
             kind.update({key: clock.shifted(account, shift) for key, account in kind.items()})  # type: ignore
 
     def resume_at(self, at: float) -> None:
+        """The next spans of history begin at that time, wherever the last ones ended."""
         for gpu in list(self.accounts.gpus.values()):
-            self.put_gpu(clock.resumed_at(gpu, at))
+            self.put_gpu(gpu._replace(until=at))
         for key in sorted(self._running):
-            self._put_job(key, clock.resumed_at(self.accounts.jobs[key], at))
             for device, holding in self._held_by(key).items():
-                self._put_holding(key, device, clock.resumed_at(holding, at))
+                self._put_holding(key, device, holding._replace(until=at))
 
     def _held_by(self, key: JobKey) -> dict[DeviceKey, Holding]:
         holdings = {device: self.accounts.holdings[key, device] for device in sorted(self._devices[key])}
         return {device: holding for device, holding in holdings.items() if holding.held}
 
     def _end(self, key: JobKey, at: float) -> None:
+        for device in self._held_by(key):
+            self.release(key, device)
         self._running.remove(key)
         self._finished[key] = self._age
         self._put_job(key, self.accounts.jobs[key]._replace(ended=at))
@@ -254,7 +244,7 @@ class AccountTable:
     def _admit_job(self, key: JobKey, running: RunningJob, at: float) -> None:
         job = running.job
         if key not in self._running:
-            self._start_job(key, self._as_booked(running), at)
+            self._start_job(key, running, at)
         account = self.accounts.jobs[key]
         # These two label no counter, so they may be learnt late.
         app, array_id = job.app or account.job.app, job.array_id or account.job.array_id
@@ -264,21 +254,24 @@ class AccountTable:
             self._named_late[key] = job.user
 
     def _start_job(self, key: JobKey, running: RunningJob, at: float) -> None:
-        account = self.accounts.jobs.get(key)
-        if account is None:
-            account, holdings = self._saved.get(key) or (None, {})
+        if key not in self.accounts.jobs:
+            saved = self._saved.get(key) or SavedJob(JobAccount(self._next_serial(), self._capped(running.job), at), {})
+            self.accounts.jobs[key], holdings = saved
             self.accounts.holdings.update({(key, device): held for device, held in holdings.items()})
             self._devices[key] = set(holdings)
-        if account is None:
-            account = JobAccount(self._next_serial(), running.job, at)
-        elif self.runs.is_another_run(key, account.job, running, None):
-            account = account.followed_by(self._next_serial(), running.job._replace(user=account.job.user), at)
+        account = self.accounts.jobs[key]
+        if account.ended is not None and self._is_another_run(key, running, at - account.ended):
+            job = self._capped(running.job)._replace(user=account.job.user)
+            account = account.followed_by(self._next_serial(), job, at)
         self._running.add(key)
         self._finished.pop(key, None)
         self._put_job(key, account._replace(ended=None))
 
-    def _as_booked(self, running: RunningJob) -> RunningJob:
-        return running._replace(job=self._capped(running.job))
+    def _is_another_run(self, key: JobKey, running: RunningJob, absent_seconds: float) -> bool:
+        account, holdings = self.accounts.jobs[key], self.accounts.holdings
+        of_its_run = (device for device in self._devices[key] if holdings[key, device].job_serial == account.serial)
+        granted = {device for device in of_its_run if holdings[key, device].source != "process"}
+        return is_another_run(account.job, granted, running._replace(job=self._capped(running.job)), absent_seconds)
 
     def _capped(self, job: Job) -> Job:
         if job.account_source != "environment":

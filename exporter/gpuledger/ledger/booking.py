@@ -49,6 +49,7 @@ class Ledger:
         """While true, the accounts are lower than what was once published under the same `first_seen`."""
         self._watching = False
         self._without_jobs = 0
+        self._last_jobs: JobSample | None = None
         self._totals: dict[str, SensorValues] = {}
         self._last_claims: dict[DeviceKey, tuple[object, dict[JobKey, Claim]]] = {}
         """With the evidence that they were drawn from, which seldom changes."""
@@ -83,11 +84,12 @@ class Ledger:
 
         table = self._table
         table.begin(elapsed, saved)
-        table.runs.note(census, observed)
-        if census and table.runs.follows_a_gap:
-            for key, running in census.jobs.items():
-                table.end_run_if_over(key, running, rebooted, last.wall)
-            self._held = self.accounts.holders()
+        if rebooted:
+            table.end_jobs_except(set(), last.wall)
+        if rebooted or (census and census != self._last_jobs):
+            for key, running in census.jobs.items() if census else ():
+                table.end_run_if_over(key, running, last.wall)
+            self._held, self._last_jobs = self.accounts.holders(), census
         new_cards = table.admit_cards([reading.card for reading in survey.readings], now)
         readings = {reading.card.uuid: reading for reading in survey.readings}
         before, self._held = self._held, {}
@@ -131,6 +133,7 @@ class Ledger:
                 for key in self.held(device):
                     self._table.release(key, device)
             self._table.retire(uuid)
+            self._totals.pop(uuid, None)
         return self._between_intervals()
 
     def _between_intervals(self) -> Changes:
@@ -175,7 +178,7 @@ class Ledger:
 
         for device, span, share in zip(card.devices(), spans, shares, strict=True):
             activity = reading.activity.get(device[1]) if reading else None
-            previous = {} if interval.rebooted else before.get(device, {})
+            previous = before.get(device, {})
             claims = self._claims(device, activity, previous, interval)
             entry, parts = self._split(device, span, activity, claims, previous, interval)
             states = states.plus(entry)
@@ -252,8 +255,11 @@ class Ledger:
     def _met_a_fault(self, key: JobKey, reading: Reading | None) -> bool:
         if reading is None:
             return False
-        xids = self.accounts.jobs[key].xids
-        return reading.faulty or any(xid.uuid == reading.card.uuid and xid.code in HARDWARE_XIDS for xid in xids)
+        account = self.accounts.jobs[key]
+        return reading.faulty or any(
+            xid.uuid == reading.card.uuid and xid.code in HARDWARE_XIDS and xid.last >= account.run_started
+            for xid in account.xids
+        )
 
 
 def _efficiency(activity: Activity | None, span: int, part: Share, entry: States) -> tuple[int, int]:

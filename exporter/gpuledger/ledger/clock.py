@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 from gpuledger.ledger.accounts import SECOND, Account, GpuAccount, Holding, JobAccount, Moment, UserAccount
 
 _LEAST_STEP_SECONDS = 2
-_MOST_MOVED_SECONDS = 2 * 86400
+MOST_MOVED_SECONDS = 2 * 86400
 """Of history. A clock that contradicts more than this is likelier to be wrong itself."""
 
 A = TypeVar("A", bound=Account)
@@ -33,12 +33,15 @@ class TimeShift(NamedTuple):
 
     @classmethod
     def out_of_the_future(cls, last: float, step: float, before: float | None, after: float) -> "TimeShift | None":
-        """After a step back from `last`. `before` and `after` are the recorded times around the clock's new one."""
-        if before is not None and before <= after + step + _LEAST_STEP_SECONDS:
-            return cls(min(before, after + step), after, step)  # there is room, as when it had jumped ahead
-        if last - after > _MOST_MOVED_SECONDS or (before is not None and -step > _MOST_MOVED_SECONDS):
-            return None
-        return cls(after + 2 * step, after, step)
+        """After a step back from `last`. `before` and `after` are the recorded times around the clock's new one.
+
+        None if the clock contradicts too much.
+        """
+        lands_at = after + step
+        if before is not None and before <= lands_at + _LEAST_STEP_SECONDS:
+            return cls(min(before, lands_at), after, step)  # into the hole that a jump ahead had left
+        moved_seconds = last - after if before is None else -step
+        return None if moved_seconds > MOST_MOVED_SECONDS else cls(lands_at + step, after, step)
 
 
 def shifted(account: A, shift: TimeShift) -> A:
@@ -49,16 +52,6 @@ def shifted(account: A, shift: TimeShift) -> A:
     if isinstance(account, JobAccount) and (run := account.previous):
         changes["previous"] = run._replace(started=shift(run.started), ended=shift(run.ended))
     return account._replace(**changes)  # type: ignore[arg-type, return-value]
-
-
-def resumed_at(account: A, at: float) -> A:
-    """An open account whose next span begins at that time, wherever its last one ended."""
-    if isinstance(account, JobAccount):
-        restarted = None if account.restarted is None else min(at, account.restarted)
-        return account._replace(started=min(at, account.started), restarted=restarted)
-    if isinstance(account, Holding):
-        return account._replace(since=min(at, account.since), until=at)
-    return account._replace(until=at) if isinstance(account, GpuAccount) else account
 
 
 _TIMES = {

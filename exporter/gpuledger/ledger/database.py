@@ -132,4 +132,4 @@ def set_aside(path: str, cause: Exception) -> None:
     for suffix in ("-wal", "-shm", ""):
         with suppress(FileNotFoundError):
             os.rename(path + suffix, aside + suffix)
-    log.error("%s is damaged (%s); kept as %s, and a new one has all that could be read", path, cause, aside)
+    log.error("%s is damaged (%s); kept as %s", path, cause, aside)

@@ -19,13 +19,13 @@ _KEPT_WHILE_QUIET = 60 * SECOND
 def graphics_claims(
     activity: Activity,
     grantees: list[JobKey],
-    census: JobSample,
+    sample: JobSample,
     claims: Mapping[JobKey, Claim],
     previous: Mapping[JobKey, Holding],
 ) -> dict[JobKey, Claim]:
     """Of the jobs that draw on the device with neither a grant nor a compute process. They pay for no idle time."""
     listed, share = activity.processes or (), work_share(activity) or 0.0
-    by_job, found = processes_by_job(listed, grantees, census), {}
+    by_job, found = processes_by_job(listed, grantees, sample), {}
     has_other_cause = any(process.compute or process.use for process in listed) or by_job.keys() & claims.keys()
     is_the_only_cause = share > _DESKTOP_SHARE and not has_other_cause
     for key, processes in by_job.items():
@@ -37,10 +37,10 @@ def graphics_claims(
     return found
 
 
-def is_only_the_display(activity: Activity, census: JobSample) -> bool:
+def is_only_the_display(activity: Activity, sample: JobSample) -> bool:
     """Whether display servers account for all that the device did."""
     listed = activity.processes or ()
-    servers = [p for p in listed if not p.compute and census.owners.get(p.pid, ()) is None]
+    servers = [p for p in listed if not p.compute and sample.owners.get(p.pid, ()) is None]
     if not (servers and (share := work_share(activity))):
         return False
     others = [p for p in listed if p not in servers]

@@ -19,18 +19,20 @@ class Claim(NamedTuple):
     """A process on the device is the job's, or may be."""
     unattributed: tuple[JobKey, ...] = ()
     """Other holders whose work may be this job's, though it is not charged for it."""
+    has_unknown_neighbour: bool = False
+    """A process that may be the job's cannot be traced, and its use was not measured."""
 
 
 def processes_by_job(
-    processes: tuple[Process, ...], grantees: list[JobKey], census: JobSample
+    processes: tuple[Process, ...], grantees: list[JobKey], sample: JobSample
 ) -> dict[JobKey, list[Process]]:
     """A user's work outside any scheduler belongs to that user's job, if the job alone is proven to hold the device."""
-    proven = _proven(grantees, census)
-    sole = proven[0] if len(proven) == 1 and _is_personal(proven[0][1]) else None
+    proven = _proven(grantees, sample)
+    sole = proven[0] if len(proven) == 1 and proven[0][1] not in (0, _NOBODY) else None
     by_job: dict[JobKey, list[Process]] = {}
     for process in processes:
-        if key := census.owners.get(process.pid):
-            is_adopted = sole and key[1] == sole[1] and census.jobs[key].job.scheduler == "none"
+        if key := sample.owners.get(process.pid):
+            is_adopted = sole and key[1] == sole[1] and sample.jobs[key].job.scheduler == "none"
             by_job.setdefault(sole if sole and is_adopted else key, []).append(process)
     return by_job
 
@@ -50,27 +52,30 @@ def claims_on(
     # A forgeable grant yields to any better evidence of another job, so it cannot move a charge.
     granted = _proven(grantees, census) or [key for key in grantees if working <= {key}]
     # A process that cannot be found may be anybody's, and a daemon such as MPS computes for others.
-    anonymous = any(p.pid not in census.owners or (p.compute and not census.owners[p.pid]) for p in listed or ())
+    anonymous = [p for p in listed or () if p.pid not in census.owners or (p.compute and not census.owners[p.pid])]
 
     claims = {}
     for key in (*granted, *sorted(working.difference(granted))):
         processes = by_job.get(key, [])
         others = (other for other in by_job if other != key) if key in granted else ()
         unattributed = tuple(other for other in others if _may_work_for(census.jobs[other].job, key))
+        untraced = anonymous if key in granted else []
+        use = sum(p.use or 0.0 for p in processes) + sum((p.use or 0.0) / len(granted) for p in untraced)
         sizes = [p.memory_bytes for p in processes if p.memory_bytes is not None]
         claims[key] = Claim(
-            Holder(key in granted, key in working, sum(p.use or 0.0 for p in processes)),
+            Holder(key in granted, key in working, use, lacks_figure=any(p.use is None for p in processes)),
             census.jobs[key].source if key in granted else "process",
             min((p.pid for p in processes if p.compute), default=None),
             sum(sizes) if sizes or (listed is not None and not processes) else None,
             bool(processes or unattributed or anonymous),
             unattributed,
+            any(p.use is None for p in untraced),
         )
     return claims
 
 
-def _proven(grantees: list[JobKey], census: JobSample) -> list[JobKey]:
-    return [key for key in grantees if census.jobs[key].source != "environment"]
+def _proven(grantees: list[JobKey], sample: JobSample) -> list[JobKey]:
+    return [key for key in grantees if sample.jobs[key].source != "environment"]
 
 
 def _is_personal(uid: int) -> bool:

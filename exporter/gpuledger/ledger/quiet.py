@@ -20,7 +20,8 @@ def has_other_work(
         return activity.processes is not None and not lacks_one_figure and (claim.may_work or holding.pid is not None)
     if part.busy:
         return bool(activity.engine_busy)
-    return any(other in charged and charged[other].busy for other in claim.unattributed)
+    others = charged if claim.has_unknown_neighbour else claim.unattributed
+    return any(other in charged and charged[other].busy for other in others)
 
 
 class QuietTimes:

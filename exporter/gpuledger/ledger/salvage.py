@@ -98,7 +98,7 @@ def _check_json(table: str, row: Columns) -> None:
 
 
 def _drop_spans_beyond_their_totals(db: sqlite3.Connection) -> None:
-    """They would be kept a second time when their totals catch up."""
+    """When a total catches up, its growth becomes a span, so these would count twice."""
     for kind in ("gpu", "holding"):
         db.execute(f"DELETE FROM {kind}_spans WHERE until > ifnull((SELECT until FROM {kind}s WHERE id = {kind}), 0)")
 
@@ -125,7 +125,7 @@ def _mend_links(db: sqlite3.Connection) -> None:
 
 
 def _mend_live_record(db: sqlite3.Connection) -> None:
-    """It may be lost, or older than the tables."""
+    """Replaces one that is lost, or older than the tables."""
     try:
         live = live_record.read(db)
     except Damaged:

@@ -16,6 +16,8 @@ class Holder(NamedTuple):
     """Its processes' measured use; 0 where the driver has no figure."""
     present: bool = True
     """False for a job whose last process left during the interval."""
+    lacks_figure: bool = False
+    """It has a process of any kind whose use was not measured."""
 
 
 class Share(NamedTuple):
@@ -60,17 +62,20 @@ def split(span: int, activity: Activity | None, holders: Sequence[Holder]) -> tu
     busy = round(span * ratio)
     if not holders:
         return States(stray=busy, free=span - busy), []
-    busy_parts = apportion(busy, _workers(holders))
+    busy_parts = apportion(busy, _workers(holders, ratio))
     if not any(owners):
         return States(busy=busy, free=span - busy), [Share(part) for part in busy_parts]
     idle_parts = apportion(span - busy, owners)
     return States(busy, span - busy), list(map(Share, busy_parts, idle_parts))
 
 
-def _workers(holders: Sequence[Holder]) -> Sequence[float]:
+def _workers(holders: Sequence[Holder], ratio: float) -> Sequence[float]:
     """The weights for busy time, from the best evidence there is."""
+    if len(holders) == 1:
+        return [1.0]
+    unexplained = max(0.0, ratio - sum(h.use for h in holders)) / (sum(h.lacks_figure for h in holders) or 1)
     for weights in (
-        [h.use for h in holders],
+        [h.use + unexplained * h.lacks_figure for h in holders],
         [float(h.working and h.present) for h in holders],
         [float(h.working) for h in holders],
     ):

@@ -7,7 +7,8 @@ an account that opens or closes. What a full disk refuses waits in memory.
 import logging
 import os
 import sqlite3
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import closing, suppress
 
 from gpuledger.common.errors import Problem
 from gpuledger.jobs.records import JobKey
@@ -40,14 +41,20 @@ log = logging.getLogger(__name__)
 
 
 class Store:
-    def __init__(self, state_dir: str, config: Config, simulated_node: str = "") -> None:
+    def __init__(
+        self,
+        state_dir: str,
+        config: Config,
+        simulated_node: str = "",
+        before_long_work: Callable[[], None] = lambda: None,
+    ) -> None:
         self.path = os.path.join(state_dir, database.FILE_NAME)
         self.may_publish = True
         """False while a later start could neither go on from the newest counters nor know that it does not."""
         self._state_dir = state_dir
         self._config = config
         self._simulated_node = simulated_node
-        self._file = GuardedFile(self.path, simulated_node)
+        self._file = GuardedFile(self.path, simulated_node, before_long_work)
         self._published = Accounts.empty()
         self._ahead: dict[int, Account] = {}
         self._written: dict[int, tables.Row] = {}
@@ -72,7 +79,7 @@ class Store:
             except UNREADABLE as error:
                 if not database.is_damage(error):
                     raise
-                self._file.rebuild(error)
+                self._file.rebuild_or_set_aside(error)
                 was_rebuilt = True
                 saved, ahead = self._read()
         except UNREADABLE as error:
@@ -136,6 +143,10 @@ class Store:
         self._file.close()
 
     def _read(self) -> tuple[SavedState, list[int]]:
+        with suppress(FileNotFoundError):
+            # SQLite would take it for a new file, and delete its log.
+            if not os.path.getsize(self.path) and os.path.getsize(f"{self.path}-wal"):
+                database.set_aside(self.path, database.Damaged("it is empty"))
         db = database.open_to_load(self.path)
         if db is None:
             return SavedState(Accounts.empty()), []
@@ -161,7 +172,7 @@ class Store:
                 self._has_failed = True
                 self._write(now, [], settle_all=True)
         except UNREADABLE as error:
-            self._give_up()
+            self._wait_for_next_commit()
             return f"cannot write {self.path}: {error}"
         self._span = span
         return ""
@@ -210,9 +221,8 @@ class Store:
     def _in_memory(self) -> dict[int, Account]:
         return self._closed | self._ahead | _by_serial(self._published)
 
-    def _give_up(self) -> None:
-        """Until the next commit."""
-        self._file.close()
+    def _wait_for_next_commit(self) -> None:
+        self._file.let_go()
         self._has_failed = True
         if len(self._ahead) > MAX_WAITING_ACCOUNTS:
             log.error("%s has been unwritable for too long: its history loses the oldest unsaved jobs", self.path)

@@ -12,6 +12,7 @@ _TIME_COLUMNS = {
     "gpu_spans": ("since", "until"),
     "holding_spans": ("since", "until"),
 }
+_LEAST_FALSE_DOWNTIME_SECONDS = 60
 _HOPS = 200
 _LONGEST_PAUSE_SECONDS = 3600
 """Between two spans of a daemon that runs, with room to spare."""
@@ -32,6 +33,12 @@ def shift(db: sqlite3.Connection, moved: TimeShift) -> None:
         latest = "ifnull(ended, 1e18)" if table == "jobs" else "until"
         changes = ", ".join(f"{column} = shifted({column})" for column in columns)
         db.execute(f"UPDATE {table} SET {changes} WHERE {latest} > ?", (moved.fixed,))
+    # Downtime that was only the clock's error, as after a reboot into the future.
+    db.execute(
+        """UPDATE gpu_spans SET unknown = CAST((until - since) * 1e6 AS INTEGER) WHERE until > :fixed
+        AND busy + idle + unmeasured + stray + free = 0 AND unknown > (until - since + :pause) * 1e6""",
+        {"fixed": moved.fixed, "pause": _LEAST_FALSE_DOWNTIME_SECONDS},
+    )
 
 
 def start_of_last(db: sqlite3.Connection, seconds: float, now: float) -> float | None:

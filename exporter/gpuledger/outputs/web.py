@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from gpuledger.common.errors import Problem
 from gpuledger.outputs.routes import Reply
-from gpuledger.outputs.web_connections import Client, ConnectionPool
+from gpuledger.outputs.web_connections import ConnectionPool, WebClient
 
 if TYPE_CHECKING:
     from gpuledger.outputs.web_auth import WebAuth
@@ -99,7 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     server: "HttpServer"  # type: ignore[assignment]
 
-    def __init__(self, client: Client, server: "HttpServer") -> None:
+    def __init__(self, client: WebClient, server: "HttpServer") -> None:
         self._client = client
         super().__init__(client.connection, (client.host, 0), server)  # type: ignore[arg-type]
 
@@ -172,14 +172,14 @@ class HttpServer:
                 connection = self.guard.wrap(connection) if self.guard else connection
             except OSError:
                 continue
-            client = Client(connection, address[0])
+            client = WebClient(connection, address[0])
             if not self.pool.add(client):
                 connection.close()
                 continue
             self._threads.acquire()
             threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
-    def _serve(self, client: Client) -> None:
+    def _serve(self, client: WebClient) -> None:
         try:
             with suppress(OSError):
                 client.connection.settimeout(REQUEST_SECONDS)  # which holds for a handshake as a whole

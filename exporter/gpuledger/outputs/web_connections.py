@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 
-class Client:
+class WebClient:
     def __init__(self, connection: socket.socket, host: str) -> None:
         self.connection, self.host = connection, host
         self.since = time.monotonic()
@@ -29,13 +29,13 @@ class ConnectionPool:
     def __init__(self, size: int) -> None:
         self._size = size
         self._changed = threading.Condition()
-        self._clients: set[Client] = set()
-        self._queues: dict[str, deque[Client]] = {}
+        self._clients: set[WebClient] = set()
+        self._queues: dict[str, deque[WebClient]] = {}
         """Those who wait for a password check, by host. The first host is next."""
-        self._checked: Client | None = None
+        self._checked: WebClient | None = None
         self._newest_next = False
 
-    def add(self, client: Client) -> bool:
+    def add(self, client: WebClient) -> bool:
         """Waits only while all connections of the host that has the most are being answered.
 
         Nobody is displaced for a client that has hung up, which is also the fastest way through a flood of them.
@@ -51,14 +51,14 @@ class ConnectionPool:
             self._clients.add(client)
             return True
 
-    def remove(self, client: Client) -> None:
+    def remove(self, client: WebClient) -> None:
         with self._changed:
             self._clients.discard(client)
             client.connection.close()
             self._changed.notify()
 
     @contextmanager
-    def serving(self, client: Client) -> Iterator[None]:
+    def serving(self, client: WebClient) -> Iterator[None]:
         """Meanwhile the client is not displaced."""
         with self._changed:
             self._require_open(client)
@@ -71,7 +71,7 @@ class ConnectionPool:
                 self._changed.notify()
 
     @contextmanager
-    def checking(self, client: Client) -> Iterator[None]:
+    def checking(self, client: WebClient) -> Iterator[None]:
         """Waits for the client's turn to have its password checked. Raises OSError if it is dropped before."""
         turn = threading.Event()
         with self._changed:
@@ -91,24 +91,24 @@ class ConnectionPool:
                 if self._checked is client:
                     self._pass_turn()
 
-    def _require_open(self, client: Client) -> None:
+    def _require_open(self, client: WebClient) -> None:
         if client not in self._clients:
             raise ConnectionAbortedError
 
-    def _least_deserving(self) -> Client | None:
+    def _least_deserving(self) -> WebClient | None:
         """Of the host that has the most: one with an unchecked password, or else the one waited for longest."""
         counts = Counter(client.host for client in self._clients)
         most = max(counts.values())
         waiting = (client for client in self._clients if counts[client.host] == most and not client.is_served)
         return min(waiting, key=lambda client: (not client.turn, client.since), default=None)
 
-    def _drop(self, client: Client) -> None:
+    def _drop(self, client: WebClient) -> None:
         self._clients.remove(client)
         self._end_wait(client)
         with suppress(OSError):
             socket.socket.shutdown(client.connection, socket.SHUT_RDWR)  # beneath TLS, which its own thread is using
 
-    def _end_wait(self, client: Client) -> None:
+    def _end_wait(self, client: WebClient) -> None:
         if client.turn:
             self._queues[client.host].remove(client)
             if not self._queues[client.host]:
