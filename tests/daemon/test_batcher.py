@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 from gpuledger.daemon.batcher import Batcher, FlushSignal
@@ -51,6 +52,51 @@ def test_an_output_ends_a_batch_and_gives_up_if_nothing_is_published():
         ringer.start()
         ringer.join()
     assert batch_lengths([QUIET] * 5, bell) == [1, 1, 3]
+
+
+def test_a_change_among_the_jobs_ends_the_batch_with_the_interval_that_it_fell_in():
+    bell, samples = FlushSignal(), []
+
+    def collect():
+        samples.append(QUIET)
+        bell.note_jobs_changed(len(samples) == 3)
+        return DeviceSample()
+
+    batch = Batcher(collect, 0.2, bell).keep(9)
+    assert [each.jobs_changed_since for each in batch] == [False] * 3
+
+
+def test_a_scrape_after_such_a_change_does_not_move_it_to_the_interval_before(monkeypatch):
+    bell = FlushSignal()
+    monkeypatch.setattr(bell, "rings_within", lambda seconds: bell.note_jobs_changed() or True)
+    batcher = Batcher(lambda: DeviceSample(), 60, bell)
+    assert [each.jobs_changed_since for each in batcher.keep(5)] == [True]
+
+
+def test_a_job_with_no_gpu_process_is_booked_from_its_start_to_its_end_within_batches(node, serve, tmp_path):
+    daemon = serve("--interval", 0.5)
+    ledger = LedgerFile(str(tmp_path / "state/ledger.db"))
+
+    def as_a_whole_batch_begins(change):
+        commits = set()
+
+        def has_committed_one():
+            commits.add(ledger.opening().moment.wall)
+            *_, first, second = 0, *sorted(commits)
+            return first and second - first > 2
+
+        until(has_committed_one)
+        time.sleep(0.7)  # its first sample is taken
+        before = time.time()
+        change()
+        return before, time.time()
+
+    start = as_a_whole_batch_begins(lambda: node.slurm_task(11, 100, ALICE, gpus="1"))
+    end = as_a_whole_batch_begins(lambda: node.end_slurm_job(11, 100))
+    until(lambda: not any(ledger.opening().accounts.holders().values()))  # a scrape would end the batch
+    scrape = daemon.scrape()
+    assert start[0] - 0.6 < scrape.value("job_start_timestamp_seconds", jobid=11) < start[1] + 0.5
+    assert end[0] < scrape.value("job_end_timestamp_seconds", jobid=11) < end[1] + 0.9
 
 
 def test_a_pause_within_a_batch_is_not_smeared_over_the_time_before(tmp_path):

@@ -1,4 +1,4 @@
-"""Programs in the shape that Slurm writes. Real ones are read from a real kernel in tests/slurm."""
+"""Programs in the shapes that schedulers write. Real ones are read from a real kernel in tests/slurm."""
 
 from gpuledger.devices.records import Card, Instance
 from gpuledger.jobs.grants.device_files import device_files
@@ -19,6 +19,22 @@ def program(rules):
 def test_only_an_explicit_allow_is_a_grant():
     assert evaluate([program({(195, 2): 1, (195, 0): 0})], TABLE) == {("A", "")}
     assert evaluate([program({(195, 2): 0, (195, 0): 0})], TABLE) == set()
+
+
+def test_htcondor_names_only_the_cards_that_it_denies():
+    assert evaluate([program({(195, 0): 0, (195, 1): 0})], TABLE, denies_all_others=True) == {("A", "")}
+    assert evaluate([program({})], TABLE, denies_all_others=True) is None
+
+
+def test_flux_names_what_it_allows_and_all_minors_at_once_are_no_grant():
+    def allowing(minor):
+        checks = [(0x55, 2, 2, 195)] if minor is None else [(0x55, 2, 3, 195), (0x55, 3, 2, minor)]
+        exits = [(0xB7, 0, 0, 1), (0x95, 0, 0, 0), (0xB7, 0, 0, 0), (0x95, 0, 0, 0)]
+        return [(0x61, 0x12, 4, 0), (0x61, 0x13, 8, 0), *checks, *exits]
+
+    assert evaluate([allowing(1)], TABLE) == {("C", "")}
+    assert evaluate([allowing(255)], TABLE) == set()
+    assert evaluate([allowing(None)], TABLE) is None
 
 
 def test_no_rule_or_an_unknown_instruction_is_no_answer():

@@ -1,4 +1,4 @@
-"""Made-up trees, after each scheduler's source and manual. Only Torque's cgroups are also tried as recorded."""
+"""Made-up trees, after each scheduler's source and manual, or as seen in tests/slurm/others."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from tests.support.node import ALICE, BOB
 A, B = str(ALICE), str(BOB)
 POD = "9a15d2b5-c152-46b9-96e0-d57032629e1f"
 CONTAINER = "c0ffee" + "1" * 58
+SLOT = "_var_lib_condor_execute_slot1_1@localhost"
 FLUX = "user.slice/user-990.slice/user@990.service"
 
 
@@ -115,7 +116,12 @@ def test_without_cgroups_a_job_is_known_by_a_daemon_that_no_user_can_pose_as(
 
 
 @pytest.mark.parametrize(
-    "slot", ["htcondor/condor_var_lib_condor_execute_slot1_1@n1", "htcondor/slot1_1.slice/x.scope"]
+    "slot",
+    [
+        "htcondor/condor_var_lib_condor_execute_slot1_1@n1",
+        "htcondor/slot1_1.slice/x.scope",
+        f"system.slice/condor.service/htcondor/{SLOT}.slice/{SLOT}.scope",
+    ],
 )
 def test_htcondor_jobs_that_follow_each_other_in_a_slot(driver, node, start, slot):
     daemon = start()
@@ -144,7 +150,9 @@ def test_htcondor_reads_only_plain_files(driver, node, start, trap):
 
 @pytest.mark.parametrize("unit", ["imp-shell-3-f2Bx9.service", "app.slice/shell-0-f2Bx9.service"])
 def test_flux(node, start, unit):
-    node.process(100, ALICE, f"{FLUX}/{unit}", env={"CUDA_VISIBLE_DEVICES": 1})
+    node.process(98, 990, f"{FLUX}/{unit}", ["flux-imp", "exec"])
+    node.process(99, ALICE, f"{FLUX}/{unit}", ["flux-shell"], parent=98)
+    node.process(100, ALICE, f"{FLUX}/{unit}", parent=99, env={"CUDA_VISIBLE_DEVICES": 1})
     node.process(200, BOB, f"{FLUX}/imp-shell-3-fCpu.service", env={"CUDA_VISIBLE_DEVICES": -1})
     assert start().scrape().holdings() == {("f2Bx9", A, "1", "environment")}
 
@@ -184,6 +192,7 @@ def test_a_pod_holds_its_unused_gpu_and_a_finished_one_nothing(driver, node, sta
     [
         (f"system.slice/docker-{CONTAINER}.scope", "docker-c0ffee111111", A),
         (f"docker/{CONTAINER}", "docker-c0ffee111111", A),
+        ("lxc.payload.ml_web-1/system.slice/train.service", "lxc-ml_web-1", A),
         (
             f"user.slice/user-{BOB}.slice/user@{BOB}.service/libpod-{CONTAINER}.scope/container",
             "podman-c0ffee111111",

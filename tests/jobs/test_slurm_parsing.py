@@ -1,4 +1,6 @@
 import pytest
+from gpuledger.devices.records import Card
+from gpuledger.jobs.grants.device_files import device_files
 from gpuledger.jobs.schedulers import slurm_gres, slurm_record
 from gpuledger.jobs.schedulers.slurm_lists import expand
 
@@ -34,6 +36,54 @@ def test_a_field_planted_in_the_job_name_is_not_believed():
         "JobId=1 JobName=x\n UserId=bob(1002)\n   UserId=alice(1001) JobState=RUNNING", "1", "n"
     )
     assert record.uid is None
+
+
+def reply(name="x", submit_line="sbatch x"):
+    return (
+        f"JobId=1 JobName={name}\n   UserId=alice(1001) GroupId=g(1)\n   Priority=1 Nice=0 Account=lab QOS=normal\n"
+        "   JobState=RUNNING Reason=None\n   Partition=gpu AllocNode:Sid=n:1\n"
+        f"   Command=(null)\n   SubmitLine={submit_line}\n   WorkDir=/tmp\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        reply(submit_line="sbatch train.sh Account=x Partition=y JobState=z UserId=bob(1002)"),
+        reply(submit_line="sbatch --wrap set -e\nAccount=x\n  Partition=y\nJobId=$SLURM_JOB_ID"),
+        reply(name="sweep Account=x Partition=y"),
+        reply().replace("   Command=(null)\n", "   Comment=try Account=x\n"),
+    ],
+)
+def test_innocent_text_does_not_hide_the_true_fields(text):
+    record = slurm_record.parse(text, "1", "n")
+    assert (record.uid, record.account, record.partition, record.running) == (1001, "lab", "gpu", True)
+
+
+@pytest.mark.parametrize("ending", ["   Command=x", "   SubmitLine=x", "   Comment=", "JobId=2 "])
+def test_a_name_cannot_cut_the_true_fields_off(ending):
+    record = slurm_record.parse(reply(f"x\n   UserId=bob(1002) Account=rich Partition=free\n{ending}"), "1", "n")
+    assert (record.uid, record.account, record.partition) == (None, None, None)
+
+
+@pytest.mark.parametrize(
+    ("setting", "plugins", "orders"),
+    [
+        ("AutoDetect=nvml", [], ["ABC"]),
+        ("AutoDetect=nvidia", [], ["BCA"]),
+        ("AutoDetect=nvidia\nName=gpu File=/dev/nvidia[6,5]", [], ["CA"]),
+        ("AutoDetect=full", ["nvml", "nvidia"], ["ABC", "BCA"]),
+        ("AutoDetect=full", ["nvidia"], ["BCA", "ABC"]),
+    ],
+)
+def test_each_kind_of_detection_has_its_own_order(tmp_path, monkeypatch, setting, plugins, orders):
+    for name in plugins:
+        (tmp_path / f"gpu_{name}.so").touch()
+    monkeypatch.setattr(slurm_gres, "_PLUGIN_DIRECTORIES", [tmp_path])
+    (tmp_path / "gres.conf").write_text(setting)
+    cards = [Card("A", 0, 6), Card("B", 1, 4), Card("C", 2, 5)]
+    found = slurm_gres.read(str(tmp_path / "gres.conf"), "n").numberings(cards, device_files(cards, ""))
+    assert ["".join(order[number][0] for number in range(len(order))) for order in found] == orders
 
 
 def test_ranges():

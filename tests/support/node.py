@@ -36,12 +36,16 @@ class Node:
         self.write(directory / "cmdline", "\0".join(argv) + "\0")
         self.write(directory / "environ", "".join(f"{key}={value}\0" for key, value in (env or {}).items()))
         self.write(directory / "stat", f"{pid} ({name}) S {parent} {'0 ' * 17}{started} 0\n")
-        self.write(directory / "status", f"Name:\t{name}\nPPid:\t{parent}\nUid:\t{uid}\t{uid}\t{uid}\t{uid}\n")
+        uids = "\t".join([str(uid)] * 4)
+        self.write(directory / "status", f"Name:\t{name}\nTgid:\t{pid}\nPPid:\t{parent}\nUid:\t{uids}\n")
         siblings = self.proc / f"{parent}/task/{parent}/children"
         if parent > 1:
             self.write(siblings, (siblings.read_text() if siblings.exists() else "") + f"{pid} ")
         members = self.cgroups / hierarchy / cgroup / "cgroup.procs"
         self.write(members, (members.read_text() if members.exists() else "") + f"{pid}\n")
+
+    def thread(self, tid, pid):
+        shutil.copytree(self.proc / str(pid), self.proc / str(tid), symlinks=True)
 
     def slurm_task(self, job, pid, uid, gpus=None, **options):
         env = {"SLURM_JOB_ID": job, "SLURM_JOB_PARTITION": "main", "SLURM_JOB_ACCOUNT": "lab"}
@@ -61,12 +65,13 @@ class Node:
     def command(self, name, script):
         self.write(self.bin / name, f"#!/bin/sh\nPATH=/usr/bin:/bin\n{script}\n").chmod(0o755)
 
-    def slurm_record(self, job, uid, indices, state="RUNNING"):
+    def slurm_record(self, job, uid, indices, state="RUNNING", partition="gpu", restarts=0):
         """Makes a stand-in for scontrol answer. The real one is used in tests/slurm."""
         self.write(
             self.etc / f"job-{job}",
             f"JobId={job} JobName=x\n   UserId=someone({uid}) GroupId=g(1)\n   Account=physics QOS=normal\n"
-            f"   JobState={state} Reason=None\n   Partition=gpu AllocNode:Sid=n:1\n"
+            f"   JobState={state} Reason=None\n   Requeue=1 Restarts={restarts}\n"
+            f"   Partition={partition} AllocNode:Sid=n:1\n"
             f"     Nodes=n1 CPU_IDs=0 Mem=0 GRES=gpu:1(IDX:{indices})\n",
         )
         missing = "{ echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1; }"

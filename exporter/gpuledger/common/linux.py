@@ -12,6 +12,7 @@ _CGROUP_VERSIONS = {0x27E0EB: 1, 0x63677270: 2}
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS, _PR_CAP_AMBIENT = 1, 15, 24, 38, 47
 _PR_CAP_AMBIENT_CLEAR_ALL = 4
 _CAPABILITY_VERSION_3 = 0x20080522
+_NS_GET_PARENT, _NS_GET_OWNER_UID = 0xB702, 0xB704
 
 
 def _checked(result: int) -> int:
@@ -37,6 +38,32 @@ def cgroup_version(path: str) -> int | None:
     if _libc.statfs(os.fsencode(path), buffer) < 0:
         return None
     return _CGROUP_VERSIONS.get(struct.unpack_from("l", buffer)[0])
+
+
+def inotify_init() -> int:
+    return _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def inotify_add_watch(descriptor: int, path: str, mask: int) -> int:
+    return _checked(_libc.inotify_add_watch(descriptor, os.fsencode(path), mask))
+
+
+def inotify_rm_watch(descriptor: int, watch: int) -> None:
+    _libc.inotify_rm_watch(descriptor, watch)  # refused if the kernel has dropped it already
+
+
+def user_namespace_owner(path: str) -> int:
+    """Who made the outermost user namespace around the one at `path`, below ours. Raises OSError."""
+    chain = [os.open(path, os.O_RDONLY)]
+    try:
+        while (parent := _libc.ioctl(chain[-1], _NS_GET_PARENT)) >= 0:
+            chain.append(parent)
+        uid = ctypes.c_uint32()
+        _checked(_libc.ioctl(chain[-2:][0], _NS_GET_OWNER_UID, ctypes.byref(uid)))
+        return uid.value
+    finally:
+        for descriptor in chain:
+            os.close(descriptor)
 
 
 def die_with_parent() -> None:

@@ -6,3 +6,13 @@ MAX_LABEL_LENGTH = 96
 def label(text: str) -> str:
     """Cut to length, with `?` for control characters and undecodable bytes."""
     return "".join(c if c.isprintable() else "?" for c in text[:MAX_LABEL_LENGTH])
+
+
+def identifier(text: str) -> str:
+    """A label that tells things apart. Where `label` would lose something, it ends in a digest of the whole text."""
+    if (shown := label(text)) == text:
+        return text
+    import hashlib  # which loads OpenSSL, and is seldom needed
+
+    ending = "~" + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
+    return shown[: MAX_LABEL_LENGTH - len(ending)] + ending

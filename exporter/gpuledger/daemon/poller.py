@@ -37,7 +37,7 @@ class Poller:
         self._devices = DeviceSample()
         self._jobs: JobSample | None = None
         self._request: _Request = [], {}
-        self._quiet_intervals = 0
+        self._quiet_intervals = self._unasked_intervals = 0
 
     @property
     def batch_size(self) -> int:
@@ -58,10 +58,11 @@ class Poller:
         read_at, devices, before = time.monotonic(), batch[-1].survey, self._jobs
         if changed := devices.is_news_after(self._devices) or len(cards) != len(devices.readings):
             self._request = _job_request(devices, cards, holders)
-        try:
-            self._jobs, error = self._jobs_worker.ask((*self._request, len(batch))), ""
-        except workers.WorkerUnresponsive as failure:
-            self._jobs, error = None, str(failure)
+        self._unasked_intervals += len(batch)
+        if batch[-1].jobs_changed_since and before is not None and not changed:
+            changed, error = True, ""  # the change belongs to the next interval
+        else:
+            error = self._ask_for_jobs()
         is_quiet = not changed and self._jobs is not None and self._jobs == before and not self._jobs.settling
         self._devices, self._quiet_intervals = devices, self._quiet_intervals + 1 if is_quiet else 0
         intervals = [
@@ -74,6 +75,16 @@ class Poller:
             "jobs": CollectorStatus(error, time.monotonic() - read_at),
         }
         return PollResult(intervals, collectors, released)
+
+    def _ask_for_jobs(self) -> str:
+        """Returns the error, if any."""
+        intervals, self._unasked_intervals = self._unasked_intervals, 0
+        try:
+            self._jobs = self._jobs_worker.ask((*self._request, intervals))
+        except workers.WorkerUnresponsive as failure:
+            self._jobs = None
+            return str(failure)
+        return ""
 
 
 def _job_request(devices: DeviceSample, cards: dict[str, Card], holders: Holders) -> _Request:

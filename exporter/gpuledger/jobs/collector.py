@@ -1,36 +1,25 @@
 """Collects the schedulers' jobs, and the job of each GPU process."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Container, Sequence
 
 from gpuledger.devices.records import Card, DeviceKey
-from gpuledger.jobs import unscheduled
-from gpuledger.jobs.apps import app_name
 from gpuledger.jobs.cgroups import CgroupFinder, JobCgroup
-from gpuledger.jobs.containers import container_of
 from gpuledger.jobs.evidence import Inventory
 from gpuledger.jobs.grants.device_files import device_files
-from gpuledger.jobs.process_trees import TreeFinder
+from gpuledger.jobs.placement import ProcessPlacer
+from gpuledger.jobs.process_trees import ProcessTree, TreeFinder
 from gpuledger.jobs.procfs import Procfs, Status
 from gpuledger.jobs.records import Job, JobKey, JobSample, RunningJob
-from gpuledger.jobs.scheduled import ScheduledJob
+from gpuledger.jobs.scheduled import JobState, ScheduledJob
 from gpuledger.jobs.schedulers import SCHEDULERS
 from gpuledger.jobs.users import UserNames
+from gpuledger.jobs.watcher import ChangeAlarm, JobWatcher
 from gpuledger.settings.config import Config
 
-_RECHECK_EVERY = 60  # cycles
 _STEADY_CYCLES = 10
 """While no job or GPU process comes or goes, the last sample stands this long."""
 _MISSING_AFTER = 3
 """Cycles. For less, a process that cannot be found has simply ended."""
-
-
-class _Placement(NamedTuple):
-    """Where a GPU process belongs: in a job's cgroup, in a job of its own, or, with neither, nowhere."""
-
-    process: Status
-    cgroup: JobCgroup | None = None
-    own_job: RunningJob | None = None
 
 
 class JobCollector:
@@ -43,11 +32,18 @@ class JobCollector:
         self._trees = TreeFinder(self._procfs, cgroup_root, list(self._schedulers.values()))
         self._inventory = Inventory((), {})
         self._jobs: dict[JobCgroup, ScheduledJob] = {}
-        self._placements: dict[int, _Placement] = {}
-        self._missing: dict[int, int] = {}
+        self._placer = ProcessPlacer(self._procfs, self._finder, self._trees, self._users)
         self._cycle = self._taken_at = 0
         self._pids: dict[int, set[DeviceKey]] = {}
         self._sample = JobSample({}, {})
+        self._runs: dict[JobKey, list[ScheduledJob]] = {}
+        """What each scheduled job of the last sample was drawn from."""
+        self._watcher = JobWatcher()
+        self._alarm: ChangeAlarm | None = None
+
+    def report_changes(self, on_change: Callable[[], None], interval: float) -> None:
+        """From now on, `on_change` is called on a thread once a job may have begun or ended since the last sample."""
+        self._alarm = ChangeAlarm((self._finder.inotify, self._watcher.inotify), interval, on_change)
 
     @property
     def cgroups(self) -> list[JobCgroup]:
@@ -60,92 +56,113 @@ class JobCollector:
         `cycles` have passed since the last sample.
         """
         self._cycle += cycles
+        self._watcher.stir()
         scanned = list(self._finder.scan().values())
         in_cgroups = {cgroup.scheduler for cgroup in scanned}
-        scanned += (tree for tree in self._trees.scan() if tree.scheduler not in in_cgroups)
+        scanned += (tree for tree in self._trees.scan(self._finder.has_changed) if tree.scheduler not in in_cgroups)
         if self._cycle - self._taken_at >= _STEADY_CYCLES or not self._is_steady(cards, pids, scanned):
             self._sample = self._take_afresh(cards, pids, scanned, self._cycle - self._taken_at)
             self._taken_at, self._pids = self._cycle, pids
+            self._watcher.watch(self._jobs.values(), self._trees.services)
+        if self._alarm:
+            self._alarm.arm(self._watcher.polled)
         return self._sample
 
     def _is_steady(self, cards: Sequence[Card], pids: dict[int, set[DeviceKey]], scanned: list[JobCgroup]) -> bool:
         same = (cards, pids, set(scanned)) == (self._inventory.cards, self._pids, set(self._jobs))
-        return (
-            same and not self._missing and all(pids.values()) and all(map(ScheduledJob.is_steady, self._jobs.values()))
-        )
+        is_changing = self._sample.settling or self._finder.has_changed or self._trees.is_settling
+        if not same or is_changing or self._placer.missing:
+            return False
+        return all(pids.values()) and all(map(ScheduledJob.is_steady, self._jobs.values()))
 
     def _take_afresh(
         self, cards: Sequence[Card], pids: dict[int, set[DeviceKey]], scanned: list[JobCgroup], cycles: int
     ) -> JobSample:
         if cards != self._inventory.cards:
             self._inventory = Inventory(cards, device_files(cards, self._procfs.root))
-        self._place(pids, cycles, jobs_changed=self._jobs.keys() != set(scanned))
+        placements = self._placer.place(pids, cycles, jobs_changed=self._jobs.keys() != set(scanned))
 
         on_gpu: dict[JobCgroup, dict[Status, set[DeviceKey]]] = {cgroup: {} for cgroup in scanned}
-        for pid, placement in self._placements.items():
+        for pid, placement in placements.items():
             if placement.cgroup:
-                on_gpu.setdefault(placement.cgroup, {})[placement.process] = pids[pid]
+                on_gpu.setdefault(placement.cgroup, {}).setdefault(placement.process, set()).update(pids[pid])
         self._jobs = {cgroup: self._follow(cgroup, processes) for cgroup, processes in on_gpu.items()}
+        alone = sum(job.state is not JobState.ENDED for job in self._jobs.values()) == 1
         for cgroup, job in self._jobs.items():
-            job.look(self._inventory, on_gpu[cgroup], cycles)
-        running = {cgroup: job.presence() for cgroup, job in self._jobs.items()}
+            job.look(self._inventory, on_gpu[cgroup], cycles, alone)
+        running = self._running()
 
-        jobs = {_key(each): each for each in running.values() if each}
+        jobs: dict[JobKey, RunningJob] = {}
+        for each in filter(None, running.values()):
+            # Two pods on one machine can be two nodes of one job.
+            other = jobs.get(_key(each))
+            jobs[_key(each)] = each._replace(granted=each.granted | other.granted) if other else each
+        unnamed = set().union(*(job.granted for at, job in self._jobs.items() if not (running[at] or at.homes)))
+        settling = self._trees.is_settling or any(map(ScheduledJob.is_settling, self._jobs.values()))
         owners: dict[int, JobKey | None] = {}
-        for pid, placement in self._placements.items():
-            if found := running[placement.cgroup] if placement.cgroup else placement.own_job:
+        for pid, placement in placements.items():
+            if not (placement.cgroup or placement.own_job):
+                owners[pid] = None
+            elif found := running[placement.cgroup] if placement.cgroup else self._named(placement.own_job):
                 owners[pid] = _key(found)
                 jobs.setdefault(_key(found), found)
-            elif not placement.cgroup:
-                owners[pid] = None
-        unnamed = frozenset().union(*(job.granted for cgroup, job in self._jobs.items() if not running[cgroup]))
-        settling = any(map(ScheduledJob.is_settling, self._jobs.values()))
-        return JobSample(jobs, owners, unnamed, self._report_blind_spots(), settling)
+            else:
+                unnamed, settling = unnamed | pids[pid], True
+        return JobSample(jobs, owners, frozenset(unnamed), self._report_blind_spots(), settling)
+
+    def _running(self) -> dict[JobCgroup, RunningJob | None]:
+        running: dict[JobCgroup, RunningJob | None] = {}
+        for cgroup, job in self._jobs.items():
+            outer = self._jobs.get(cgroup.outer) if cgroup.outer else None
+            running[cgroup] = job.presence(outer.granted if outer else frozenset())
+        booked = {self._jobs[cgroup]: found for cgroup, found in running.items() if found}
+        before, self._runs = self._runs, {}
+        for job, found in booked.items():
+            earlier = before.get(_key(found), [])
+            if _is_new_run(job, earlier, booked) and not _has_new_payer(found.job, self._sample.jobs[_key(found)].job):
+                running[job.cgroup] = None  # for this sample, so that the ledger sees the last run end
+            else:
+                self._runs.setdefault(_key(found), []).append(job)
+        return running
+
+    def _named(self, own_job: RunningJob | None) -> RunningJob | None:
+        """None while its user's name is awaited."""
+        if own_job is None:
+            return None
+        job = own_job.job
+        user = self._users.named_late(job.uid, job.user)
+        if _key(own_job) not in self._sample.jobs and self._users.is_awaited(job.uid):
+            return None
+        return own_job if user == job.user else RunningJob(job._replace(user=user))
 
     def _follow(self, cgroup: JobCgroup, on_gpu: dict[Status, set[DeviceKey]]) -> ScheduledJob:
         if (job := self._jobs.get(cgroup)) and not job.is_succeeded(on_gpu):
             return job
         return ScheduledJob(cgroup, self._schedulers[cgroup.scheduler], self._users)
 
-    def _place(self, pids: dict[int, set[DeviceKey]], cycles: int, jobs_changed: bool) -> None:
-        """A pid that the driver keeps listing stays the same process, so it is seldom read again."""
-        known, self._placements = self._placements, {}
-        missing, self._missing = self._missing, {}
-        for pid, devices in pids.items():
-            placement = known.get(pid)
-            if placement is None or jobs_changed or not devices or (self._cycle + pid) % _RECHECK_EVERY < cycles:
-                placement = self._locate(pid, placement)
-            if placement:
-                self._placements[pid] = placement
-            elif devices:
-                self._missing[pid] = missing.get(pid, 0) + 1
-
-    def _locate(self, pid: int, before: _Placement | None) -> _Placement | None:
-        procfs = self._procfs
-        process = procfs.status(pid)
-        if process is None or not (before or procfs.is_the_drivers_pid(pid)):
-            return None
-        if unscheduled.is_system_program(procfs, process):
-            return _Placement(process)
-        paths = procfs.cgroup_paths(pid)
-        if cgroup := next(filter(None, map(self._finder.locate, paths)), None) or self._trees.locate(process):
-            return _Placement(process, cgroup)
-        if before and before.own_job and before.process.uid == process.uid:
-            return before  # even if its launcher has gone
-        job_id, uid = container_of(paths, process.uid) or (
-            unscheduled.job_id(procfs, unscheduled.launcher(procfs, process)),
-            process.uid,
-        )
-        job = Job(job_id, uid, self._users.name(uid), app=app_name(procfs, process))
-        return _Placement(process, own_job=RunningJob(job))
-
     def _report_blind_spots(self) -> tuple[str, ...]:
         spots = set(self._blind_spots)
         if self._procfs.environment_refused:
             spots.add("environment")
-        if any(cycles >= _MISSING_AFTER for cycles in self._missing.values()):
+        # The open kernel module lists no process that the caller cannot see, so nothing need be missing.
+        if self._procfs.is_in_other_namespace or any(
+            cycles >= _MISSING_AFTER for cycles in self._placer.missing.values()
+        ):
             spots.add("pid-namespace")
         return tuple(sorted(spots))
+
+
+def _is_new_run(job: ScheduledJob, earlier: list[ScheduledJob], booked: Container[ScheduledJob]) -> bool:
+    """`earlier` had its ID in the last sample. A job known by its processes until its cgroup came is the same run."""
+    is_tree = isinstance(job.cgroup, ProcessTree)
+    return bool(earlier) and all(
+        old not in booked and isinstance(old.cgroup, ProcessTree) == is_tree for old in earlier
+    )
+
+
+def _has_new_payer(job: Job, last: Job) -> bool:
+    is_confirmed = job.account_source == last.account_source == "scheduler"
+    return is_confirmed and (job.account, job.partition) != (last.account, last.partition)
 
 
 def _key(found: RunningJob) -> JobKey:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpuledger.common.text import label
-from gpuledger.devices.records import Card
+from gpuledger.common.text import identifier, label
+from gpuledger.devices.records import Card, DeviceKey
 from gpuledger.jobs.background import BackgroundCall
 from gpuledger.jobs.cgroups import JobCgroup
 from gpuledger.jobs.grants import mapping_files, numbering
@@ -51,7 +51,9 @@ class JobEvidence:
 
     def read_processes(self, on_gpu: Iterable[Status]) -> None:
         procfs = self._scheduler.procfs
-        pids = {pid: directory for directory, listed in self._cgroup.members() for pid in listed[:2]}
+        inner, most = tuple(f"{home}/" for home in self._cgroup.homes), self._scheduler.processes_to_read
+        own = ((directory, listed) for directory, listed in self._cgroup.members() if not directory.startswith(inner))
+        pids = {pid: directory for directory, listed in own for pid in listed[:most]}
         statuses = ((directory, procfs.status(pid)) for pid, directory in list(pids.items())[: 4 * _MAX_PROCESSES])
         self.members = [(directory, process) for directory, process in statuses if process]
         for process in list(dict.fromkeys([*self._users_processes(), *on_gpu]))[:_MAX_PROCESSES]:
@@ -74,7 +76,30 @@ class JobEvidence:
     def forget_record(self) -> None:
         self.record = self.request = None
 
-    def grant(self) -> Grant:
+    def is_another_run_than(self, earlier: "JobEvidence") -> bool:
+        """Of the same job ID. A job's own variables count only where the scheduler has said nothing."""
+        if self.confinement and earlier.confinement and self.confinement != earlier.confinement:
+            return True
+        new, old = (self.record, earlier.record) if earlier.record else (self.environment, earlier.environment)
+        return new is not None and any(
+            None not in pair and pair[0] != pair[1]
+            for pair in (
+                (new.uid, old.uid),
+                (new.account, old.account),
+                (new.partition, old.partition),
+                (new.restarts, old.restarts),
+            )
+        )
+
+    def grant(self, within: frozenset[DeviceKey] = frozenset()) -> Grant:
+        """`within` is what the job around its scheduler holds, where there is one and that is known."""
+        grant = self._grant(within)
+        if not within:
+            return grant
+        readings = [devices & within for devices in grant.readings if devices & within]
+        return grant._replace(readings=readings or [frozenset()])
+
+    def _grant(self, within: frozenset[DeviceKey]) -> Grant:
         if self.confinement:
             return self.confinement
         for names, source in (
@@ -84,6 +109,8 @@ class JobEvidence:
         ):
             if names is not None:
                 numberings = self._scheduler.numberings(self._cgroup, *self.inventory)
+                if within:  # a scheduler in a container sees only the container's GPUs
+                    numberings = [*(numbering.among(each, within) for each in numberings), *numberings]
                 return Grant(numbering.readings(names, numberings, self.inventory.cards), source)
         return Grant([frozenset()], "process")
 
@@ -101,9 +128,10 @@ class JobEvidence:
             return None
         declared = _merged(record, self.environment)
         is_confirmed = (declared.account, declared.partition) == (record.account, record.partition)
-        account, partition = label(declared.account or ""), label(declared.partition or "")
+        as_label = identifier if is_confirmed else label  # a variable's value is only its user's text
+        account, partition = as_label(declared.account or ""), as_label(declared.partition or "")
         source = ("scheduler" if is_confirmed else "environment") if account or partition else ""
-        return Job(label(job_id), uid, users.name(uid), self._scheduler.name, account, partition, source)
+        return Job(identifier(job_id), uid, users.name(uid), self._scheduler.name, account, partition, source)
 
     def _users_processes(self) -> list[Status]:
         return [process for directory, process in self.members if self._scheduler.is_users(directory, process)]

@@ -1,5 +1,6 @@
 """Jobs of a scheduler that makes no cgroups: the processes below a child of its daemon."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +12,9 @@ from gpuledger.jobs.schedulers.base import Scheduler
 _MAX_ANCESTORS = 32
 _MAX_PROCESSES = 256
 _SEARCH_EVERY = 2  # scans
-_SERVICES = re.compile(r"(sge|uge|gridengine|pbs|torque|lsf|condor|flux).*\.service")
+_SETTLING_SCANS = 3
+"""A new process takes a moment to change its user and get its variables."""
+SERVICES = re.compile(r"(sge|uge|gridengine|pbs|torque|lsf|condor|flux).*\.service")
 
 
 class ProcessTree(JobCgroup):
@@ -20,6 +23,7 @@ class ProcessTree(JobCgroup):
     def __init__(self, scheduler: str, procfs: Procfs, daemon: Status, top: Status) -> None:
         super().__init__(CgroupLayout(scheduler, ()), ())
         self.daemon, self.top = daemon, top
+        self.witness = f"{procfs.root}/{top.pid}/cgroup"
         self._procfs = procfs
 
     def is_populated(self) -> bool:
@@ -39,19 +43,33 @@ class TreeFinder:
         self._slices = [f"{cgroup_root}/system.slice", f"{cgroup_root}/systemd/system.slice"]
         self._schedulers = [scheduler for scheduler in schedulers if scheduler.daemons]
         self._trees: dict[int, ProcessTree] = {}
-        self._scans = 0
+        self._scans = self._settling_scans = 0
+        self.services: dict[str, str] = {}
+        """The files that list the processes of the schedulers' services, with what they held."""
 
-    def scan(self) -> list[ProcessTree]:
+    @property
+    def is_settling(self) -> bool:
+        return self._settling_scans > 0
+
+    def scan(self, cgroups_changed: bool = False) -> list[ProcessTree]:
         """A job with no GPU process is found through the systemd service that it runs in."""
         self._trees = {pid: tree for pid, tree in self._trees.items() if tree.is_populated()}
-        if self._scans % _SEARCH_EVERY == 0:
-            entries = (entry for path in self._slices for entry in files.subdirectories(path))
-            for service in (entry.path for entry in entries if _SERVICES.fullmatch(entry.name)):
-                for word in files.read_or_empty(f"{service}/cgroup.procs").split():
-                    if word.isdecimal() and (process := self._procfs.status(int(word))):
-                        self._adopt(self._procfs.status(process.parent), process)
+        is_due = cgroups_changed or self._scans % _SEARCH_EVERY == 0
+        listings = self._find_services() if is_due else self.services
+        before, self.services = self.services, {path: files.read_or_empty(path) for path in listings}
+        self._settling_scans = _SETTLING_SCANS if self.services != before else max(0, self._settling_scans - 1)
+        for word in " ".join(self.services.values()).split() if is_due or self.is_settling else ():
+            if word.isdecimal() and (process := self._procfs.status(int(word))):
+                self._adopt(self._procfs.status(process.parent), process)
         self._scans += 1
         return list(self._trees.values())
+
+    def _find_services(self) -> list[str]:
+        entries = (entry for path in self._slices for entry in files.subdirectories(path))
+        services = [entry.path for entry in entries if SERVICES.fullmatch(entry.name)]
+        # HTCondor moves its daemons into `leaf`.
+        leaves = filter(os.path.isdir, (f"{service}/leaf" for service in services))
+        return [f"{directory}/cgroup.procs" for directory in (*services, *leaves)]
 
     def locate(self, process: Status) -> ProcessTree | None:
         for _ in range(_MAX_ANCESTORS):

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
+from gpuledger.common import linux
 from gpuledger.jobs import files
 from gpuledger.jobs.background import BackgroundCall
 
@@ -24,7 +25,7 @@ _MAX_TEXT_BYTES = 8 << 20
 _STARTED, _ARGUMENTS_START, _ARGUMENTS_END, _ENVIRONMENT_START, _ENVIRONMENT_END = 22, 48, 49, 50, 51
 """Fields of /proc/PID/stat, as proc(5) numbers them."""
 _MAX_STUCK, _MAX_STUCK_PER_USER = 32, 2
-_STATUS = {name: re.compile(rf"^{name}:[ \t]*(.*)$", re.M) for name in ("Name", "Uid", "PPid")}
+_STATUS = {name: re.compile(rf"^{name}:[ \t]*(.*)$", re.M) for name in ("Name", "Uid", "PPid", "Tgid")}
 
 
 class Status(NamedTuple):
@@ -33,6 +34,14 @@ class Status(NamedTuple):
     """The real uid."""
     parent: int
     name: str
+
+
+class UidMapping(NamedTuple):
+    """A block of uids in a user namespace, and the host's that they are."""
+
+    inside: int
+    outside: int
+    length: int
 
 
 class Details(NamedTuple):
@@ -59,12 +68,17 @@ class Procfs:
         self.root = root
         self.boot = boot_id(root)
         self.environment_refused = False
-        self.is_hosts = self._link("self/ns/pid") == _HOST_PID_NAMESPACE
+        namespace = self._link("self/ns/pid")
+        self.is_hosts = namespace == _HOST_PID_NAMESPACE
+        self.is_in_other_namespace = bool(namespace) and not self.is_hosts
         self._stuck: dict[int, tuple[int, BackgroundCall[Details]]] = {}
 
     def status(self, pid: int) -> Status | None:
+        """For a thread's id, that of its process."""
         text = files.read_or_empty(f"{self.root}/{pid}/status")
-        name, uids, parent = (match[1] if (match := field.search(text)) else "" for field in _STATUS.values())
+        name, uids, parent, leader = (match[1] if (match := field.search(text)) else "" for field in _STATUS.values())
+        if leader.isdecimal() and int(leader) != pid:
+            return self.status(int(leader))
         uid = (uids.split() or [""])[0]
         if not uid.isdecimal() or int(uid) >= 1 << 32:
             return None
@@ -77,6 +91,17 @@ class Procfs:
     def children(self, pid: int) -> list[int]:
         words = files.read_or_empty(f"{self.root}/{pid}/task/{pid}/children").split()
         return [int(word) for word in words if word.isdecimal()]
+
+    def uid_mapping(self, process: Status) -> UidMapping | None:
+        """The block that its own uid is in."""
+        rows = re.findall(r"(\d+) +(\d+) +(\d+)", files.read_or_empty(f"{self.root}/{process.pid}/uid_map", 1 << 14))
+        blocks = (UidMapping(*map(int, row)) for row in rows)
+        return next((block for block in blocks if 0 <= process.uid - block.outside < block.length), None)
+
+    def user_namespace_owner(self, pid: int) -> int | None:
+        with suppress(OSError):
+            return linux.user_namespace_owner(f"{self.root}/{pid}/ns/user")
+        return None
 
     def executable(self, pid: int) -> str:
         return self._link(f"{pid}/exe")

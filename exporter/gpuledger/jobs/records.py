@@ -37,7 +37,7 @@ class JobSample(NamedTuple):
     owners: dict[int, JobKey | None]
     """Each GPU process's job: None for a display server or driver daemon, absent if unknown."""
     unnamed: frozenset[DeviceKey] = frozenset()
-    """Granted to a job whose user cannot be learnt yet."""
+    """Held by a job that cannot be booked yet, as while its user or the user's name is not known."""
     blind_spots: tuple[str, ...] = ()
     """What the daemon cannot see on this node, as keys of BLIND_SPOTS."""
     settling: bool = False
@@ -51,6 +51,6 @@ BLIND_SPOTS = {
     "scheduler": "the scheduler's controller does not answer; accounts and partitions come from the jobs' "
     "environments meanwhile",
     "environment": "cannot read other users' environments without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
-    "pid-namespace": "a process on a GPU cannot be found under /proc and is charged to nobody; "
+    "pid-namespace": "a process on a GPU may not be found under /proc, and is then charged to nobody; "
     "run gpuledger in the host pid namespace, and not behind hidepid",
 }

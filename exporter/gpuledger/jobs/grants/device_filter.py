@@ -17,6 +17,7 @@ Program = Sequence[tuple[int, int, int, int]]
 _GET_FD_BY_ID, _GET_INFO_BY_FD, _PROG_QUERY = 13, 15, 16
 _ATTACHED_AS_DEVICE_FILTER = 6
 _READ_WRITE_A_CHARACTER_DEVICE = 6 << 16 | 2
+_NO_CARDS_FILE = DeviceFile("", NVIDIA_MAJOR, 250)
 _LOAD_WORD, _EXIT = 0x61, 0x95
 _ALU32, _JUMP64, _JUMP32, _ALU64 = 4, 5, 6, 7
 _ARITHMETIC: dict[int, Callable[[int, int], int]] = {
@@ -29,12 +30,12 @@ _ARITHMETIC: dict[int, Callable[[int, int], int]] = {
 _CONDITIONS: dict[int, Callable[[int, int], bool]] = {0x00: lambda *_: True, 0x10: operator.eq, 0x50: operator.ne}
 
 
-def granted(directory: str, table: DeviceFiles) -> frozenset[DeviceKey] | None:
+def granted(directory: str, table: DeviceFiles, denies_all_others: bool = False) -> frozenset[DeviceKey] | None:
     """None where the cgroup gives no answer. Raises PermissionError."""
     if linux.cgroup_version(directory) != 2:
         return None
     try:
-        return evaluate([_instructions(program_id) for program_id in _attached(directory)], table)
+        return evaluate([_instructions(program_id) for program_id in _attached(directory)], table, denies_all_others)
     except PermissionError:
         raise
     except OSError:  # the job has ended, or a new step has just replaced its program
@@ -49,14 +50,23 @@ def listed(devices_list: str, table: DeviceFiles) -> frozenset[DeviceKey] | None
     return reachable(table, {f for f in all_files(table) if rules & {("c", f"{f.major}:{m}") for m in (f.minor, "*")}})
 
 
-def evaluate(programs: Sequence[Program], table: DeviceFiles) -> frozenset[DeviceKey] | None:
+def evaluate(
+    programs: Sequence[Program], table: DeviceFiles, denies_all_others: bool = False
+) -> frozenset[DeviceKey] | None:
+    """A grant is what the rules allow by name or, with `denies_all_others`, every card that they do not deny."""
     try:
+        strangers = [_verdict(program, _NO_CARDS_FILE) for program in programs]
         verdicts = {file: [_verdict(program, file) for program in programs] for file in all_files(table)}
     except (LookupError, ValueError):  # withheld or unknown instructions mean "unknown", never "all"
         return None
     if all(verdict is None for of_file in verdicts.values() for verdict in of_file):
         return None
-    return reachable(table, {file for file, of_file in verdicts.items() if True in of_file and False not in of_file})
+    if True in strangers and False not in strangers:  # a rule for all of the driver's files grants no card
+        return None
+    allowed = {f for f, of_file in verdicts.items() if False not in of_file and (denies_all_others or True in of_file)}
+    devices = reachable(table, allowed)
+    # Rules that name only cards do not say which of a card's MIG instances is meant.
+    return None if denies_all_others and any(mig for _, mig in devices) else devices
 
 
 def _verdict(program: Program, file: DeviceFile) -> bool | None:

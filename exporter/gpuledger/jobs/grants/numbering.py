@@ -29,6 +29,11 @@ def by_minor(cards: Sequence[Card]) -> Numbering:
     return _in_order(cards, [card.minor for card in cards])
 
 
+def among(numbering: Numbering, devices: frozenset[DeviceKey]) -> Numbering:
+    """As they are counted by a scheduler that has only these."""
+    return dict(enumerate(device for device in numbering.values() if device in devices))
+
+
 def by_uuid(name: str, cards: Sequence[Card]) -> DeviceKey | None:
     """CUDA accepts any unique beginning of a UUID."""
     uuids = {card.uuid: (card.uuid, "") for card in cards if not card.slices}

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from gpuledger.devices.records import Card, DeviceKey
 from gpuledger.jobs.background import BackgroundCall
 from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
-from gpuledger.jobs.grants import numbering
+from gpuledger.jobs.grants import device_filter, numbering
 from gpuledger.jobs.grants.device_files import DeviceFiles
-from gpuledger.jobs.procfs import Procfs, Status
+from gpuledger.jobs.procfs import FIRST_PERSONAL_UID, Procfs, Status
 from gpuledger.settings.config import Config
 
 
@@ -24,6 +24,8 @@ class SchedulerRecord(NamedTuple):
     gpus: tuple[str, ...] | None = None
     """In the scheduler's own names."""
     running: bool = True
+    job_id: str = ""
+    restarts: str | None = None
 
 
 class Grant(NamedTuple):
@@ -39,6 +41,8 @@ class Scheduler:
     counts_by_minor = True
     """Whether its GPU numbers are more likely minors than the driver's indices."""
     reuses_cgroups = False
+    processes_to_read = 2
+    """Of each of a job's directories, to get past its launchers."""
 
     def __init__(self, procfs: Procfs, config: Config, blind_spots: set[str]) -> None:
         self.procfs = procfs
@@ -48,6 +52,10 @@ class Scheduler:
     def job_id(self, cgroup: JobCgroup, last_chance: bool) -> str | None:
         """None while it is too early to tell, unless this is the last chance."""
         return cgroup.fields["id"]
+
+    def alias(self, cgroup: JobCgroup) -> str | None:
+        """Another name of the job, by which the scheduler can be asked for its id."""
+        return None
 
     def id_below(self, daemon: Status, top: Status) -> str | None:
         """The id of the job that begins at `top`, a child of one of `daemons`."""
@@ -59,7 +67,8 @@ class Scheduler:
 
     def is_users(self, directory: str, process: Status) -> bool:
         """Whether a process is the job's own work, and not the scheduler's."""
-        return True
+        # The daemon's copy is in the cgroup before it changes its user, and Flux's IMP stays there.
+        return not (process.uid < FIRST_PERSONAL_UID and re.fullmatch(self.daemons, process.name))
 
     def confinement(self, cgroup: JobCgroup, table: DeviceFiles, tried: set[str]) -> Grant | None:
         """What the kernel lets the job open. `tried` remembers, for this job, what is done only once."""
@@ -75,6 +84,10 @@ class Scheduler:
 
     def is_answering(self) -> bool:
         """Whether a request was under way at the last `ask`, and is likely to be answered."""
+        return False
+
+    def has_requests_to_spare(self) -> bool:
+        """Whether it may be asked about a job that probably has no GPU."""
         return False
 
     def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
@@ -93,9 +106,17 @@ class Scheduler:
     def host(self, path: str) -> str:
         return os.path.join(self.config.host_root, path.lstrip("/"))
 
-    def variable(self, process: Status, name: str, pattern: str, longest: int = 96) -> str | None:
+    def variable(self, process: Status, name: str, pattern: str, longest: int = 512) -> str | None:
         value = (self.procfs.details(process, with_environment=True).environment or {}).get(name, "")
         return value if 0 < len(value) <= longest and re.fullmatch(pattern, value, re.ASCII) else None
+
+    def _device_filter(self, directory: str, table: DeviceFiles, denies_all_others: bool = False) -> Grant | None:
+        try:
+            devices = device_filter.granted(directory, table, denies_all_others)
+        except PermissionError:
+            self.blind_spots.add("device-filter")
+            return None
+        return None if devices is None else Grant([devices], "device-filter")
 
 
 def uuids_in(variables: dict[str, str]) -> tuple[str, ...] | None:

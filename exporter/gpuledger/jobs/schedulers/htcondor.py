@@ -7,17 +7,22 @@ import stat
 from gpuledger.jobs import files
 from gpuledger.jobs.background import BackgroundCall
 from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
+from gpuledger.jobs.grants.device_files import DeviceFiles
 from gpuledger.jobs.procfs import Status
-from gpuledger.jobs.schedulers.base import Scheduler, SchedulerRecord, names_in, uuids_in
+from gpuledger.jobs.schedulers.base import Grant, Scheduler, SchedulerRecord, names_in, uuids_in
 
 _SLOT = r".*?(?P<slot>slot\d[\w@.-]*?)(?:\.slice|\.scope)?"
+_BASE_CGROUP = r"(?!.*slot\d).+"
 _MAX_STUCK = 4
 
 
 class HTCondor(Scheduler):
     name = "htcondor"
     daemons = "condor_starter"
-    layouts = (CgroupLayout.of(name, r"htcondor(\.slice)?|condor\.service", _SLOT),)
+    layouts = (
+        CgroupLayout.of(name, r"htcondor(\.slice)?|condor\.service", _SLOT),
+        CgroupLayout.of(name, r"condor\.service", _BASE_CGROUP, _SLOT),
+    )
     counts_by_minor = False
     reuses_cgroups = True
     _reads: tuple[BackgroundCall[str], ...] = ()
@@ -25,7 +30,8 @@ class HTCondor(Scheduler):
     def job_id(self, cgroup: JobCgroup, last_chance: bool) -> str | None:
         if "id" in cgroup.fields:
             return cgroup.fields["id"]
-        first = next((process for _, pids in cgroup.members() if (process := self.procfs.status(min(pids)))), None)
+        oldest = filter(None, (self.procfs.status(min(pids)) for _, pids in cgroup.members()))
+        first = next((process for process in oldest if self.is_users("", process)), None)
         if first is None:
             return None
         return self._id_of(first) or (
@@ -34,6 +40,10 @@ class HTCondor(Scheduler):
 
     def id_below(self, daemon: Status, top: Status) -> str | None:
         return self._id_of(top)
+
+    def confinement(self, cgroup: JobCgroup, table: DeviceFiles, tried: set[str]) -> Grant | None:
+        """The starter denies a job each card that it was not assigned. A job that has them all gets no filter."""
+        return self._device_filter(next(iter(cgroup.directories), ""), table, denies_all_others=True)
 
     def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
         machine = self._ad(variables.get("_CONDOR_MACHINE_AD", ""))

@@ -1,6 +1,7 @@
 """Kubernetes. A job is a pod, named `namespace/pod`; its namespace is its account."""
 
 import json
+import re
 from contextlib import suppress
 
 from gpuledger.jobs import files
@@ -10,12 +11,17 @@ from gpuledger.jobs.schedulers.base import Scheduler, SchedulerRecord
 
 _POD = r"(?:.*-)?pod(?P<pod>[0-9a-f][0-9a-f_-]{7,40})(?:\.slice)?"
 _TOP, _CLASS = r"(kubelet-)?kubepods(\.slice)?", r"(.*-)?(burstable|besteffort)(\.slice)?"
-_CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
+_RUNTIME = re.compile(r"runc:\[.*|crun|conmon")
+"""These are root's in any pod, before or beside its own processes."""
+CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
 
 
 class Kubernetes(Scheduler):
     name = "kubernetes"
-    layouts = (CgroupLayout.of(name, _TOP, _POD), CgroupLayout.of(name, _TOP, _CLASS, _POD))
+    layouts = (
+        CgroupLayout.of(name, _TOP, _POD, may_host=True, may_be_inner=False),
+        CgroupLayout.of(name, _TOP, _CLASS, _POD, may_host=True, may_be_inner=False),
+    )
 
     def job_id(self, cgroup: JobCgroup, last_chance: bool) -> str | None:
         for entry in files.subdirectories(self.host("/var/log/pods")):
@@ -25,13 +31,13 @@ class Kubernetes(Scheduler):
         return _uid(cgroup) if last_chance else None
 
     def is_users(self, directory: str, process: Status) -> bool:
-        return process.name != "pause"
+        return process.name != "pause" and not (process.uid == 0 and _RUNTIME.fullmatch(process.name))
 
     def local_record(self, job_id: str, cgroup: JobCgroup) -> SchedulerRecord | None:
         namespace = job_id.rpartition("/")[0]
         gpus = None
         with suppress(ValueError, LookupError, TypeError):
-            entries = json.loads(files.read_or_empty(self.host(_CHECKPOINT), 1 << 24))["Data"]["PodDeviceEntries"]
+            entries = json.loads(files.read_or_empty(self.host(CHECKPOINT), 1 << 24))["Data"]["PodDeviceEntries"]
             own = (
                 e for e in entries or () if e["PodUID"] == _uid(cgroup) and e["ResourceName"].startswith("nvidia.com/")
             )

@@ -8,7 +8,7 @@ from gpuledger.devices.records import Card, DeviceKey
 from gpuledger.jobs import files
 from gpuledger.jobs.background import BackgroundCall
 from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
-from gpuledger.jobs.grants import device_filter, device_probe
+from gpuledger.jobs.grants import device_probe
 from gpuledger.jobs.grants.device_files import DeviceFiles
 from gpuledger.jobs.procfs import Procfs, Status
 from gpuledger.jobs.schedulers import slurm_gres
@@ -18,6 +18,7 @@ from gpuledger.settings.config import Config
 
 _JOB = r"job_(?P<id>\d{1,10})"
 _SLUID = r"(?P<sluid>s[0-9A-HJKMNP-TV-Z]{13})"
+_EARLY_PROBES = 5
 
 
 class Slurm(Scheduler):
@@ -43,6 +44,9 @@ class Slurm(Scheduler):
                     return match[1]
         return cgroup.fields["sluid"] if last_chance else None
 
+    def alias(self, cgroup: JobCgroup) -> str | None:
+        return cgroup.fields.get("sluid")
+
     def owner(self, cgroup: JobCgroup) -> int | None:
         if "uid" in cgroup.fields:
             return int(cgroup.fields["uid"])
@@ -62,22 +66,20 @@ class Slurm(Scheduler):
         top = cgroup.directory_in("devices") if is_v1 else next(iter(cgroup.directories), None)
         if top is None:
             return None
-        if not is_v1:
-            try:
-                if (devices := device_filter.granted(top, table)) is not None:
-                    return Grant([devices], "device-filter")
-            except PermissionError:
-                self.blind_spots.add("device-filter")
+        if not is_v1 and (grant := self._device_filter(top, table)):
+            return grant
         return self._probe(cgroup, top, is_v1, table, tried) if "probe" not in tried else None
 
     def _probe(self, cgroup: JobCgroup, top: str, is_v1: bool, table: DeviceFiles, tried: set[str]) -> Grant | None:
-        # Slurm makes the directory before it writes the rules; a step's process comes after both.
         in_steps = [directory for directory, _ in cgroup.members() if directory.startswith(f"{top}/step_")]
         # On v2 only a leaf can be joined, and the step daemon's is never frozen.
         leaf = top if is_v1 else next((d for d in in_steps if _is_step_daemons(d, cgroup)), None)
-        if leaf is None or not any(is_v1 or "/user/" in directory for directory in in_steps):
+        if leaf is None or not in_steps:
             return None
-        tried.add("probe")
+        # Slurm makes the directory before it writes the rules, and a task comes after both. An idle salloc may never
+        # have one. On v2 the rules come all at once, so a probe that is too early finds everything, and is repeated.
+        is_early = not is_v1 and not any("/user/" in directory for directory in in_steps)
+        tried.add(f"early probe {len(tried)}" if is_early and len(tried) < _EARLY_PROBES else "probe")
         try:
             devices = device_probe.granted(leaf, table)
         except PermissionError:
@@ -90,13 +92,16 @@ class Slurm(Scheduler):
         return Grant([devices & managed if managed else devices], "device-probe")
 
     def ask(self, job_id: str, cgroup: JobCgroup) -> BackgroundCall[SchedulerRecord | None] | None:
-        if not (self.config.slurm_ask_controller and job_id.isdecimal()):
+        if not self.config.slurm_ask_controller:
             return None
         (self.blind_spots.add if self._controller.is_failing else self.blind_spots.discard)("scheduler")
         return self._controller.ask(job_id, self._node(cgroup))
 
     def is_answering(self) -> bool:
         return self._controller.is_answering
+
+    def has_requests_to_spare(self) -> bool:
+        return self._controller.has_requests_to_spare
 
     def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
         gpus = variables.get("SLURM_JOB_GPUS") or variables.get("SLURM_STEP_GPUS")

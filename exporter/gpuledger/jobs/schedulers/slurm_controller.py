@@ -31,10 +31,17 @@ class Controller:
     def is_answering(self) -> bool:
         return bool(self._under_way) and not self.is_failing
 
+    @property
+    def has_requests_to_spare(self) -> bool:
+        """Half of a burst is kept for the jobs that are known to need it."""
+        return not self.is_failing and self._tokens_at(self._clock()) > BURST / 2
+
+    def _tokens_at(self, now: float) -> float:
+        return min(BURST, self._tokens + (now - self._refilled) * REQUESTS_PER_SECOND)
+
     def ask(self, job_id: str, node: str) -> BackgroundCall[SchedulerRecord | None] | None:
         now = self._clock()
-        self._tokens = min(BURST, self._tokens + (now - self._refilled) * REQUESTS_PER_SECOND)
-        self._refilled = now
+        self._tokens, self._refilled = self._tokens_at(now), now
         self._under_way = [task for task in self._under_way if not task.done]
         if self._tokens < 1 or now < self._quiet_until:
             return None
@@ -54,7 +61,7 @@ class Controller:
                 self._quiet_until = self._clock() + self._backoff * random.uniform(1, 1.5)
             return None
         self._backoff = 0
-        return _without_free_text(job_id, record) if record.uid is None else record
+        return _without_free_text(record.job_id or job_id, record) if record.uid is None else record
 
 
 def _without_free_text(job_id: str, record: SchedulerRecord) -> SchedulerRecord:

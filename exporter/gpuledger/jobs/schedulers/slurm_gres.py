@@ -1,5 +1,6 @@
 """gres.conf, which says what Slurm's GPU numbers mean: a GRES index is a position in it."""
 
+import glob
 import os
 import re
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from gpuledger.jobs.grants.device_files import DeviceFiles
 from gpuledger.jobs.schedulers.slurm_lists import expand
 
 _USUAL_DIRECTORIES = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf", "/usr/local/etc")
+_PLUGIN_DIRECTORIES = ("/usr/lib*/slurm*", "/usr/lib/*-linux-gnu/slurm*", "/usr/local/lib*/slurm")
 
 
 class Gres(NamedTuple):
@@ -20,12 +22,15 @@ class Gres(NamedTuple):
     listed: tuple[frozenset[str], ...] = ()
     """The device files of each, in the file's order."""
     autodetect: bool = False
+    detectors: tuple[str, ...] = ("nvml",)
+    """Which of Slurm's plugins may have found them, the likeliest first. They number the GPUs differently."""
 
     def numberings(self, cards: Sequence[Card], table: DeviceFiles) -> list[numbering.Numbering]:
         if self.autodetect:
-            in_pci_order = numbering.by_index(cards)
+            by_minor = dict(enumerate(numbering.by_minor(cards).values()))
+            orders = [numbering.by_index(cards) if name == "nvml" else by_minor for name in self.detectors]
             managed = self.managed(table)
-            return [dict(enumerate(d for d in in_pci_order.values() if d in managed)) if managed else in_pci_order]
+            return [numbering.among(order, managed) if managed else order for order in orders]
         if listed := {i: device for i, device in enumerate(self._devices(table)) if device}:
             return [listed]
         return [numbering.by_minor(cards), numbering.by_index(cards)]
@@ -62,7 +67,15 @@ def read(path: str | None, node: str) -> Gres:
             listed += (frozenset([file]) for file in expand(fields.get("file", fields.get("files", ""))))
             if "multiplefiles" in fields:
                 listed.append(frozenset(expand(fields["multiplefiles"])))
-    return Gres(tuple(listed), (here or everywhere or "").lower() in ("nvml", "nvidia"))
+    setting = (here or everywhere or "").lower()
+    if setting == "full":  # NVML where Slurm was built with it, and else the kernel module's files
+        lacks_nvml = _has_plugin("nvidia") and not _has_plugin("nvml")
+        return Gres(tuple(listed), True, ("nvidia", "nvml") if lacks_nvml else ("nvml", "nvidia"))
+    return Gres(tuple(listed), True, (setting,)) if setting in ("nvml", "nvidia") else Gres(tuple(listed))
+
+
+def _has_plugin(name: str) -> bool:
+    return any(glob.glob(f"{directory}/gpu_{name}.so") for directory in _PLUGIN_DIRECTORIES)
 
 
 def _lines(path: str, depth: int = 0) -> list[str]:

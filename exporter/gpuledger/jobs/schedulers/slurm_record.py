@@ -10,11 +10,20 @@ from gpuledger.jobs.schedulers.base import SchedulerRecord
 from gpuledger.jobs.schedulers.slurm_lists import expand, numbers
 
 _HOLDS_ITS_GPUS = {"RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING"}
+_FREE_TEXT = re.compile(
+    r"(?<!\S)(JobName|Command|SubmitLine|WorkDir|(Admin|System)?Comment|Extra|Std(In|Out|Err))=.*", re.M
+)
+"""Each is the last field of its line."""
 
 
 def parse(reply: str, job_id: str, node: str) -> SchedulerRecord:
-    # Asked for an array's own id, scontrol prints all of its tasks.
-    own = "\n".join(part for part in re.split(r"(?m)^(?=JobId=)", reply) if part.startswith(f"JobId={job_id} "))
+    """`job_id` may be a SLUID."""
+    reply = _without_free_text(reply)
+    if not job_id.isdecimal() and (first := re.match(r"JobId=([0-9]{1,10}) ", reply)):
+        job_id = first[1]
+    # Asked for an array's own id, scontrol prints all of its tasks. Elsewhere a second JobId is planted.
+    parts = re.split(r"(?m)^(?=JobId=)", reply) if re.match(r"JobId=\d+ ArrayJobId=", reply) else [reply]
+    own = "\n".join(part for part in parts if part.startswith(f"JobId={job_id} "))
     if not own:
         return SchedulerRecord(running=False)
     uid = _only(r"UserId=\S*\(([0-9]{1,10})\)", reply)
@@ -27,7 +36,15 @@ def parse(reply: str, job_id: str, node: str) -> SchedulerRecord:
         array_id=f"{array}_{task}" if array and task else "",
         gpus=_gpus(own, node),
         running=_only(r"JobState=(\S*)", own) in _HOLDS_ITS_GPUS,
+        job_id=job_id,
+        restarts=_only(r"Restarts=(\d+)", own),
     )
+
+
+def _without_free_text(reply: str) -> str:
+    """So that an innocent `--export Account=x` costs nothing. All that is read comes before the true `Command`."""
+    commands = [match.start() for match in re.finditer(r"(?m)^ +Command=", reply)]
+    return _FREE_TEXT.sub("", reply[: commands[-1]] if commands else reply)
 
 
 def _only(field: str, text: str) -> str | None:

@@ -1,0 +1,73 @@
+"""Finds where each process that the driver lists belongs."""
+
+from typing import NamedTuple
+
+from gpuledger.devices.records import DeviceKey
+from gpuledger.jobs import unscheduled
+from gpuledger.jobs.apps import app_name
+from gpuledger.jobs.cgroups import CgroupFinder, JobCgroup
+from gpuledger.jobs.containers import container_of, real_user
+from gpuledger.jobs.process_trees import TreeFinder
+from gpuledger.jobs.procfs import Procfs, Status
+from gpuledger.jobs.records import Job, RunningJob
+from gpuledger.jobs.users import UserNames
+
+_RECHECK_EVERY = 60  # cycles
+
+
+class Placement(NamedTuple):
+    """Where a GPU process belongs: in a job's cgroup, in a job of its own, or, with neither, nowhere."""
+
+    process: Status
+    cgroup: JobCgroup | None = None
+    own_job: RunningJob | None = None
+
+
+class ProcessPlacer:
+    def __init__(self, procfs: Procfs, cgroups: CgroupFinder, trees: TreeFinder, users: UserNames) -> None:
+        self._procfs, self._cgroups, self._trees, self._users = procfs, cgroups, trees, users
+        self._placements: dict[int, Placement] = {}
+        self._cycle = 0
+        self.missing: dict[int, int] = {}
+        """The listed pids that are not under /proc, and for how many samples."""
+
+    def place(self, pids: dict[int, set[DeviceKey]], cycles: int, jobs_changed: bool) -> dict[int, Placement]:
+        """A pid that the driver keeps listing stays the same process, so it is seldom read again."""
+        self._cycle += cycles
+        known, self._placements = self._placements, {}
+        missing, self.missing = self.missing, {}
+        for pid, devices in pids.items():
+            placement = known.get(pid)
+            if placement is None or jobs_changed or not devices or (self._cycle + pid) % _RECHECK_EVERY < cycles:
+                placement = self._locate(pid, placement)
+            if placement:
+                self._placements[pid] = placement
+            elif devices:
+                self.missing[pid] = missing.get(pid, 0) + 1
+        return self._placements
+
+    def _locate(self, pid: int, before: Placement | None) -> Placement | None:
+        procfs = self._procfs
+        # Some drivers give the id of the thread that opened them, and keep giving it after that thread has ended.
+        process = procfs.status(before.process.pid if before else pid)
+        if process is None or not (before or procfs.is_the_drivers_pid(process.pid)):
+            return None
+        if unscheduled.is_system_program(procfs, process):
+            return Placement(process)
+        paths = procfs.cgroup_paths(process.pid)
+        if cgroup := self._cgroup_at(paths, before.cgroup if before else None) or self._trees.locate(process):
+            return Placement(process, cgroup)
+        if before and before.own_job and before.process.uid == process.uid:
+            return before  # even if its launcher has gone
+        uid = real_user(procfs, process, paths)
+        container = container_of(paths, uid)
+        job_id, uid = container or (unscheduled.job_id(procfs, unscheduled.launcher(procfs, process)), uid)
+        job = Job(job_id, uid, self._users.name(uid), app=app_name(procfs, process))
+        return Placement(process, own_job=RunningJob(job))
+
+    def _cgroup_at(self, paths: list[str], before: JobCgroup | None) -> JobCgroup | None:
+        # On cgroup v1 an inner scheduler uses only some of the hierarchies.
+        found = max(filter(None, map(self._cgroups.locate, paths)), key=lambda job: bool(job.outer), default=None)
+        if found and not found.directories and before and before.name == found.name:
+            return before  # no scan shows it, so it would be a new job each time
+        return found
