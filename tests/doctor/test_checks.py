@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.fake_nvml.driver import CRASH, MISMATCH
 from tests.support.node import ALICE
 
@@ -27,6 +29,33 @@ def test_each_problem_has_its_fix(doctor, driver, node, tmp_path):
     fixes = {"driver": "Reload", "scheduler": "PrologFlags=Contain", "pid namespace": "hostPID", "store": "aside"}
     for check, fix in fixes.items():
         assert any(fix in row["fix"] and row["status"] != "ok" for row in findings(done, check)), check
+
+
+@pytest.mark.parametrize(
+    ("daemon", "uid", "cgroup", "warning"),
+    [
+        ("pbs_mom", 0, "system.slice/rc-local.service", "PBS or Torque runs outside its systemd service"),
+        ("pbs_mom", 0, "system.slice/pbs.service", ""),
+        ("pbs_mom", ALICE, "system.slice/rc-local.service", ""),
+        ("condor_startd", 101, "user.slice/user-0.slice/session-1.scope", "HTCondor runs outside"),
+        ("condor_startd", 101, "system.slice/condor.service/leaf", ""),
+        ("sge_execd", 0, "system.slice/gridengine-exec.service", "Grid Engine does not say which GPUs"),
+        ("kubelet", 0, "system.slice/kubelet.service", "kubelet_internal_checkpoint, so an idle pod"),
+    ],
+)
+def test_a_set_up_that_hides_idle_jobs(doctor, node, daemon, uid, cgroup, warning):
+    node.process(10, uid, cgroup, [daemon])
+    node.command("qconf", "echo 'gpu gpu INT <= YES YES 0 0'")
+    config = node.write(node.etc / "gpuledger.yml", f"host_root: {node.etc}")
+    rows = findings(doctor("--format", "json", "--config", config), "scheduler")
+    warnings = " ".join(row["finding"] for row in rows if row["status"] == "warning")
+    assert warning in warnings if warning else not warnings
+
+
+def test_a_controller_that_keeps_jobs_private(doctor, node):
+    node.command("scontrol", "echo 'PrivateData = jobs,usage'")
+    node.write(node.cgroups / "cgroup.controllers", "")
+    assert "PrivateData=jobs" in doctor().stdout
 
 
 def test_a_driver_that_crashes_is_a_finding(doctor, driver):

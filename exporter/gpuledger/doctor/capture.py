@@ -23,7 +23,8 @@ _KEPT_WORDS = re.compile(
     r"|system|user|slice|scope|service|session|app|init|freezer|devices|cpu|cpuacct|cpuset|memory|systemd|unified"
     r"|slurm|slurmstepd|uid|job|step|task|batch|extern|interactive|special|pbs|pbspro|jobs|jobid|orphan|mom|torque|TORQUE"
     r"|lsf|sbatchd|res|UGE|AGE|sge|shepherd|htcondor|condor|starter|flux|imp|broker|shell|kubepods|kubelet|burstable"
-    r"|besteffort|cri|containerd|docker|libpod|pause|sleep|sshd|tmux|(ba|z)?sh|python\d?|py|Xorg|cuda|mps|server"
+    r"|besteffort|cri|containerd|docker|libpod|lxc|payload|leaf"
+    r"|pause|sleep|sshd|tmux|(ba|z)?sh|python\d?|py|Xorg|cuda|mps|server"
 )
 _VARIABLES = re.compile(
     r"SLURM_(JOB_(ID|GPUS|ACCOUNT|PARTITION)|STEP_GPUS|ARRAY_(JOB|TASK)_ID)|CUDA_VISIBLE_DEVICES(_ORIG)?"

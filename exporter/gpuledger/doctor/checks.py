@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gpuledger.common.errors import Problem
 from gpuledger.daemon.settings import Settings
+from gpuledger.doctor import idle_jobs
 from gpuledger.doctor.node_state import NodeState
 from gpuledger.jobs import files
 from gpuledger.jobs.procfs import Procfs
@@ -43,6 +44,8 @@ def check_all(settings: Settings, seen: NodeState) -> Iterator[Finding]:
     yield _permissions(missing)
     yield _cgroups(settings.cgroupfs, version)
     yield from _scheduler(seen, slurm)
+    for finding, fix in idle_jobs.obstacles(settings, seen, slurm, version):
+        yield Finding("scheduler", WARNING, finding, fix)
     yield _grants(settings, seen, slurm, version, missing)
     yield _pid_namespace(settings, seen)
     yield _store(settings.state_dir)
@@ -146,11 +149,14 @@ def _grants(
 
 def _pid_namespace(settings: Settings, seen: NodeState) -> Finding:
     fix = "Run in the host pid namespace (--pid=host, hostPID: true), and not behind hidepid."
-    if seen.census and "pid-namespace" in seen.census.blind_spots:
+    procfs, jobs = Procfs(settings.procfs), seen.census
+    activities = (activity for reading in seen.survey.readings for activity in reading.activity.values())
+    on_gpu = {process.pid for activity in activities for process in activity.processes or ()}
+    if jobs and "pid-namespace" in jobs.blind_spots and not on_gpu <= jobs.owners.keys():
         return Finding("pid namespace", PROBLEM, f"a process on a GPU is not under {settings.procfs}", fix)
-    if Procfs(settings.procfs).is_hosts:
+    if procfs.is_hosts:
         return Finding("pid namespace", OK, "the host's")
-    return Finding("pid namespace", WARNING, "not the host's, so the driver's pids may match nothing", fix)
+    return Finding("pid namespace", WARNING, "not the host's, so the driver may list no process, or wrong pids", fix)
 
 
 def _store(directory: str) -> Finding:
