@@ -11,7 +11,7 @@ from tests.support.node import ALICE, BOB
 A, B = str(ALICE), str(BOB)
 POD = "9a15d2b5-c152-46b9-96e0-d57032629e1f"
 CONTAINER = "c0ffee" + "1" * 58
-SLOT = "_var_lib_condor_execute_slot1_1@localhost"
+SLOT = "var_lib_condor_execute_slot1_1@localhost"
 FLUX = "user.slice/user-990.slice/user@990.service"
 
 
@@ -79,9 +79,12 @@ def test_lsf_ignores_the_cgroups_that_linger(node, start):
 
 @pytest.mark.parametrize("service", ["system.slice/sgeexecd.service", "elsewhere"])
 @pytest.mark.parametrize(("task", "job_id"), [("undefined", "42"), ("3", "42.3")])
-def test_grid_engine(driver, node, start, service, task, job_id):
+@pytest.mark.parametrize("title", ["sge_shepherd-42", "/usr/lib/gridengine/sge_shepherd"])
+def test_grid_engine(driver, node, start, service, task, job_id, title):
     variables = {"JOB_ID": 99, "SGE_TASK_ID": task, "SGE_HGR_gpu_card": "gpu0 gpu1", "QUEUE": "all.q"}
-    node.process(10, 0, service, ["sge_shepherd-42", "-bg"])
+    node.process(10, 0, service, [title, "-bg"])
+    if "42" not in title:
+        (node.proc / "10/cwd").symlink_to("/var/spool/gridengine/execd/n1/active_jobs/42.3")
     node.process(11, ALICE, service, ["bash", "42"], variables, parent=10)
     if service == "elsewhere":
         node.process(12, ALICE, service, parent=11)

@@ -11,7 +11,7 @@ from gpuledger.jobs.schedulers.base import Scheduler
 
 _MAX_ANCESTORS = 32
 _MAX_PROCESSES = 256
-_SEARCH_EVERY = 2  # scans
+_SEARCH_EVERY, _FIND_SERVICES_EVERY = 2, 10  # scans
 _SETTLING_SCANS = 3
 """A new process takes a moment to change its user and get its variables."""
 SERVICES = re.compile(r"(sge|uge|gridengine|pbs|torque|lsf|condor|flux).*\.service")
@@ -54,8 +54,9 @@ class TreeFinder:
     def scan(self, cgroups_changed: bool = False) -> list[ProcessTree]:
         """A job with no GPU process is found through the systemd service that it runs in."""
         self._trees = {pid: tree for pid, tree in self._trees.items() if tree.is_populated()}
-        is_due = cgroups_changed or self._scans % _SEARCH_EVERY == 0
-        listings = self._find_services() if is_due else self.services
+        is_due = self._scans % _SEARCH_EVERY == 0
+        may_be_new = cgroups_changed or self._scans % _FIND_SERVICES_EVERY == 0
+        listings = self._find_services() if may_be_new else self.services
         before, self.services = self.services, {path: files.read_or_empty(path) for path in listings}
         self._settling_scans = _SETTLING_SCANS if self.services != before else max(0, self._settling_scans - 1)
         for word in " ".join(self.services.values()).split() if is_due or self.is_settling else ():

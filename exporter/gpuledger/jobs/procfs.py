@@ -106,6 +106,9 @@ class Procfs:
     def executable(self, pid: int) -> str:
         return self._link(f"{pid}/exe")
 
+    def working_directory(self, pid: int) -> str:
+        return self._link(f"{pid}/cwd")
+
     def is_the_drivers_pid(self, pid: int) -> bool:
         """The driver speaks of host pids. Elsewhere the same number may be a bystander's."""
         if self.is_hosts:

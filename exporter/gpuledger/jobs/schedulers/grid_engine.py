@@ -13,11 +13,11 @@ class GridEngine(Scheduler):
     layouts = (CgroupLayout.of(name, "UGE|AGE", r"(?P<id>\d+\.\d+)"),)
 
     def id_below(self, daemon: Status, top: Status) -> str | None:
+        """Only some builds put the job in the shepherd's title. The job itself can change its variables."""
         title = re.match(r"\S*sge_shepherd-(\d+)", " ".join(self.procfs.details(daemon).argv), re.ASCII)
-        job, task = (
-            title[1] if title else self.variable(top, "JOB_ID", r"\d+"),
-            self.variable(top, "SGE_TASK_ID", r"\d+"),
-        )
+        named = title or re.search(r"/active_jobs/([0-9]+)\.", self.procfs.working_directory(daemon.pid))
+        job = named[1] if named else self.variable(top, "JOB_ID", r"\d+")
+        task = self.variable(top, "SGE_TASK_ID", r"\d+")
         return f"{job}.{task}" if job and task else job
 
     def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
