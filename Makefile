@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slurm test-slurm-testing test-prometheus-testing test-gpu lint generate packages bench
+.PHONY: run test test-slurm test-slurm-testing test-other-schedulers test-prometheus-testing test-gpu lint generate packages bench
 
 run: .venv/ready
 	@$(BIN)/python -m scripts.run
@@ -13,9 +13,12 @@ test: .venv/ready-for-tests
 test-slurm: .venv/ready-for-tests
 	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm $(ARGS)
 
-# Debian testing changes daily, so these two are not in CI.
+# Debian testing changes daily, so these three are not in CI.
 test-slurm-testing: .venv/ready-for-tests
 	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm --guests forky-v2 $(ARGS)
+
+test-other-schedulers: .venv/ready-for-tests
+	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm --guests htcondor-and-containers grid-engine $(ARGS)
 
 test-prometheus-testing: export PROMETHEUS_SUITE = forky
 test-prometheus-testing: .venv/ready-for-tests

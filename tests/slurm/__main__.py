@@ -10,27 +10,64 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuledger import __version__
 
-from scripts import package
+from scripts import package, tools
 from tests.fake_nvml.driver import build
 
 REPOSITORY = Path(__file__).parents[2]
-GUESTS = ["bookworm-v1", "bookworm-v2", "trixie-v1", "trixie-v2", "forky-v2"]
-"""A Debian suite and a cgroup version."""
+OTHERS = "tests/slurm/others"
+
+
+class Guest(NamedTuple):
+    suite: str
+    cgroup: str
+    packages: str = ""
+    tests: tuple[str, ...] = ("tests/slurm", f"--ignore={OTHERS}")
+
+
+GUESTS = {
+    **{name: Guest(*name.split("-")) for name in ("bookworm-v1", "bookworm-v2", "trixie-v1", "trixie-v2", "forky-v2")},
+    "htcondor-and-containers": Guest(
+        "forky",
+        "v2",
+        "minicondor,podman,uidmap,dbus-user-session,libpam-systemd,containerd,runc,busybox-static,python3-grpcio,lxc",
+        tuple(f"{OTHERS}/test_{name}.py" for name in ("containers", "htcondor", "kubelet")),
+    ),
+    "grid-engine": Guest(
+        "bookworm", "v1", "gridengine-exec,gridengine-client,db5.3-util", (f"{OTHERS}/test_grid_engine.py",)
+    ),
+}
 IN_CI = ["bookworm-v1", "trixie-v2"]
 MODULES = ["prometheus_client", "psutil", "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"]
 IN_THE_GUEST = """
 echo "$(slurmd -V), $(python3 -V), $(systemctl --version | head -1), Linux $(uname -r)"
 tar -C /opt -xf payload.tar && cd /opt/payload &&
 PYTHONPATH=modules python3 -m pytest --no-header --tb=short --import-mode=importlib \
-    --confcutdir=tests/slurm tests/slurm "$@"
+    --confcutdir=tests/slurm "$@"
 """
 
 
-def pack(share):
+def fetch_extras(directory, guests):
+    """What Debian lacks, or cannot install while an image is built."""
+    directory.mkdir(parents=True)
+    if "grid-engine" in guests:
+        subprocess.run(["apt-get", "download", "-qq", "gridengine-master"], cwd=directory, check=True)
+    if "htcondor-and-containers" in guests:
+        prefix = tools.TOOLS / "kubernetes"
+        if not (prefix / "bin/kubelet").exists():
+            if not shutil.which("micromamba"):
+                sys.exit("The kubelet comes from conda-forge: install micromamba, and try again.")
+            create = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "kubernetes-node=1.34"]
+            subprocess.run(create, check=True)
+        shutil.copy(prefix / "bin/kubelet", directory)
+
+
+def pack(share, guests):
     payload = share / "payload"
+    fetch_extras(payload / "extras", guests)
     for folder in ("tests", "deploy"):
         shutil.copytree(REPOSITORY / folder, payload / folder)
     build(payload / "lib")
@@ -48,10 +85,10 @@ def pack(share):
 
 
 def run_in(guest, share, arguments):
-    suite, cgroup = guest.split("-")
-    machine = [REPOSITORY / "tests/slurm/vm/run", "--suite", suite, "--cgroup", cgroup, share]
+    suite, cgroup, packages, tests = GUESTS[guest]
+    machine = [REPOSITORY / "tests/slurm/vm/run", "--suite", suite, "--cgroup", cgroup, "--with", packages, share]
     started = time.monotonic()
-    command = [*machine, "bash", "-c", IN_THE_GUEST, "-", *arguments]
+    command = [*machine, "bash", "-c", IN_THE_GUEST, "-", *tests, *arguments]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     print(f"{guest}: status {done.returncode} after {time.monotonic() - started:.0f} s\n{done.stdout}", flush=True)
     return done.returncode
@@ -63,7 +100,7 @@ def main():
     options, for_pytest = parser.parse_known_args()
     # With less than a core each, guests are too slow for the daemon's own time limits.
     with tempfile.TemporaryDirectory() as share, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        pack(Path(share))
+        pack(Path(share), options.guests)
         print(f"Testing in {', '.join(options.guests)}, which takes some minutes.", flush=True)
         return any(list(pool.map(lambda guest: run_in(guest, share, for_pytest), options.guests)))
 

@@ -14,6 +14,7 @@ KERNEL_SOURCE = "device-filter" if V2 else "device-probe"
 MINORS = [2, 3, 0, 1]
 """Of the cards at NVML's indices 0 to 3."""
 DEPLOY = Path("/opt/payload/deploy")
+SETUP = Path("/opt/payload/tests/slurm/others/setup")
 DROP_INS = Path("/etc/systemd/system/gpuledger.service.d")
 PATIENCE, PAUSE = 240, 0.5
 """Seconds. The guest is slow, and eager polling takes the CPU from what it waits for."""
@@ -61,6 +62,18 @@ def held(job, user, source=KERNEL_SOURCE, raw_id=None):
 
 def pid_of(user, command):
     return int(until(lambda: sh(f"pgrep -n -u {user} -xf '{command}' || true")))
+
+
+def work(driver, gpu, pid):
+    with driver.changing():
+        driver.cards[gpu].start(pid)
+        driver.cards[gpu].load(60)
+
+
+def warnings_of_doctor(driver):
+    variables = " ".join(f"{key}={value}" for key, value in driver.environment.items() if key != "FAKE_NVML_CALLS")
+    rows = json.loads(sh(f"{variables} gpuledger doctor --format json || true"))["rows"]
+    return " ".join(row["finding"] for row in rows if row["check"] == "scheduler" and row["status"] != "ok")
 
 
 def cancel_all():

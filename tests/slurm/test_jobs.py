@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+import pytest
 from pytest import approx
 
-from tests.slurm.guest import MINORS, granted, held, pid_of, sbatch, sh, spawn, start
+from tests.slurm.guest import DROP_INS, MINORS, V2, granted, held, pid_of, sbatch, sh, spawn, start
 
 
 def test_batch_srun_idle_salloc_and_a_forged_environment(service, driver):
@@ -80,6 +81,29 @@ def test_suspension_and_requeue(service):
 def test_a_job_name_cannot_plant_another_user(service):
     job = start("bob", "salloc --gres=gpu:1 -J $'x\\n   UserId=alice(1001) Account=physics' sleep 997")
     assert service.holds(held(job, "bob")).labels("job_info", "account", jobid=job) == {("",)}
+
+
+def test_an_innocent_argument_does_not_cost_the_account(service):
+    job = sbatch("bob", "--gres=gpu:1 -A physics --comment 'try Account=x'", "exec env Partition=y sleep 999")
+    scrape = service.holds(held(job, "bob"))
+    labels = scrape.labels("job_info", "account", "partition", "account_source", jobid=job)
+    assert labels == {("physics", "main", "scheduler")}
+
+
+@pytest.mark.skipif(not V2, reason="on cgroup v1 every test uses the probe")
+def test_the_probe_finds_an_idle_salloc_and_the_controller_an_exclusive_job(service):
+    drop_in = DROP_INS / "no-filter.conf"
+    drop_in.write_text("[Service]\nAmbientCapabilities=~CAP_SYS_ADMIN\nCapabilityBoundingSet=~CAP_SYS_ADMIN\n")
+    service.restart()
+    try:
+        idle = start("bob", "salloc --gres=gpu:1 sleep 997")
+        service.holds(held(idle, "bob", "device-probe"))
+        sh(f"scancel {idle}")
+        whole = start("alice", "srun --exclusive sleep 998")
+        service.holds({(whole, "alice", gpu, "scheduler") for gpu in "0123"})
+    finally:
+        drop_in.unlink()
+        service.restart()
 
 
 def test_work_outside_slurm_is_booked_to_its_user(service, driver):
