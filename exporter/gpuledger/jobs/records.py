@@ -38,7 +38,7 @@ class JobSample(NamedTuple):
     owners: dict[int, JobKey | None]
     """Each GPU process's job: None for a display server or driver daemon, absent if unknown."""
     unnamed: frozenset[DeviceKey] = frozenset()
-    """Granted to a job whose user cannot be learnt yet."""
+    """Held by a job that cannot be booked yet, as while its user or the user's name is not known."""
     blind_spots: tuple[str, ...] = ()
     """What the daemon cannot see on this node, as keys of BLIND_SPOTS."""
     settling: bool = False
