@@ -131,7 +131,7 @@ def test_a_fault_excuses_only_the_run_that_met_it():
     rig, seen = Rig(), census(job(11, "alice", A))
     rig.run(1, IDLE, seen)
     rig.step(DeviceSample(tuple(IDLE), xids=(Xid(A.uuid, 79),)), seen)
-    assert rig.run(10, IDLE, seen).value("job_quiet_seconds") == 1
+    assert rig.run(10, IDLE, seen).value("job_quiet_seconds") == 2
     rig.run(120, IDLE, census())
     assert rig.run(10, IDLE, seen).value("job_quiet_seconds") == 10
 

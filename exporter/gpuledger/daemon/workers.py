@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuledger.common import linux
 from gpuledger.daemon import ipc
-from gpuledger.daemon.batcher import Batcher, FlushSignal
+from gpuledger.daemon.batcher import Batcher, FlushSignal, reporting_changes
 from gpuledger.daemon.settings import Settings
 from gpuledger.devices.collector import DeviceCollector
 from gpuledger.devices.records import Card, DeviceKey
@@ -31,7 +31,7 @@ def run(role: str, connection: socket.socket, settings: Settings, in_driver: mma
         ipc.answer_requests(connection, tuple, Batcher(devices.survey, settings.interval, bell).keep)
     else:
         jobs = JobCollector(settings.procfs, settings.cgroupfs, settings.config)
-        ipc.answer_requests(connection, _decode_job_request, jobs.take)
+        ipc.answer_requests(connection, _decode_job_request, reporting_changes(jobs, settings.interval, bell))
 
 
 def encode_job_request(request: JobRequest) -> object:
