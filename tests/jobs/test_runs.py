@@ -21,10 +21,8 @@ def described(sample):
 
 @pytest.mark.parametrize("cgroup_stays", [False, True])
 @pytest.mark.parametrize("works", [False, True])
-@pytest.mark.parametrize(
-    ("confirmed", "partition", "has_gap"), [(True, "owners", False), (True, "scavenge", True), (False, "owners", True)]
-)
-def test_a_requeue_between_two_samples(node, sampler, cgroup_stays, works, confirmed, partition, has_gap):
+@pytest.mark.parametrize(("confirmed", "partition"), [(True, "owners"), (True, "scavenge"), (False, "owners")])
+def test_a_requeue_between_two_samples(node, sampler, cgroup_stays, works, confirmed, partition):
     def run(pid, gpu, partition):
         if confirmed:
             node.slurm_record(11, ALICE, gpu, partition=partition, restarts=gpu)
@@ -36,7 +34,7 @@ def test_a_requeue_between_two_samples(node, sampler, cgroup_stays, works, confi
     node.end(100) if cgroup_stays else node.end_slurm_job(11, 100)
     run(101, 1, partition)
     second = partition, ["1"]
-    assert [described(sampler.take()) for _ in range(3)] == [None if has_gap else second, second, second]
+    assert [described(sampler.take()) for _ in range(3)] == [second] * 3
 
 
 def test_a_job_that_comes_back_to_its_leftover_cgroup_keeps_nothing_of_its_first_run(node, sampler):
@@ -54,7 +52,7 @@ def test_a_new_run_beside_the_emptied_cgroup_of_the_last(node, sampler):
     node.end(100)
     node.process(90, 0, f"{SCOPE}/{SLUID}/step_0/slurm", ["slurmstepd: [11.0]"])
     node.process(101, ALICE, f"{SCOPE}/{SLUID}/step_0/user/task_0", env={"SLURM_JOB_GPUS": 1})
-    assert [sampler.grants() for _ in range(2)] == [{}, {JOB: [1]}]
+    assert [sampler.grants() for _ in range(2)] == [{JOB: [1]}] * 2
 
 
 @pytest.mark.parametrize(("cgroup", "starter"), [("pbspro/11", "pbs_mom"), ("kubepods/pod11111111/c", "runc:[2:INIT]")])

@@ -63,6 +63,7 @@ def published(snapshot):
 def lived(rig, names):
     """Yields after each stretch of a life with logins in every name."""
     trespasser = job("lxd-carol-dev", "bob", scheduler="none", account="", source="process")
+    trespasser = trespasser._replace(job=trespasser.job._replace(uid=1))  # or it would be bob's own jobs' work
     for first, second in (
         (job(1, "bob", A, account="alice"), job(2, "bob", B, account="def-carol", partition="carol-gpu")),
         (job(3, "alice", A, account="alice"), job(4, "alice", B, account="def-alice", app="Alice_train.py")),

@@ -1,5 +1,6 @@
 """Real Slurm jobs, under the shipped unit."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -70,12 +71,15 @@ def test_suspension_and_requeue(service):
     waiting = service.when(lambda scrape: scrape.value("job_end_timestamp_seconds", jobid=job))
     other = sbatch("bob", "--gres=gpu:1")
     service.holds(held(other, "bob"))
-    sh(f"scontrol release {job}; scontrol update job={job} StartTime=now")
+    sh(f"scontrol update job={job} Partition=debug; scontrol release {job}; scontrol update job={job} StartTime=now")
     service.holds(held(other, "bob") | held(job, "alice"))
     again = service.watch(2).after
     assert held(job, "alice") != first
     assert again.value("job_end_timestamp_seconds", jobid=job) is None
     assert again.total("job_gpu_seconds_total", jobid=job) > waiting.total("job_gpu_seconds_total", jobid=job) > 0
+    runs = json.loads(sh(f"gpuledger job {job} --format json"))["runs"]
+    assert [(run["partition"], run["gpus_allocated"]) for run in runs] == [("main", 2), ("debug", 2)]
+    assert runs[0]["allocated_hours"] * 3600 == approx(waiting.total("job_gpu_seconds_total", jobid=job))
 
 
 def test_a_job_name_cannot_plant_another_user(service):

@@ -81,6 +81,22 @@ def test_a_full_disk_does_not_stop_the_metrics(service):
     service.restart()
 
 
+def test_a_stop_on_a_full_disk_still_saves_what_was_published(service):
+    state = "/var/lib/private/gpuledger"
+    sh(f"systemctl stop gpuledger; mount -t tmpfs -o size=48m none {state}")
+    try:
+        service.restart()
+        sh(f"cat /dev/zero >{state}/filler || true")
+        before = service.when(lambda scrape: not scrape.value("collector_success", collector="store"))
+        service.restart()
+        after, first_seen = service.scrape(), "gpu_first_seen_timestamp_seconds"
+        assert after.total(first_seen) == before.total(first_seen)
+        assert after.total("gpu_seconds_total", state="free") >= before.total("gpu_seconds_total", state="free")
+    finally:
+        sh(f"systemctl stop gpuledger; umount {state}")
+        service.restart()
+
+
 def test_targets_from_sinfo():
     sh(f"{DEPLOY}/prometheus/targets-from-sinfo /tmp/targets/testbed.yml")
     expected = '- labels: {cluster: "testbed"}\n  targets:\n    - "127.0.0.1:19400"\n'

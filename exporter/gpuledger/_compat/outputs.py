@@ -18,7 +18,7 @@ class Writer:
         self._prefix, self._families = prefix, families
 
     def write(self, samples: Iterable[MetricSample]) -> str:
-        return exposition.encode([exposition.MetricSet(self._prefix, self._families, samples)]).decode()
+        return exposition.Encoder("").encode([exposition.MetricSet(self._prefix, self._families, samples)]).decode()
 
 
 class Server(HttpServer):

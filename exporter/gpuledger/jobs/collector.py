@@ -1,15 +1,15 @@
 """Collects the schedulers' jobs, and the job of each GPU process."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 
 from gpuledger.devices.records import Card, DeviceKey
 from gpuledger.jobs.cgroups import CgroupFinder, JobCgroup
 from gpuledger.jobs.evidence import Inventory
 from gpuledger.jobs.grants.device_files import device_files
 from gpuledger.jobs.placement import ProcessPlacer
-from gpuledger.jobs.process_trees import ProcessTree, TreeFinder
+from gpuledger.jobs.process_trees import TreeFinder
 from gpuledger.jobs.procfs import Procfs, Status
-from gpuledger.jobs.records import Job, JobKey, JobSample, RunningJob
+from gpuledger.jobs.records import JobKey, JobSample, RunningJob
 from gpuledger.jobs.scheduled import JobState, ScheduledJob
 from gpuledger.jobs.schedulers import SCHEDULERS
 from gpuledger.jobs.users import UserNames
@@ -36,8 +36,6 @@ class JobCollector:
         self._cycle = self._taken_at = 0
         self._pids: dict[int, set[DeviceKey]] = {}
         self._sample = JobSample({}, {})
-        self._runs: dict[JobKey, list[ScheduledJob]] = {}
-        """What each scheduled job of the last sample was drawn from."""
         self._watcher = JobWatcher()
         self._alarm: ChangeAlarm | None = None
 
@@ -115,14 +113,6 @@ class JobCollector:
         for cgroup, job in self._jobs.items():
             outer = self._jobs.get(cgroup.outer) if cgroup.outer else None
             running[cgroup] = job.presence(outer.granted if outer else frozenset())
-        booked = {self._jobs[cgroup]: found for cgroup, found in running.items() if found}
-        before, self._runs = self._runs, {}
-        for job, found in booked.items():
-            earlier = before.get(_key(found), [])
-            if _is_new_run(job, earlier, booked) and not _has_new_payer(found.job, self._sample.jobs[_key(found)].job):
-                running[job.cgroup] = None  # for this sample, so that the ledger sees the last run end
-            else:
-                self._runs.setdefault(_key(found), []).append(job)
         return running
 
     def _named(self, own_job: RunningJob | None) -> RunningJob | None:
@@ -150,19 +140,6 @@ class JobCollector:
         ):
             spots.add("pid-namespace")
         return tuple(sorted(spots))
-
-
-def _is_new_run(job: ScheduledJob, earlier: list[ScheduledJob], booked: Container[ScheduledJob]) -> bool:
-    """`earlier` had its ID in the last sample. A job known by its processes until its cgroup came is the same run."""
-    is_tree = isinstance(job.cgroup, ProcessTree)
-    return bool(earlier) and all(
-        old not in booked and isinstance(old.cgroup, ProcessTree) == is_tree for old in earlier
-    )
-
-
-def _has_new_payer(job: Job, last: Job) -> bool:
-    is_confirmed = job.account_source == last.account_source == "scheduler"
-    return is_confirmed and (job.account, job.partition) != (last.account, last.partition)
 
 
 def _key(found: RunningJob) -> JobKey:

@@ -21,6 +21,8 @@ class Placement(NamedTuple):
     process: Status
     cgroup: JobCgroup | None = None
     own_job: RunningJob | None = None
+    paths: tuple[str, ...] = ()
+    """The cgroup paths by which it was found in its job."""
 
 
 class ProcessPlacer:
@@ -39,14 +41,14 @@ class ProcessPlacer:
         for pid, devices in pids.items():
             placement = known.get(pid)
             if placement is None or jobs_changed or not devices or (self._cycle + pid) % _RECHECK_EVERY < cycles:
-                placement = self._locate(pid, placement)
+                placement = self._locate(pid, placement, jobs_changed)
             if placement:
                 self._placements[pid] = placement
             elif devices:
                 self.missing[pid] = missing.get(pid, 0) + 1
         return self._placements
 
-    def _locate(self, pid: int, before: Placement | None) -> Placement | None:
+    def _locate(self, pid: int, before: Placement | None, jobs_changed: bool) -> Placement | None:
         procfs = self._procfs
         # Some drivers give the id of the thread that opened them, and keep giving it after that thread has ended.
         process = procfs.status(before.process.pid if before else pid)
@@ -55,8 +57,12 @@ class ProcessPlacer:
         if unscheduled.is_system_program(procfs, process):
             return Placement(process)
         paths = procfs.cgroup_paths(process.pid)
-        if cgroup := self._cgroup_at(paths, before.cgroup if before else None) or self._trees.locate(process):
-            return Placement(process, cgroup)
+        if before and before.paths and not jobs_changed and (before.process, before.paths) == (process, tuple(paths)):
+            return before
+        if cgroup := self._cgroup_at(paths, before.cgroup if before else None):
+            return Placement(process, cgroup, paths=tuple(paths))
+        if tree := self._trees.locate(process):
+            return Placement(process, tree)
         if before and before.own_job and before.process.uid == process.uid:
             return before  # even if its launcher has gone
         uid = real_user(procfs, process, paths)

@@ -19,7 +19,7 @@ _EAGER_CYCLES = 5
 _STIRRED_CYCLES = 3
 _PATIENT_CYCLES = 15
 """Account and partition never change once booked, so a job with neither waits this long for a slow scheduler."""
-_LOOK_EVERY = 20  # cycles
+_LOOK_EVERY, _LOOK_AT_SETTLED_EVERY = 20, 60  # cycles
 _ASK_UNLIKELY_AFTER_CYCLES = 60
 """A job that shows no sign of a GPU is asked about once it has lasted, or sooner if the controller can be spared."""
 _ASK_EMPTY_EVERY_SECONDS = 60
@@ -97,7 +97,7 @@ class ScheduledJob:
             or self.state in _AWAITING
             or self._eager_looks
             or self._empty_cycles == 2
-            or self._cycle % _LOOK_EVERY < cycles
+            or self._cycle % (_LOOK_AT_SETTLED_EVERY if self._is_settled else _LOOK_EVERY) < cycles
         ):
             self._gather()
         self._eager_looks = max(0, self._eager_looks - 1)
@@ -180,6 +180,12 @@ class ScheduledJob:
     @property
     def _is_last_chance(self) -> bool:
         return bool(self._on_gpu) or (self._is_filled and self._cycle - self._filled_in >= _EAGER_CYCLES - 1)
+
+    @property
+    def _is_settled(self) -> bool:
+        """It works, and no better word on its GPUs or its payer can come."""
+        booked = self._booked if self._on_gpu else None
+        return bool(booked and booked.source not in _WEAK_SOURCES and booked.job.account_source != "environment")
 
     @property
     def _is_filled(self) -> bool:

@@ -13,7 +13,8 @@ def is_another_run(booked: Job, granted: Set[DeviceKey], running: RunningJob, ab
     """`booked` and `granted` are of its last run."""
     if running.job.scheduler == "none":
         return False  # it lasts from one GPU process to the next
-    has_moved = bool(granted and running.granted) and granted.isdisjoint(running.granted)
+    # A grant can grow as cards come up, and shrink as they fail.
+    has_moved = not (granted <= running.granted or running.granted <= granted)
     return has_moved or absent_seconds > _LONGEST_ABSENCE_SECONDS or _has_another_payer(booked, running.job)
 
 

@@ -50,6 +50,9 @@ def split(span: int, activity: Activity | None, holders: Sequence[Holder]) -> tu
     ratio = work_share(activity) if activity else None
     if activity and ratio is None and activity.processes == ():
         ratio = 0.0  # no process, so no kernel
+    if ratio is not None and len(holders) == 1 and holders[0].granted:  # nearly every interval, so it is kept short
+        busy = round(span * ratio)
+        return States(busy, span - busy), [Share(busy, span - busy)]
     owners = [h.granted for h in holders]
     if not any(owners):
         owners = [h.present and h.working for h in holders]
@@ -71,8 +74,6 @@ def split(span: int, activity: Activity | None, holders: Sequence[Holder]) -> tu
 
 def _workers(holders: Sequence[Holder], ratio: float) -> Sequence[float]:
     """The weights for busy time, from the best evidence there is."""
-    if len(holders) == 1:
-        return [1.0]
     unexplained = max(0.0, ratio - sum(h.use for h in holders)) / (sum(h.lacks_figure for h in holders) or 1)
     for weights in (
         [h.use + unexplained * h.lacks_figure for h in holders],

@@ -44,12 +44,31 @@ def content_type(accept: str) -> str:
     return choose_encoder(accept)[1]
 
 
-def encode(sets: Sequence[MetricSet], accept: str = "") -> bytes:
-    """`accept` is the request's header of that name."""
-    encoder, _ = choose_encoder(accept)
-    body = encoder(SnapshotCollector(sets))
-    # The older text format does allow such counters.
-    for prefix, families, _ in sets:
-        for name in (prefix + name for name, family in families.items() if family.kind == "counter"):
-            body = body.replace(f"# TYPE {name} untyped\n".encode(), f"# TYPE {name} counter\n".encode())
-    return body
+class Encoder:
+    """Writes one format. Writing is most of a scrape's cost, so a family whose samples have not changed is kept."""
+
+    def __init__(self, accept: str) -> None:
+        self._write, _ = choose_encoder(accept)
+        self._ending = self._write(SnapshotCollector(()))
+        self._written: dict[str, tuple[list[MetricSample], bytes]] = {}
+
+    def encode(self, sets: Sequence[MetricSet]) -> bytes:
+        before, written = self._written, {}
+        for prefix, families, samples in sets:
+            grouped: dict[str, list[MetricSample]] = {name: [] for name in families}
+            for sample in samples:
+                grouped[sample[0]].append(sample)
+            for name, own in grouped.items():
+                if (last := before.get(prefix + name)) and last[0] == own:
+                    written[prefix + name] = last
+                elif own:
+                    written[prefix + name] = own, self._text(prefix, name, families[name], own)
+        self._written = written
+        return b"".join(text for _, text in written.values()) + self._ending
+
+    def _text(self, prefix: str, name: str, family: Family, samples: list[MetricSample]) -> bytes:
+        text = self._write(SnapshotCollector([MetricSet(prefix, {name: family}, samples)])).removesuffix(self._ending)
+        if family.kind != "counter":
+            return text
+        # The older text format does allow a counter with no `_total`.
+        return text.replace(f"# TYPE {prefix}{name} untyped\n".encode(), f"# TYPE {prefix}{name} counter\n".encode())

@@ -36,7 +36,8 @@ class Routes:
         self._peers = [importlib.import_module(f"gpuledger.outputs.compat.{name}") for name in dict.fromkeys(compat)]
         self._rendering = threading.Lock()
         self._rendered: dict[str, tuple[Snapshot, Reply]] = {}
-        """By content type."""
+        self._encoders: dict[str, exposition.Encoder] = {}
+        """Both by content type."""
 
     def publish(self, snapshot: Snapshot) -> None:
         self._snapshot, self._rendered = snapshot, {}
@@ -81,4 +82,8 @@ class Routes:
 
     def _metrics(self, snapshot: Snapshot, accept: str) -> bytes:
         peers = (exposition.MetricSet(peer.PREFIX, peer.FAMILIES, peer.samples(snapshot)) for peer in self._peers)
-        return exposition.encode([exposition.MetricSet(PREFIX, FAMILIES, samples(snapshot)), *peers], accept)
+        kind = exposition.content_type(accept)
+        encoder = self._encoders.get(kind) or exposition.Encoder(accept)
+        if len(self._encoders) < _MOST_FORMATS:
+            self._encoders[kind] = encoder
+        return encoder.encode([exposition.MetricSet(PREFIX, FAMILIES, samples(snapshot)), *peers])

@@ -74,10 +74,11 @@ class CardReader:
 
     def read(self, shared: frozenset[str], held: Container[str] = ()) -> Reading:
         uuid = self._card.uuid
-        turn = self._cycle + self._card.gpu  # so that the cards' slow readings fall in different cycles
+        # All cards' slow readings share a cycle, in which the code is warm. Those that also take time are spread.
+        turn = self._cycle + self._card.gpu * AMBIENT_EVERY
         if not self._is_measured or turn % AMBIENT_EVERY == 0:  # under MIG a card has no utilization
             self._follow_layout()
-        monitored = {device: monitor.read() for device, monitor in self._monitors.items()}
+        monitored = {device: monitor.read() for device, monitor in self._monitors.items()} if self._has_gpm else {}
         health_is_due = (
             self._cycle == 0
             or turn % HEALTH_EVERY == 0
@@ -85,7 +86,7 @@ class CardReader:
             or time.monotonic() - self._checked > _LONGEST_PAUSE_SECONDS
         )
         if in_full := health_is_due or turn % AMBIENT_EVERY == 0 or self._cycle == 1:  # rates need a second reading
-            self._read_slowly(health_is_due, monitored)
+            self._read_slowly(health_is_due, health_is_due or self._cycle == 1, monitored)
         self._cycle += 1
 
         if (memory := self._fast.memory()) is not self._memory:
@@ -104,7 +105,9 @@ class CardReader:
         if not (self._is_measured or self._layout.slices) and self._follow_layout():
             return self.read(shared, held)
         # The counter is also read when a process comes or goes, so that a job settles its own energy.
-        before, self._process_count = self._process_count, sum(len(a.processes or ()) for a in activity.values())
+        before, self._process_count = self._process_count, 0
+        for each in activity.values():
+            self._process_count += len(each.processes or ())
         energy = self._energy.millijoules(power, in_full or before != self._process_count)
         rest = self._report.faulty, self._totals, self._extras, self._steady, self._blind_spots
         return Reading(self._card, activity, _present(values), power, energy, *rest)
@@ -122,7 +125,7 @@ class CardReader:
         self._layout = layout
         return changed
 
-    def _read_slowly(self, with_health: bool, monitored: dict[str, dict[str, float]]) -> None:
+    def _read_slowly(self, with_health: bool, with_pcie: bool, monitored: dict[str, dict[str, float]]) -> None:
         values = sensors.ambient(self._handle, self._check) | self._health.throttling()
         self._blind_spots = mig.blind_spots(self._handle, self._layout, self._procfs, self._card.minor, self._check)
         if with_health:
@@ -132,7 +135,7 @@ class CardReader:
         if self._with_extras:
             self._extras = read_extras(self._handle, self._check)
         of_card = monitored.get("", {})
-        for name, rate in (of_card if "pcie_transmit" in of_card else self._traffic.read()).items():
+        for name, rate in (of_card if "pcie_transmit" in of_card else self._traffic.read(with_pcie)).items():
             link, _, direction = name.partition("_")
             if direction:
                 values[_TRAFFIC[link], direction] = rate

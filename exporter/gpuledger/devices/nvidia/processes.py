@@ -31,11 +31,13 @@ class _List:
         self._row, self._is_compute, self._check = _row_type(), kind != "Graphics", sieve
         self._rows = (self._row * 8)()
         self._count = ctypes.c_uint()
+        self._call: Any = None
         self._raw, self._found = b"", dict[int, Process]()
 
     def read(self, handle: Any) -> dict[int, Process]:
         """The same object for as long as the driver's answer is the same."""
-        count, call = self._count, function(self._name)
+        count = self._count
+        self._call = call = self._call or function(self._name)
         count.value = len(self._rows)
         code = call(handle, ctypes.byref(count), self._rows)
         if code == api.NVML_ERROR_INSUFFICIENT_SIZE and count.value <= _MAX_ROWS:

@@ -36,11 +36,11 @@ class Traffic:
         self._counters: dict[tuple[str, int], float] = {}
         self._pcie: dict[str, float] = {}
 
-    def read(self) -> dict[str, float]:
-        """Bytes a second: NVLink's since the last call, and PCIe's at this moment. The first call gives none."""
+    def read(self, with_pcie: bool = True) -> dict[str, float]:
+        """Bytes a second: NVLink's since the last call, and PCIe's when last asked for. The first call gives none."""
         now, before = time.monotonic(), self._counters
         self._counters = read_fields(self._handle, _NVLINK_FIELDS, self._check)
-        if self._read_at and now >= self._pcie_due:
+        if with_pcie and self._read_at and now >= self._pcie_due:
             self._pcie, self._pcie_due = self._pcie_by_counters() or self._pcie_by_library(), now + _PCIE_PAUSE_SECONDS
         elapsed, self._read_at = now - self._read_at, now
         rates = self._pcie.copy()

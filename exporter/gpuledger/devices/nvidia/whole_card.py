@@ -12,6 +12,8 @@ from gpuledger.devices.records import Activity, Process
 
 _PLAINLY_BUSY = 0.1
 """Kernels that run this much show their one job to be at work, whatever the other engines do."""
+_SHORT_PAUSE = 2
+"""Intervals between such kernels in which that still holds."""
 _WATCH_NEW_PROCESS, _WATCH_USED_ENGINE = 10, 60
 """Intervals for which the engines are read all the same, since those are the times at which they begin to work."""
 
@@ -25,6 +27,7 @@ class WholeCard:
         self._engine_busy: float | None = None
         self._read_at = self._engines_read_at = 0.0
         self._watch = 0
+        self._pause = _SHORT_PAUSE
 
     def read(self, is_shared: bool, is_held: bool, in_full: bool) -> Activity:
         """`in_full` reads the engines even where nothing suggests that they work."""
@@ -34,7 +37,8 @@ class WholeCard:
         listed = self._listed = self._processes.read(self._handle)
         needs_owner = is_shared or self._processes.has_graphics
         in_use = is_held or listed != () or before != ()
-        is_plainly_busy = not needs_owner and (busy or 0) >= _PLAINLY_BUSY
+        self._pause = 0 if (busy or 0) >= _PLAINLY_BUSY else self._pause + 1
+        is_plainly_busy = not needs_owner and self._pause <= _SHORT_PAUSE
         self._watch = max(self._watch - 1, _WATCH_NEW_PROCESS if len(listed or ()) > len(before or ()) else 0)
         self._engine_busy = None
         if in_full or self._watch or (in_use and not is_plainly_busy):
