@@ -1,5 +1,6 @@
 import os
 import random
+import resource
 import shutil
 import signal
 import subprocess
@@ -111,6 +112,16 @@ def test_a_store_that_cannot_grow_does_not_stop_the_metrics(working, serve, tmp_
     daemon.stop()
     first_seen = "user_first_seen_timestamp_seconds"
     assert daemon.start().watch().after.value(first_seen) > growth.after.value(first_seen)
+
+
+def test_a_daemon_that_started_with_no_room_saves_as_soon_as_there_is(working, serve):
+    daemon = serve()
+    daemon.stop()
+    daemon.start(prefix=["/bin/bash", "-c", 'exec 2> >(/bin/cat >&2); ulimit -S -f 1; exec "$@"', "-"])
+    assert daemon.scrape().value("collector_success", collector="store") == 0
+    resource.prlimit(children(daemon.process.pid)["gpul-books"], resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    daemon.when(lambda scrape: scrape.value("collector_success", collector="store"))
+    assert "upgrade" not in daemon.log
 
 
 @pytest.mark.parametrize("name", ["ledger.db", "ledger.db-wal"])

@@ -12,7 +12,7 @@ from gpuledger.ledger.accounts import Account, Moment
 from gpuledger.ledger.file_watch import FileWatch
 
 UNREADABLE = (sqlite3.Error, database.Damaged, OSError)
-_RETRY_UPGRADE_SECONDS, _RETRY_REBUILD_SECONDS = 300, 20
+_RETRY_UPGRADE_SECONDS, _RETRY_REBUILD_SECONDS = 60, 20
 
 log = logging.getLogger(__name__)
 

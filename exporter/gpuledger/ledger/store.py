@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 
 from gpuledger.common.errors import Problem
 from gpuledger.jobs.records import JobKey
-from gpuledger.ledger import clock, database, live_record, published_mark, tables, timeline
+from gpuledger.ledger import clock, database, live_record, migrations, published_mark, tables, timeline
 from gpuledger.ledger.account_table import SavedJob
 from gpuledger.ledger.accounts import (
     SECOND,
@@ -153,7 +153,9 @@ class Store:
         with closing(db):
             self._refuse_other_kind(db)
             found = tables.read_opening(db, self._config.keep_finished_jobs)
-        self._file.upgrade()
+            is_older = migrations.version_of(db) < migrations.FORMAT_VERSION
+        if is_older:
+            self._file.upgrade()
         return found
 
     def _save(self, now: Moment, published: Accounts) -> str:
