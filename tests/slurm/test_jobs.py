@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from tests.slurm.guest import DROP_INS, MINORS, V2, granted, held, pid_of, sbatch, sh, spawn, start
+from tests.slurm.guest import DROP_INS, MINORS, V2, granted, held, pid_of, sbatch, sh, spawn, start, until
 
 
 def test_batch_srun_idle_salloc_and_a_forged_environment(service, driver):
@@ -71,12 +71,15 @@ def test_suspension_and_requeue(service):
     waiting = service.when(lambda scrape: scrape.value("job_end_timestamp_seconds", jobid=job))
     other = sbatch("bob", "--gres=gpu:1")
     service.holds(held(other, "bob"))
-    sh(f"scontrol update job={job} Partition=debug; scontrol release {job}; scontrol update job={job} StartTime=now")
+    until(lambda: sh(f"scontrol update job={job} Partition=debug && echo done || true"))  # refused while it completes
+    sh(f"scontrol release {job}; scontrol update job={job} StartTime=now")
     service.holds(held(other, "bob") | held(job, "alice"))
     again = service.watch(2).after
     assert held(job, "alice") != first
     assert again.value("job_end_timestamp_seconds", jobid=job) is None
     assert again.total("job_gpu_seconds_total", jobid=job) > waiting.total("job_gpu_seconds_total", jobid=job) > 0
+    assert sh(f"squeue -ho %P -j {job}") == "debug"
+    assert again.labels("job_info", "partition", "account_source", jobid=job) == {("debug", "scheduler")}
     runs = json.loads(sh(f"gpuledger job {job} --format json"))["runs"]
     assert [(run["partition"], run["gpus_allocated"]) for run in runs] == [("main", 2), ("debug", 2)]
     assert runs[0]["allocated_hours"] * 3600 == approx(waiting.total("job_gpu_seconds_total", jobid=job))

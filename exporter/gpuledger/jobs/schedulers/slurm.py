@@ -68,7 +68,9 @@ class Slurm(Scheduler):
             return None
         if not is_v1 and (grant := self._device_filter(top, table)):
             return grant
-        return self._probe(cgroup, top, is_v1, table, tried) if "probe" not in tried else None
+        probed = self._probe(cgroup, top, is_v1, table, tried) if "probe" not in tried else None
+        # The filter may have been attached while the probe ran.
+        return (self._device_filter(top, table) if probed and not is_v1 else None) or probed
 
     def _probe(self, cgroup: JobCgroup, top: str, is_v1: bool, table: DeviceFiles, tried: set[str]) -> Grant | None:
         in_steps = [directory for directory, _ in cgroup.members() if directory.startswith(f"{top}/step_")]
