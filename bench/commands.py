@@ -34,7 +34,7 @@ def ledger(directory, count):
         db.executescript(f"""BEGIN;
             {numbers} INSERT INTO jobs SELECT 1000 + i, 5000000 + i, i % 500, 'user' || (i % 500), 'slurm',
                 'account' || (i % 50), 'main', 'scheduler', 'app' || (i % 1000), '',
-                {start}, {start} + {JOB_SECONDS}, '[]' FROM n;
+                {start}, {start} + {JOB_SECONDS}, '[]', 1 FROM n;
             INSERT INTO holdings (id, job, gpu, mig, share, source, held, since, until)
                 SELECT id + {count}, id, 1 + id % {GPUS}, '', 1, 'device-filter', 0, started, started FROM jobs;
             UPDATE holdings SET until = since + {JOB_SECONDS}, busy = id % 241 * 1000000,
