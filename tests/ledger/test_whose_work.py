@@ -181,3 +181,13 @@ def test_a_display_servers_work_is_no_jobs_where_it_explains_all(cards, is_quiet
     scrape = Rig(dormant_after=5).run(20, cards, census(ALICE, pids={XORG: None, 100: ALICE}))
     assert quiet_and_dormant(scrape) == ((20, 15) if is_quiet else (0, 0))
     assert scrape.total("user_gpu_seconds_total") == pytest.approx(20)
+
+
+@pytest.mark.parametrize("owner", [ALICE, outside("pid-100-7", "alice", 2001)])
+@pytest.mark.parametrize("still_listed", [(), (101,), (100, 101)])
+def test_the_last_interval_is_the_jobs_though_the_driver_still_lists_its_processes(owner, still_listed):
+    rig = Rig()
+    rig.run(5, [reading(A, 1, 100, 101)], census(owner, pids={100: owner, 101: owner}))
+    scrape = rig.run(1, [reading(A, 0.75, *still_listed)], census())
+    assert states(scrape, "user_gpu", user="alice") == {"busy": 5.75}
+    assert states(scrape, "gpu") == {"busy": 5.75, "free": 0.25}

@@ -13,7 +13,7 @@ from gpuledger.ledger.account_table import AccountTable, SavedJob
 from gpuledger.ledger.accounts import SECOND, Changes, GpuAccount, Holders, Holding, Moment, SavedState, States, Usage
 from gpuledger.ledger.clock import TimeShift
 from gpuledger.ledger.health import named
-from gpuledger.ledger.holders import Claim, claims_on
+from gpuledger.ledger.holders import Claim, claims_on, without_ended
 from gpuledger.ledger.quiet import QuietTimes, has_other_work
 from gpuledger.ledger.shares import Holder, Share, apportion, split
 from gpuledger.settings.config import Config
@@ -86,12 +86,14 @@ class Ledger:
         table.begin(elapsed, saved)
         if rebooted:
             table.end_jobs_except(set(), last.wall)
+        readings = {reading.card.uuid: reading for reading in survey.readings}
         if rebooted or (census and census != self._last_jobs):
+            if census and self._last_jobs:
+                readings = without_ended(readings, self._last_jobs, census)
             for key, running in census.jobs.items() if census else ():
                 table.end_run_if_over(key, running, last.wall)
             self._held, self._last_jobs = self.accounts.holders(), census
         new_cards = table.admit_cards([reading.card for reading in survey.readings], now)
-        readings = {reading.card.uuid: reading for reading in survey.readings}
         before, self._held = self._held, {}
         for uuid, gpu in list(self.accounts.gpus.items()):
             span = interval._replace(elapsed=0, observed=False, began=now.wall) if uuid in new_cards else interval

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuledger.devices.records import Activity, Process
+from gpuledger.devices.records import Activity, Process, Reading
 from gpuledger.jobs.procfs import FIRST_PERSONAL_UID
 from gpuledger.jobs.records import Job, JobKey, JobSample
 from gpuledger.ledger.shares import Holder
@@ -21,6 +21,22 @@ class Claim(NamedTuple):
     """Other holders whose work may be this job's, though it is not charged for it."""
     has_unknown_neighbour: bool = False
     """A process that may be the job's cannot be traced, and its use was not measured."""
+
+
+def without_ended(readings: dict[str, Reading], before: JobSample, now: JobSample) -> dict[str, Reading]:
+    """The cards are read before the jobs, so they can list a job's process that has ended in between."""
+    ended = {pid for pid, key in before.owners.items() if key and pid not in now.owners}
+    if not ended:
+        return readings
+
+    def remaining(activity: Activity) -> Activity:
+        listed = activity.processes
+        return activity._replace(processes=listed and tuple(p for p in listed if p.pid not in ended))
+
+    return {
+        uuid: reading._replace(activity={mig: remaining(activity) for mig, activity in reading.activity.items()})
+        for uuid, reading in readings.items()
+    }
 
 
 def processes_by_job(
