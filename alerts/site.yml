@@ -1,6 +1,8 @@
 # A site's thresholds, addresses and prices: /etc/gpuledger/site.yml, or the file given to --site.
 # The values shown are the defaults, or examples where marked. After a change, run `gpuledger assets DIR`.
 
+#timezone: Europe/Oslo         # example; of typed times, weeks and months. The default is the machine's
+
 ## Waste
 #idle_after: 1h                # no kernel on any of a job's GPUs
 #partly_idle_after: 2h         # no kernel on one GPU while the job uses another
@@ -47,6 +49,10 @@
 
 ## For `gpuledger advise`: Slurm's name for a GPU model or MIG profile, where it is not the obvious one
 #gres_types: {NVIDIA A100-SXM4-80GB: a100_80, 1g.10gb: a100_1g.10gb}  # example
+
+## For sacct's output: how much of gres/shard and gres/mps makes one GPU in gres.conf
+#shards_per_gpu: 8             # example; without it, a job's shards count as one GPU on each node
+#mps_per_gpu: 100
 
 ## Where the commands find history, unless told otherwise
 #prometheus_url: https://prometheus.example.org  # example

@@ -17,6 +17,7 @@ from gpuledger.history.base import FILTER_FIELDS, Filters, History, Progress
 from gpuledger.history.masking import masked_seats
 from gpuledger.history.sources import open_history
 from gpuledger.inputs import durations
+from gpuledger.inputs.job_cells import GpuShares
 from gpuledger.inputs.times import Clock, Period, Time
 from gpuledger.settings import site as site_file
 from gpuledger.settings.pseudonyms import Pseudonyms
@@ -67,7 +68,10 @@ class Connection:
         return self._opener()
 
     def clock(self) -> Clock:
-        return Clock.in_zone(self._timezone)
+        return Clock.in_zone(self._timezone or self.site.timezone or None)
+
+    def _shares(self) -> GpuShares:
+        return GpuShares(self.site.shards_per_gpu, self.site.mps_per_gpu)
 
     def report(
         self,
@@ -106,8 +110,8 @@ class Connection:
         clock, chosen = self.clock(), _filters(filters)
         period = clock.period(since, until, _USUAL_PERIOD)
         if chosen.keys() - reconcile.FILTER_FIELDS:
-            raise UsageError("--reconcile takes only the filters --user and --partition")
-        return reconcile.document(self.history, os.fspath(sacct), period, chosen, clock)
+            raise UsageError("--reconcile takes only the filters --user, --account and --partition")
+        return reconcile.document(self.history, os.fspath(sacct), period, chosen, clock, self._shares())
 
     def job(
         self, job: str | int, *, user: str | None = None, since: Time | None = None, until: Time = "now"
@@ -162,7 +166,9 @@ class Connection:
         if jobs:
             start = clock.moment(since, "since") if since else None
             end = None if until == "now" else clock.moment(until, "until")
-            workload = whatif.from_file(os.fspath(jobs), start, end, partitions, clock)
+            if start is not None and end is not None and start >= end:
+                raise UsageError("--since must come before --until")
+            workload = whatif.from_file(os.fspath(jobs), start, end, partitions, clock, self._shares())
         else:
             period = clock.period(since, until, _USUAL_PERIOD)
             workload = whatif.from_history(self.history, period, partitions, clock)

@@ -22,8 +22,13 @@ def find(
     """The history, each job's stretches, and the devices of its time."""
     typed = typed.strip()
     task = re.sub(r"^(\d+)_?\[(\d+)\]$", r"\1_\2", typed)
-    for spelling in dict.fromkeys((typed, task, re.sub(r"^(\d+(?:_\d+)?)\.(\d+|batch|extern)$", r"\1", typed))):
+    job = re.sub(r"^(\d+(?:[_+]\d+)?)\.(\d+|batch|extern|interactive)$", r"\1", typed)
+    # Books that never asked the controller have a heterogeneous job's parts only by their raw IDs, which run on.
+    raw = str(int(part[1]) + int(part[2])) if (part := re.fullmatch(r"(\d{1,10})\+(\d{1,4})", job)) else ""
+    for spelling in dict.fromkeys((typed, task, job, raw)):
         if spelling and (found := history.job(spelling, period)).stretches:
+            if spelling == raw and any(use.array_id for use in found.stretches):
+                break
             life = Period(min(use.since for use in found.stretches), max(use.until for use in found.stretches))
             jobs = list(jobs_of(sorted(found.stretches, key=lambda use: use.jobid)))
             return found, jobs, {(device.uuid, device.mig): device for device in history.devices(life)}

@@ -35,7 +35,7 @@ class Policy(NamedTuple):
             duration -= max(0.0, min(job.idle_tail, duration) - self.end_idle_after)
         if self.drop_unused and job.gpus_used is not None:
             gpus = min(gpus, job.gpus_used)
-        return Request(job.submit, duration, round(gpus * TOKENS_PER_GPU), max(job.limit or 0, job.duration))
+        return Request(job.arrival, duration, round(gpus * TOKENS_PER_GPU), max(job.limit or 0, job.duration))
 
 
 class Pool:
@@ -107,29 +107,30 @@ class Pool:
 
 
 def replay(jobs: Sequence[JobRun], gpus: int, policy: Policy, opening: float | None = None) -> dict[str, Any]:
-    """A job that had started before `opening` keeps its GPUs until its end, and is not counted."""
-    capacity, since = gpus * TOKENS_PER_GPU, min(job.submit for job in jobs) if opening is None else opening
+    """A job that had started before `opening` goes first, for the time that it had left, and has no wait counted."""
+    capacity, since = gpus * TOKENS_PER_GPU, min(job.arrival for job in jobs) if opening is None else opening
     running, arriving, saved, too_large = [], [], 0.0, 0
     for job in jobs:
         request = policy.request(job)
-        if opening is not None and (start := job.submit if job.start is None else job.start) < opening:
-            if (left := start + request.duration - opening) > 0:
-                running.append(request._replace(duration=left, estimate=start + request.estimate - opening))
+        if opening is not None and job.began < opening:
+            if (left := job.began + request.duration - opening) > 0 and request.tokens <= capacity:
+                running.append(Request(-math.inf, left, request.tokens, job.began + request.estimate - opening))
         elif request.tokens > capacity:
             too_large += 1
         else:
             arriving.append(request)
             saved += round(job.gpus * TOKENS_PER_GPU) * job.duration - request.tokens * request.duration
     pool = Pool(capacity, policy.backfill, since)
-    pool.run(running, sorted(arriving, key=lambda request: request.submit))
-    runs = [*((since, request) for request in running), *pool.starts]
+    arriving.sort(key=lambda request: request.submit)
+    pool.run([], running + arriving)
+    runs = pool.starts
     length = max((start + request.duration for start, request in runs), default=since) - since
     held = sum(request.tokens * request.duration for _, request in runs)
     return {
         "gpus": gpus,
         "jobs": len(arriving),
         "too_large": too_large,
-        **wait_figures([max(0.0, start - request.submit) for start, request in pool.starts]),
+        **wait_figures([max(0.0, start - request.submit) for start, request in runs if request.submit > -math.inf]),
         "utilization": held / (capacity * length) if length else None,
         "gpu_hours": held / TOKENS_PER_GPU / 3600,
         "gpu_hours_saved": saved / TOKENS_PER_GPU / 3600,

@@ -1,6 +1,7 @@
 """Replays a file's jobs, or the books', on several numbers of GPUs."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
 from gpuledger.analysis import replay
@@ -12,9 +13,14 @@ from gpuledger.history.records import UsageRecord
 from gpuledger.history.requeues import runs_of
 from gpuledger.history.totals import by_device, jobs_of, of_job
 from gpuledger.inputs import job_files
+from gpuledger.inputs.job_cells import GpuShares
 from gpuledger.inputs.job_files import JobRun
+from gpuledger.inputs.job_records import NO_GPU
 from gpuledger.inputs.times import Clock, Period
 from gpuledger.settings.config import Config
+
+_EARLIEST_DATE = 1e9
+"""A file with smaller times counts them from its own start."""
 
 
 class Workload(NamedTuple):
@@ -23,29 +29,70 @@ class Workload(NamedTuple):
     notes: list[str]
     opening: float | None = None
     """Jobs that started before it only hold their GPUs."""
+    source: str = ""
+    """The file or the history, the filter and the period, in words."""
 
 
-def from_file(path: str, since: float | None, until: float | None, partitions: Sequence[str], clock: Clock) -> Workload:
-    jobs, never_ran, without_gpus = job_files.read(path, clock.zone, clock.now)
+def from_file(
+    path: str,
+    since: float | None,
+    until: float | None,
+    partitions: Sequence[str],
+    clock: Clock,
+    shares: GpuShares | None = None,
+) -> Workload:
+    file = job_files.load(path, clock.zone, clock.now, shares)
+    if not file.jobs and file.left_out[NO_GPU] and "alloctres" in file.columns:
+        raise Problem(f"{path} has no job that ran on a GPU: does AccountingStorageTRES have gres/gpu?")
+    if partitions and "partition" not in file.columns:
+        raise Problem(f"{path} needs the column Partition for --partition")
+    _refuse_absent(partitions, {job.partition for job in file.jobs}, path)
+    notes = list(file.notes())
     jobs = [
-        job for job in jobs if (until is None or job.submit < until) and (not partitions or job.partition in partitions)
+        j for j in file.jobs if (until is None or j.submit < until) and (not partitions or j.partition in partitions)
     ]
-    left_out = f"Left out: {without_gpus:,} jobs with no GPU, and {never_ran:,} that never ran."
-    return Workload(path, jobs, [left_out] if never_ran or without_gpus else [], since)
+    if "alloctres" in file.columns and "submit" not in file.columns and "eligible" not in file.columns:
+        notes.append("The file has neither Submit nor Eligible, so each job arrives when it started.")
+    elif "alloctres" in file.columns and "eligible" not in file.columns:
+        notes.append("The file has no column Eligible, so waiting for another job or a begin time counts as queueing.")
+    if not (shares and shares.shard) and (sharded := sum(job.shared_as == "shard" for job in jobs)):
+        notes.append(f"{sharded:,} of the jobs had shards, which count as a whole GPU: set shards_per_gpu in site.yml.")
+    if len(clusters := {job.cluster for job in jobs}) > 1:
+        notes.append(f"The jobs of {len(clusters)} clusters share one pool here.")
+    source = "standard input" if path == "-" else path
+    edges = [f"{word} {clock.show(at)}" for word, at in (("from", since), ("until", until)) if at is not None]
+    if not edges and jobs and (first := min(job.submit for job in jobs)) > _EARLIEST_DATE:
+        edges = [f"submitted {clock.describe(Period(first, max(job.submit for job in jobs)))}"]
+    return Workload(path, jobs, notes, since, _described(source, partitions, " ".join(edges)))
 
 
 def from_history(history: History, period: Period, partitions: Sequence[str], clock: Clock) -> Workload:
-    note = f"From the books, {clock.describe(period)}. They have no submit times, so each job arrives when it started."
-    notes = ["The jobs are simulated data."] * any(device.simulated for device in history.devices(period)) + [note]
+    notes = ["The jobs are simulated data."] * any(device.simulated for device in history.devices(period))
+    notes.append("The books have no submit times, so each job arrives when it started.")
+    if partitions:
+        _refuse_absent(partitions, history.names("partition", period), history.name)
     uses = history.uses(period, {"partition": partitions} if partitions else {})
-    runs = (run for parts in jobs_of(uses) for run in runs_of(parts))
-    return Workload("the history", [job for run in runs for job in _as_run(run)], notes)
+    runs = [run for parts in jobs_of(uses) for run in runs_of(parts) if run[0].jobid]
+    threshold = _dormant_after(runs)
+    jobs = [job for run in runs for job in _as_run(run, threshold)]
+    return Workload("the history", jobs, notes, None, _described(history.name, partitions, clock.describe(period)))
+
+
+def _described(source: str, partitions: Sequence[str], when: str) -> str:
+    chosen = f"partition {' or '.join(partitions)}" if partitions else ""
+    return ", ".join(filter(None, (f"Jobs from {source}", chosen, when)))
+
+
+def _refuse_absent(partitions: Sequence[str], known: Set[str], source: str) -> None:
+    if (absent := sorted(set(partitions) - known)) and known:
+        listed = ", ".join(sorted(known)[:20])
+        raise Problem(f"{source} has no job that ran on a GPU in the partition {absent[0]!r:.80}; it has {listed:.400}")
 
 
 def document(workload: Workload, sizes: Sequence[int], policy: replay.Policy) -> dict[str, Any]:
     """`sizes` are in rising order."""
     jobs, notes, opening = workload.jobs, list(workload.notes), workload.opening
-    replayed = [job for job in jobs if opening is None or (job.submit if job.start is None else job.start) >= opening]
+    replayed = [job for job in jobs if opening is None or job.began >= opening]
     if not replayed:
         raise Problem(f"{workload.name} has no job that ran on a GPU in that period and partition")
     for asked, field in ((policy.end_idle_after is not None, "idle_tail"), (policy.drop_unused, "gpus_used")):
@@ -56,7 +103,7 @@ def document(workload: Workload, sizes: Sequence[int], policy: replay.Policy) ->
         raise Problem(f"every job needs more than {sizes[-1]} GPUs")
     if rows[0]["too_large"]:
         notes.append("Jobs that need more GPUs than there are never start, and are left out of the waits.")
-    recorded = replay.wait_figures([job.start - job.submit for job in replayed if job.start is not None])
+    recorded = replay.wait_figures([job.start - job.arrival for job in replayed if job.start is not None])
     if recorded["mean_wait_seconds"]:
         notes.append(f"The recorded mean wait was {units.duration(recorded['mean_wait_seconds'])}.")
     heading = f"{len(replayed):,} jobs, {'with backfill' if policy.backfill else 'first come, first served'}"
@@ -64,16 +111,32 @@ def document(workload: Workload, sizes: Sequence[int], policy: replay.Policy) ->
     if policy.end_idle_after is not None:
         heading += f", ended when idle for {units.duration(policy.end_idle_after)}"
     name = "backfill" if policy.backfill else "fcfs"
-    return rows[0] | {"rows": rows, "recorded": recorded, "policy": name, "notes": notes, "heading": heading}
+    about = {"policy": name, "notes": notes, "heading": heading, "source": workload.source}
+    return rows[0] | {"rows": rows, "recorded": recorded} | about
 
 
-def _as_run(parts: list[UsageRecord]) -> Iterator[JobRun]:
+def _dormant_after(runs: list[list[UsageRecord]]) -> float:
+    """The setting is the nodes' own, so it is read from the books: dormant time begins that long into a quiet spell."""
+    gpus = [(of_job(uses), _last_quiet(uses)) for run in runs if any(u.dormant for u in run) for uses in by_device(run)]
+    dormant = [(gpu, quiet) for gpu, quiet in gpus if gpu.dormant]
+    at_most = min((gpu.idle - gpu.dormant for gpu, _ in dormant if gpu.idle > gpu.dormant + 1), default=math.inf)
+    # A spell that began before the period is longer than the job's idle time in it.
+    spells = [quiet - gpu.dormant for gpu, quiet in dormant if quiet and gpu.dormant < quiet <= gpu.idle + 1]
+    return min(at_most, max(spells, default=Config().dormant_after))
+
+
+def _last_quiet(uses: list[UsageRecord]) -> float | None:
+    return max(uses, key=lambda use: use.until).quiet
+
+
+def _as_run(parts: list[UsageRecord], dormant_after: float) -> Iterator[JobRun]:
     """Its least dormant GPU's dormant time is taken as one stretch at its end."""
-    since, gpus = min(use.since for use in parts), [of_job(uses) for uses in by_device(parts)]
-    if parts[0].jobid and (seconds := max(use.until for use in parts) - since) > 0:
+    since, devices = min(use.since for use in parts), by_device(parts)
+    if (seconds := max(use.until for use in parts) - since) > 0:
+        gpus = [of_job(uses) for uses in devices]
         seconds = max(seconds, *(gpu.held for gpu in gpus))  # a step of the clock can shorten its life
         held = [round(gpu.held / seconds, 3) for gpu in gpus]
         used = sum(share for share, gpu in zip(held, gpus, strict=True) if not was_never_used(gpu))
         dormant = min(gpu.dormant / gpu.held for gpu in gpus if gpu.held) * seconds if sum(held) else 0
-        tail = dormant and dormant + Config().dormant_after
+        tail = max(dormant and dormant + dormant_after, min(_last_quiet(uses) or 0 for uses in devices))
         yield JobRun(since, seconds, sum(held), partition=parts[0].partition, idle_tail=tail, gpus_used=used)

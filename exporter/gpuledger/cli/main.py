@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from gpuledger import __version__
 from gpuledger.common.errors import Problem, UsageError
+from gpuledger.common.text import printable
 
 COMMANDS = {
     "serve": "run the exporter on this node",
@@ -33,7 +34,7 @@ COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+        self.exit(2, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -59,7 +60,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UsageError as error:
         options.parser.error(str(error))
     except Problem as problem:
-        print(f"gpuledger: {problem}", file=sys.stderr)
+        print(f"gpuledger: {printable(str(problem))}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("gpuledger: out of memory: ask for a shorter period, or give a smaller file", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

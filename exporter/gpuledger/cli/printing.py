@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gpuledger.common.errors import Problem
+from gpuledger.common.text import printable
 from gpuledger.common.units import Column
 
 Row = Mapping[str, Any]
@@ -28,7 +29,12 @@ def add_format(parser: argparse.ArgumentParser, *more: str) -> None:
 
 def plain(text: object) -> Text:
     """Neither markup nor control characters reach the terminal."""
-    return Text("".join(c if c.isprintable() or c == "\n" else "?" for c in str(text)))
+    return Text("\n".join(map(printable, str(text).split("\n"))))
+
+
+def print_notes(*notes: str) -> None:
+    """Beside CSV, which has no room for them."""
+    print(*map(printable, notes), sep="\n", file=sys.stderr)
 
 
 def _console() -> Console:
@@ -101,6 +107,8 @@ def print_result(kind: str, document: Mapping[str, Any], for_people: Callable[[]
 def _cell(value: object) -> object:
     if isinstance(value, list | tuple):
         value = " ".join(map(str, value))
+    if isinstance(value, str) and sys.stdout.isatty():
+        value = printable(value)
     # A spreadsheet would run it as a formula.
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 

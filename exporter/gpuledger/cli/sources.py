@@ -39,7 +39,9 @@ def add_source(parser: argparse.ArgumentParser) -> None:
 def add_period(parser: argparse.ArgumentParser, since: str) -> None:
     parser.add_argument("--since", metavar="TIME", help=f"7d, 2026-03 or '2026-03-01 14:00' (default: {since})")
     parser.add_argument("--until", default="now", metavar="TIME", help="a day or month means its start (default: now)")
-    parser.add_argument("--timezone", metavar="ZONE", help="such as Europe/Oslo (default: this machine's)")
+    parser.add_argument(
+        "--timezone", metavar="ZONE", help="such as Europe/Oslo (default: site.yml's, or this machine's)"
+    )
     parser.set_defaults(default_span=since)
 
 
@@ -54,7 +56,6 @@ def connect(options: argparse.Namespace) -> api.Connection:
         state_dir=options.state_dir or (),
         cluster=options.cluster,
         pseudonyms=options.pseudonyms,
-        timezone=getattr(options, "timezone", None),
         site=options.site,
         progress=_progress(),
         **{name: value for name, value in overrides.items() if value is not None},

@@ -8,11 +8,9 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from gpuledger import api
 from gpuledger.cli import arguments, printing, sources
 from gpuledger.common import units
 from gpuledger.common.units import Column
-from gpuledger.settings.site import SiteSettings
 
 MAX_SIZES = 200
 _BAR_WIDTH = 20
@@ -58,8 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.jobs and sources.is_given(options):
         options.parser.error("give --jobs, or a source of history, but not both")
-    books = api.connect(site=SiteSettings(), timezone=options.timezone) if options.jobs else sources.connect(options)
-    document = books.whatif(
+    document = sources.connect(options).whatif(
         options.gpus,
         jobs=options.jobs,
         backfill=options.policy == "backfill",
@@ -73,9 +70,11 @@ def run(options: argparse.Namespace) -> None:
     if options.format == "html":
         from gpuledger.documents import replay_page
 
-        sys.stdout.buffer.write(replay_page.render(heading, _COLUMNS, rows, notes).encode())
-    else:
-        printing.print_result(options.format, document, lambda: [heading, _plotted(rows), *notes])
+        sys.stdout.buffer.write(replay_page.render(heading, _COLUMNS, rows, notes, document["source"]).encode())
+        return
+    if options.format == "csv":
+        printing.print_notes(document["source"], *notes)
+    printing.print_result(options.format, document, lambda: [document["source"], heading, _plotted(rows), *notes])
 
 
 def _plotted(rows: list[dict[str, Any]]) -> RenderableType:

@@ -3,9 +3,14 @@
 MAX_LABEL_LENGTH = 96
 
 
+def printable(text: str) -> str:
+    """With `?` for control characters and undecodable bytes."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
 def label(text: str) -> str:
-    """Cut to length, with `?` for control characters and undecodable bytes."""
-    return "".join(c if c.isprintable() else "?" for c in text[:MAX_LABEL_LENGTH])
+    """Printable, and cut to length."""
+    return printable(text[:MAX_LABEL_LENGTH])
 
 
 def identifier(text: str) -> str:

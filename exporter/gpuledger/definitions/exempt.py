@@ -7,12 +7,12 @@ from gpuledger.settings.site import SiteSettings, pattern
 
 
 def _patterns(site: SiteSettings) -> dict[str, str]:
-    """By a label of gpuledger_job_info, which is also a field of a usage record. An array exempts its tasks."""
+    """By a label of gpuledger_job_info, which is also a field of a usage record. A job exempts its parts."""
     names = {
         "user": site.exempt_users,
         "partition": site.exempt_partitions,
         "jobid": site.exempt_jobs,
-        "array_id": (*site.exempt_jobs, *(f"{job}_*" for job in site.exempt_jobs)),
+        "array_id": (*site.exempt_jobs, *(f"{job}{mark}*" for job in site.exempt_jobs for mark in "_+")),
     }
     return {label: pattern(listed) for label, listed in names.items() if listed}
 

@@ -22,9 +22,9 @@ def _plot(rows: Rows, keys: Mapping[str, str], unit: float, label: Callable[[flo
     return {"lines": lines, "labels": labels, "axis": charts.axis(highest or 1, label)}
 
 
-def render(heading: str, columns: Sequence[units.Column], rows: Rows, notes: Sequence[str]) -> str:
+def render(heading: str, columns: Sequence[units.Column], rows: Rows, notes: Sequence[str], source: str = "") -> str:
     unit, name = (3600, "h") if max(row["p90_wait_seconds"] or 0 for row in rows) > 7200 else (60, "min")
     waits = _plot(rows, {"free": "mean_wait_seconds", "idle": "p90_wait_seconds"}, unit, lambda y: f"{y:g} {name}")
     allocated = _plot(rows, {"busy": "utilization"}, 1, units.percent)
-    values = {"heading": heading, "columns": columns, "rows": rows, "notes": notes}
+    values = {"heading": heading, "columns": columns, "rows": rows, "notes": [source, *notes]}
     return charts.render("replay.j2", title="Waits by number of GPUs", waits=waits, allocated=allocated, **values)

@@ -100,7 +100,10 @@ class LedgerFile:
                 edges = {"since": max(saved["until"], live["since"]), "until": live["until"]}
                 spans[serial].append(edges | {name: live[name] - saved[name] for name in USAGE_COLUMNS})
                 totals[serial] = totals[serial]._replace(
-                    peak_bytes=live["memory_peak_bytes"], other_work_at=live.get("other_work_at")
+                    until=live["until"],
+                    quiet=live["quiet"] / SECOND,
+                    peak_bytes=live["memory_peak_bytes"],
+                    other_work_at=live.get("other_work_at"),
                 )
         cut = (
             [_cut(use, span, period) for span in spans[serial] if period.share_of(span["since"], span["until"])]
@@ -201,6 +204,7 @@ def _cut(total: UsageRecord, span: Columns, period: Period) -> UsageRecord:
     return total._replace(
         since=max(span["since"], period.since),
         until=min(span["until"], period.until),
+        quiet=total.quiet if total.until <= min(span["until"], period.until) else None,
         joules=None if total.joules is None else share * span["energy"] * 1000,
         **{name: share * span[name] for name in ("busy", "idle", "unmeasured", "dormant", "memory_active")},
     )
@@ -210,4 +214,4 @@ def _joined(stretches: list[UsageRecord]) -> UsageRecord:
     first = stretches[0]
     grown = ("busy", "idle", "unmeasured", "dormant", "memory_active", *(() if first.joules is None else ("joules",)))
     sums: dict[str, Any] = {field: sum(getattr(use, field) for use in stretches) for field in grown}
-    return first._replace(until=stretches[-1].until, **sums)
+    return first._replace(until=stretches[-1].until, quiet=stretches[-1].quiet, **sums)

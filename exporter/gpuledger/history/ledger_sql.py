@@ -22,6 +22,7 @@ FIELDS = {
     "peak_bytes": "h.memory_peak_bytes",
     "other_work_at": "h.other_work_at",
     "run_started": "j.started",
+    "quiet": "h.quiet / 1e6",
 }
 """Where each field of a UsageRecord comes from."""
 RECORD = ", ".join(FIELDS[name] for name in UsageRecord._fields)
@@ -35,10 +36,11 @@ OVERLAPPING = (
 WITHIN = "j.started >= :since AND j.ended <= :until AND j.ended >= :since"
 NAMED = (
     "j.id IN (SELECT id FROM jobs WHERE jobid = :id UNION SELECT id FROM jobs WHERE array_id > '' AND array_id = :id"
-    " UNION SELECT id FROM jobs WHERE array_id > '' AND array_id >= :id || '_' AND array_id < :id || '`')"
+    " UNION SELECT id FROM jobs WHERE array_id > '' AND array_id >= :id || '_' AND array_id < :id || '`'"
+    " UNION SELECT id FROM jobs WHERE array_id > '' AND array_id >= :id || '+' AND array_id < :id || ',')"
     " AND j.started < :until AND ifnull(j.ended, 1e18) > :since"
 )
-"""A job, an array's task, or all of an array's tasks. The character after `_` is the backtick."""
+"""A job, or one or all parts of an array or a heterogeneous job. "`" is the character after "_", and "," after "+"."""
 _OF_A_JOB = ("user", "account", "partition", "app")
 
 

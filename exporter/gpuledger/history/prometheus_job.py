@@ -23,7 +23,7 @@ _LAST_SCRAPE_SECONDS = 600
 
 def fetch(client: Client, matchers: str, job_id: str, period: Period) -> JobHistory:
     search = Period(max(period.since, period.until - _LONGEST_SEARCH_SECONDS), period.until)
-    names = quoted(pattern((job_id.replace("*", "?"), job_id.replace("*", "?") + "_*")))
+    names = quoted(pattern(tuple(job_id.replace("*", "?") + part for part in ("", "_*", "+*"))))
     tasks = Window(client, search, f"array_id=~{names}, {matchers}", period).last("job_info")
     ids = tuple({job_id.replace("*", "?"), *(labels["jobid"] for labels, _ in tasks)})
     own = f"jobid=~{quoted(pattern(ids))}, {matchers}"

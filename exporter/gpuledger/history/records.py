@@ -35,6 +35,8 @@ class UsageRecord(NamedTuple):
     """When the device last did work in this run that may be the job's and is not seen as its kernels."""
     run_started: float = 0.0
     """Tells a job's runs on one node apart."""
+    quiet: float | None = None
+    """How long the job had done nothing on the device at `until`, where that is known."""
 
     @property
     def held(self) -> float:

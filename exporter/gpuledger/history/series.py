@@ -31,7 +31,8 @@ FOR_DEVICES = (
     "simulated",
 )
 _OTHER_WORK = "job_other_work_timestamp_seconds"
-FOR_USES = ("gpu_info", "job_info", "job_gpu_info", "job_memory_peak_bytes", _OTHER_WORK, *run_series.EDGES)
+_QUIET = "job_quiet_seconds"
+FOR_USES = ("gpu_info", "job_info", "job_gpu_info", "job_memory_peak_bytes", _OTHER_WORK, _QUIET, *run_series.EDGES)
 FOR_STATUS = (
     *FOR_DEVICES,
     *(f"{level}_{name}" for level in ("gpu", "mig") for name in ("utilization_ratio", "memory_used_bytes")),
@@ -67,6 +68,7 @@ class RecordBuilder:
         self._grants = descriptions(vectors["job_gpu_info"], *HOLDING)
         self._peaks = values(vectors["job_memory_peak_bytes"], *HOLDING)
         self._other_work = values(vectors.get(_OTHER_WORK, ()), *HOLDING)
+        self._quiet = values(vectors.get(_QUIET, ()), *HOLDING)
         self.runs = run_series.RunSeries(*(vectors.get(name, ()) for name in run_series.EDGES))
 
     def uses(
@@ -95,7 +97,7 @@ class RecordBuilder:
                 *(since, until),
                 *(amounts.get(field, 0.0) for field in ("busy", "idle", "unmeasured", "dormant")),
                 *(amounts.get("joules"), amounts.get("memory_active", 0.0), self._peaks.get(pick(labels, *HOLDING))),
-                *(self._other_work.get(pick(labels, *HOLDING)), 0.0),
+                *(self._other_work.get(pick(labels, *HOLDING)), 0.0, self._quiet.get(pick(labels, *HOLDING))),
             )
         )
 

@@ -2,16 +2,15 @@
 
 import re
 import time
-import warnings
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
 from typing import NamedTuple
 
-from dateutil import parser, tz
+from dateutil import tz
 from dateutil.relativedelta import relativedelta
 
 from gpuledger.common.errors import UsageError
-from gpuledger.inputs import durations
+from gpuledger.inputs import durations, spelling, typed_times
 from gpuledger.inputs.durations import DAY
 
 LONGEST_YEARS = 60
@@ -43,13 +42,7 @@ class Period(NamedTuple):
 
 def readings(text: str, default: datetime) -> list[datetime]:
     """A date with its month first and with its day first; the same twice where it leaves no doubt."""
-    day_may_lead = not re.match(r"\d{4}", text)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")  # or a zone's unknown abbreviation would be dropped
-        try:
-            return [parser.parse(text[:80], default=default, dayfirst=lead) for lead in (False, day_may_lead)]
-        except (ValueError, OverflowError, Warning) as error:
-            raise ValueError(f"{text!r:.80} is no time such as 2026-03-01 14:00") from error
+    return [spelling.parse(text, default, lead) for lead in (False, not re.match(r"\d{4}", text))]
 
 
 class Clock(NamedTuple):
@@ -59,9 +52,9 @@ class Clock(NamedTuple):
     @classmethod
     def in_zone(cls, name: str | None = None) -> "Clock":
         """The time now. With no name, the zone is this machine's."""
-        zone = tz.gettz(name)
+        zone = spelling.zone_named(name) if name else tz.gettz()
         if zone is None and name:
-            raise UsageError(f"unknown time zone {name!r}")
+            raise UsageError(f"unknown time zone {name!r:.80}: give one such as Europe/Oslo or UTC+2")
         return cls(zone or tz.tzlocal(), time.time())
 
     def local(self, at: float) -> datetime:
@@ -77,31 +70,7 @@ class Clock(NamedTuple):
         return f"{self.show(period.since)} to {self.show(period.until)}"
 
     def read(self, text: str) -> float:
-        """A month or a day stands for its start, a weekday for the last one, and a length of time for that long ago."""
-        text, today = text.strip(), self._midnight(self.now)
-        word = text.lower()
-        named = {"now": self.now, "today": today.timestamp(), "yesterday": (today - timedelta(1)).timestamp()}
-        if word in named:
-            return named[word]
-        if re.fullmatch(r"@\d{1,11}(\.\d+)?|\d{9,10}(\.\d+)?", word):
-            return float(word.lstrip("@"))
-        ago = word.removeprefix("now").removeprefix("-").removesuffix("ago")
-        if re.fullmatch(r"\d+ ?M", text):
-            raise ValueError(f"{text} could be minutes or months: write {text[:-1]}min or {text[:-1]}mo")
-        if durations.has_units(ago):
-            return self.now - durations.seconds(ago)
-        if re.fullmatch(r"\d{1,3}", word):
-            raise ValueError(f"{text} needs a unit, as in {text}d or {text}h")
-        default = today if re.match(r"\d\d?:", word) else today.replace(month=1, day=1)
-        if re.fullmatch(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*( \d\d?:[\d:]+)?", word):
-            default = today - timedelta(6)  # from which the parser goes forward to that weekday
-        try:
-            first, second = readings(text, default)
-        except ValueError as error:
-            raise ValueError(f"{error}, nor a length such as 7d") from error
-        if first != second:
-            raise ValueError(f"{text!r} could be {first:%Y-%m-%d} or {second:%Y-%m-%d}: write the year first")
-        return first.timestamp()
+        return typed_times.read(text, self.zone, self.now)
 
     def moment(self, given: Time, name: str) -> float:
         """`name` is that of the flag, for the error."""

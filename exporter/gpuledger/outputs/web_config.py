@@ -60,7 +60,7 @@ def _one_of(names: Mapping[str, Any]) -> read.Reader:
 
 
 def _off(value: object) -> None:
-    if value is not False:
+    if read.flag(value):
         raise ValueError("false, since only HTTP/1.1 is supported")
 
 

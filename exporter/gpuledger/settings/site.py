@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpuledger.common.errors import Problem
 from gpuledger.common.promql import literal
+from gpuledger.inputs.spelling import zone_named
 from gpuledger.settings import yaml_file as read
 
 DEFAULT_PATH = "/etc/gpuledger/site.yml"
@@ -59,6 +60,9 @@ class SiteSettings(NamedTuple):
     prometheus_password_file: str = ""
     prometheus_token_file: str = ""
     mask_accounts_and_pods: bool = False
+    timezone: str = ""
+    shards_per_gpu: int | None = None
+    mps_per_gpu: int = 100
 
     def for_server(self, url: str) -> "SiteSettings":
         """The site's credentials go to the site's own server alone."""
@@ -80,9 +84,15 @@ def pattern(names: tuple[str, ...]) -> str:
 
 
 def _name(value: object) -> str:
-    if isinstance(value, bool) or not re.fullmatch(r"[!-+\--~]+", str(value)) or not isinstance(value, str | int):
-        raise ValueError("a list of names such as [alice, bob], with quotes around `no` or `12.0`")
+    if type(value) not in (str, int, float) or not re.fullmatch(r"[!-+\--~]+", str(value)):
+        raise ValueError("a list of names such as [alice, bob], with quotes around `true` or `null`")
     return str(value)
+
+
+def _zone(value: object) -> str:
+    if not (isinstance(value, str) and zone_named(value)):
+        raise ValueError("a time zone such as Europe/Oslo")
+    return value
 
 
 _address = read.matching(r"(?:[\w.+'-]|\{login\})+@[\w.-]+", "a mail address such as name@example.org")
@@ -104,10 +114,13 @@ def _gres_types(value: object) -> dict[str, str]:
     return {str(device): _name(name) for device, name in value.items()}
 
 
-def _shards(value: object) -> int:
-    if type(value) is not int or not 1 <= value <= 8:
-        raise ValueError("a whole number from 1 to 8")
-    return value
+def _count(highest: int) -> read.Reader:
+    def count(value: object) -> int:
+        if type(value) is not int or not 1 <= value <= highest:
+            raise ValueError(f"a whole number from 1 to {highest}")
+        return value
+
+    return count
 
 
 def _readers(reader: read.Reader, keys: str) -> dict[str, read.Reader]:
@@ -130,7 +143,9 @@ _READERS = {
     "admin_addresses": read.each(_address),
     "addresses": _addresses,
     "gres_types": _gres_types,
-    "rule_shards": _shards,
+    "rule_shards": _count(8),
+    **_readers(_count(1_000_000), "shards_per_gpu mps_per_gpu"),
+    "timezone": _zone,
 }
 
 

@@ -9,6 +9,15 @@ from gpuledger.inputs.durations import seconds
 
 Reader = Callable[[Any], Any]
 MAX_FILE_BYTES = 1 << 20
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_CONVERTED = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|false",
+    "int": r"0|-?[1-9][0-9]{0,17}",
+    "float": r"-?(0|[1-9][0-9]{0,8})\.([0-9]{0,3}[1-9]|0)",
+    "merge": r"<<",
+}
+"""Only what can be written back as it was typed. YAML's own rules make 47113 of `4711_3`, and false of `no`."""
 
 
 def at_least(least: str) -> Callable[[object], float]:
@@ -21,15 +30,15 @@ def at_least(least: str) -> Callable[[object], float]:
 
 
 def flag(value: object) -> bool:
-    if not isinstance(value, bool):
+    if str(value).lower() not in _FLAGS:
         raise ValueError("true or false")
-    return value
+    return _FLAGS[str(value).lower()]
 
 
 def text(value: object) -> str:
-    if not isinstance(value, str):
-        raise ValueError("text (put a number in quotes)")
-    return value
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("text (put it in quotes)")
+    return str(value)
 
 
 def path(value: object) -> str:
@@ -40,6 +49,8 @@ def path(value: object) -> str:
 
 def number(highest: float) -> Reader:
     def read(value: object) -> float:
+        if isinstance(value, str) and re.fullmatch(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?", value):
+            value = float(value)
         if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= highest:
             raise ValueError(f"a number from 0 to {highest:.10g}, with a decimal point and no unit")
         return value
@@ -77,11 +88,24 @@ def read_yaml(path: str) -> dict[Any, Any]:
 
 
 def parse_yaml(content: bytes, path: str) -> dict[Any, Any]:
-    """A YAML file of settings, in which no top-level key stands twice."""
+    """A YAML file of settings, in which no key stands twice."""
     import yaml  # a megabyte that a node without a config file need not spend
 
+    class Loader(yaml.SafeLoader):
+        yaml_implicit_resolvers = {}  # noqa: RUF012
+
+        def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+            seen = set()
+            for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+                if str(key.value) in seen:
+                    raise Problem(f"{path}: line {key.start_mark.line + 1} sets {key.value!r} a second time")
+                seen.add(str(key.value))
+            return super().construct_mapping(node, deep)
+
+    for tag, pattern in _CONVERTED.items():
+        Loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(f"(?:{pattern})\\Z"), None)
     try:
-        settings = yaml.safe_load(content)
+        settings = yaml.load(content, Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         cause = " ".join(re.sub(r'in "<byte string>", |:\n.*\n *\^', " ", str(error)).split())
         raise Problem(f"{path}: not valid YAML: {cause}") from error
@@ -89,11 +113,6 @@ def parse_yaml(content: bytes, path: str) -> dict[Any, Any]:
         return {}
     if not isinstance(settings, dict):
         raise Problem(f"{path}: expected lines of the form `key: value`, with a space after the colon")
-    seen = set()
-    for key, _ in getattr(yaml.compose(content, yaml.SafeLoader), "value", ()):
-        if key.value in seen:
-            raise Problem(f"{path}: line {key.start_mark.line + 1} sets {key.value!r} a second time")
-        seen.add(key.value)
     return settings
 
 

@@ -21,19 +21,22 @@ def parse(reply: str, job_id: str, node: str) -> SchedulerRecord:
     reply = _without_free_text(reply)
     if not job_id.isdecimal() and (first := re.match(r"JobId=([0-9]{1,10}) ", reply)):
         job_id = first[1]
-    # Asked for an array's own id, scontrol prints all of its tasks. Elsewhere a second JobId is planted.
-    parts = re.split(r"(?m)^(?=JobId=)", reply) if re.match(r"JobId=\d+ ArrayJobId=", reply) else [reply]
+    # Asked for the own id of an array or a heterogeneous job, scontrol prints all of its parts. Elsewhere a second
+    # JobId is planted.
+    parts = re.split(r"(?m)^(?=JobId=)", reply) if re.match(r"JobId=\d+ (Array|Het)JobId=", reply) else [reply]
     own = "\n".join(part for part in parts if part.startswith(f"JobId={job_id} "))
     if not own:
         return SchedulerRecord(running=False)
     uid = _only(r"UserId=\S*\(([0-9]{1,10})\)", reply)
-    account = _only(r"Account=(\S*)", reply)
+    # Each part of a heterogeneous job has an account of its own.
+    account = _only(r"Account=(\S*)", own if re.match(r"JobId=\d+ HetJobId=", reply) else reply)
     array, task = _only(r"ArrayJobId=(\d+)", own), _only(r"ArrayTaskId=(\d+)", own)
+    leader, offset = _only(r"HetJobId=(\d+)", own), _only(r"HetJobOffset=(\d+)", own)
     return SchedulerRecord(
         uid=int(uid) if uid else None,
         account="" if account == "(null)" else account,
         partition=_only(r"Partition=(\S*)", own),
-        array_id=f"{array}_{task}" if array and task else "",
+        array_id=f"{array}_{task}" if array and task else f"{leader}+{offset}" if leader and offset else "",
         gpus=_gpus(own, node),
         running=_only(r"JobState=(\S*)", own) in _HOLDS_ITS_GPUS,
         job_id=job_id,
