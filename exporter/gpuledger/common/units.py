@@ -1,6 +1,6 @@
 """Numbers as people read them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 STATE_COLOURS = {
@@ -27,6 +27,16 @@ class Column(NamedTuple):
 
 def amount(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.2f}"
+
+
+def uniform(columns: Iterable[Column], rows: Sequence[Mapping[str, Any]]) -> list[Column]:
+    """All of a column's amounts get as many decimals as its smallest needs."""
+
+    def fitted(column: Column) -> Column:
+        sizes = [abs(row[column.key]) for row in rows if row[column.key]]
+        return column._replace(number=("{:,.0f}" if min(sizes, default=0) >= 1000 else "{:,.2f}").format)
+
+    return [fitted(column) if column.number is amount else column for column in columns]
 
 
 def percent(share: float | None) -> str:

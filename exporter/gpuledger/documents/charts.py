@@ -9,7 +9,9 @@ import jinja2
 from gpuledger import __version__
 from gpuledger.common import units
 
-COLOURS = units.STATE_COLOURS | {"dormant": units.DORMANT_COLOUR}
+COLOURS = units.STATE_COLOURS | {"dormant": units.DORMANT_COLOUR, "others": "#b9c4d2", "unrecorded": "#8a8f9855"}
+_CHARACTERS_ACROSS = 38
+"""What fits along the narrowest chart."""
 
 
 class Axis(NamedTuple):
@@ -18,7 +20,7 @@ class Axis(NamedTuple):
     """Each one's share of the height, and its label."""
 
 
-def axis(highest: float, label: Callable[[float], str] = "{:,g}".format) -> Axis:
+def axis(highest: float, label: Callable[[float], str] = "{:,.10g}".format) -> Axis:
     """From zero, in round steps."""
     rough = max(highest, 1e-9) / 4
     power = 10 ** math.floor(math.log10(rough))
@@ -29,9 +31,21 @@ def axis(highest: float, label: Callable[[float], str] = "{:,g}".format) -> Axis
 
 def stacks(columns: Sequence[Mapping[str, float]], labels: Sequence[str], most_labels: int = 8) -> dict[str, Any]:
     """Each column's parts, by their colours' names."""
-    scale = axis(max(sum(column.values()) for column in columns))
-    every = math.ceil(len(labels) / most_labels)
-    return {"axis": scale, "columns": columns, "labels": [(i, text) for i, text in enumerate(labels) if i % every == 0]}
+    scale = axis(max(sum(column.values()) for column in columns) or 1)
+    every = math.ceil(len(labels) / most_labels) or 1
+    shown = [(number / len(columns), text) for number, text in enumerate(labels) if number % every == 0]
+    return {"axis": scale, "columns": columns, "labels": shown}
+
+
+def apart(labels: Sequence[tuple[float, object]]) -> list[tuple[float, object]]:
+    """Those of an axis's labels that do not touch the one before, even on a phone."""
+    kept, edge = [], -math.inf
+    for x, text in labels:
+        half = len(str(text)) / _CHARACTERS_ACROSS / 2
+        if x - half >= edge:
+            kept.append((x, text))
+            edge = x + half + 1 / _CHARACTERS_ACROSS
+    return kept
 
 
 def render(template: str, **values: object) -> str:
@@ -44,4 +58,5 @@ def render(template: str, **values: object) -> str:
     )
     environment.globals |= {"colours": COLOURS, "version": __version__}
     environment.filters |= {"amount": units.amount, "percent": units.percent, "duration": units.duration}
+    environment.filters |= {"apart": apart, "uniform": units.uniform}
     return environment.get_template(template).render(values)

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuledger.common import units
-from gpuledger.documents import charts, report_columns
-from gpuledger.inputs.durations import DAY
+from gpuledger.documents import charts, report_columns, time_axis
 from gpuledger.inputs.times import Clock, Period
 
 
@@ -17,13 +16,13 @@ def _distribution(amounts: Sequence[float]) -> dict[str, Any]:
 def render(report: Mapping[str, Any], period: Period, clock: Clock) -> str:
     steps = report["charts"]["steps"]
     length = period.seconds / len(steps)
-    spelling = "%b %d %H:%M" if period.seconds < 8 * DAY else "%b %d" if period.seconds < 360 * DAY else "%b %Y"
-    labels = [clock.local(period.since + number * length).strftime(spelling) for number in range(len(steps))]
+    trend = charts.stacks([{state: seconds / length for state, seconds in step.items()} for step in steps], [])
+    trend |= {"labels": time_axis.labels(period, clock, 4), "wide_labels": time_axis.labels(period, clock, 8)}
     return charts.render(
         "report.j2",
         title="Where the GPU-hours went",
         report=report,
-        trend=charts.stacks([{state: seconds / length for state, seconds in step.items()} for step in steps], labels),
+        trend=trend,
         jobs=_distribution(report["charts"]["jobs_by_efficiency"]),
         hours=_distribution(report["charts"]["hours_by_efficiency"]),
         columns=report_columns.columns(report),
