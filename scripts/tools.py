@@ -29,6 +29,7 @@ _PROGRAMS = {
     "rrdtool": ("rrdtool", "usr/bin/rrdtool"),
     "docker-compose": ("docker-compose", "usr/bin/docker-compose"),
     "chromium": ("chromium", "usr/lib/chromium/chromium"),
+    "postconf": ("postfix", "usr/sbin/postconf"),
 }
 _FROM_A_SUITE = ("prometheus", "promtool", "prometheus-alertmanager", "amtool")
 
@@ -130,10 +131,15 @@ def _relocate_templates(root: Path, program: Path) -> str:
     return f" 9<{shlex.quote(f'{root}{folder.decode()}')}"
 
 
+def library_path(root: Path) -> str:
+    triplet = sysconfig.get_config_var("MULTIARCH")
+    folders = ("usr/lib", f"lib/{triplet}", f"usr/lib/{triplet}", f"usr/lib/{triplet}/pulseaudio", "usr/lib/postfix")
+    return os.pathsep.join(str(root / folder) for folder in folders)
+
+
 def _wrap(root: Path, program: Path, wrapper: Path) -> None:
     triplet = sysconfig.get_config_var("MULTIARCH")
-    folders = ("usr/lib", f"lib/{triplet}", f"usr/lib/{triplet}", f"usr/lib/{triplet}/pulseaudio")
-    libraries = shlex.quote(os.pathsep.join(str(root / folder) for folder in folders))
+    libraries = shlex.quote(library_path(root))
     pages = [f"--web.local-assets={root}/usr/share/prometheus/web/"] if program.name == "prometheus" else []
     # Another suite's libc works only with its own loader.
     loader = [] if root == ROOT else [str(next(root.glob(f"usr/lib/{triplet}/ld-linux*")))]
