@@ -48,6 +48,7 @@ receivers:
   - to: root@localhost
     headers:
       Subject: '{{ template "gpuledger.admin.subject" . }}'
+      Auto-Submitted: auto-generated
     text: '{{ template "gpuledger.admin.text" . }}'
     html: ''
     send_resolved: false

@@ -15,7 +15,7 @@ from tests.support.waiting import until
 SITE = """
 idle_after: 1s
 smtp_server: {smtp}
-admin_addresses: admins@example.org
+admin_addresses: [admins@example.org, Admins@example.org]
 admin_webhook: {hook}
 mail_owners: {mail_owners}
 addresses: {{"{alice}": alice@example.org, "{bob}": bob@example.org, "*": "{{login}}@example.org"}}
@@ -80,6 +80,8 @@ def test_a_dead_node_inhibits_its_gpus_alerts_and_logins_map_to_addresses(stack)
             "GpuledgerGpuLost instance=n2 gpu=0",
             "GpuledgerJobIdle instance=n2 gpu=1 category=waste user=carol",
             "GpuledgerJobIdle instance=n2 gpu=2 category=waste user=x@elsewhere.example,y",
+            "GpuledgerJobIdle instance=n2 gpu=3 category=waste user=user-0123456789ab",
+            "GpuledgerJobIdle instance=n2 gpu=4 category=waste user=54321",
         ):
             subprocess.run(
                 [
@@ -94,5 +96,6 @@ def test_a_dead_node_inhibits_its_gpus_alerts_and_logins_map_to_addresses(stack)
         alerts = json.loads(get(f"http://{address}/api/v2/alerts")[1])
         inhibited = [alert["labels"] for alert in alerts if alert["status"]["inhibitedBy"]]
         assert inhibited == [{"alertname": "GpuledgerGpuLost", "instance": "n1", "gpu": "0"}]
-        until(lambda: len(mailbox.received) == 4)
-    assert sorted(to for to, _ in mailbox.received) == [*["admins@example.org"] * 3, "carol@example.org"]
+        until(lambda: len(mailbox.received) == 6)
+    assert sorted(to for to, _ in mailbox.received) == [*["admins@example.org"] * 5, "carol@example.org"]
+    assert {message["Auto-Submitted"] for _, message in mailbox.received} == {"auto-generated"}

@@ -1,5 +1,6 @@
 """An SMTP server and a webhook receiver on loopback."""
 
+import asyncio
 import email
 import email.policy
 import json
@@ -12,12 +13,30 @@ from aiosmtpd.controller import Controller
 from tests.support.waiting import free_port
 
 
+def _reply_or_hang_up(server, reply):
+    if reply is None:
+        server.transport.abort()
+    return reply or "421 Never seen"
+
+
 class Mailbox:
     def __init__(self):
         self.address = f"127.0.0.1:{free_port()}"
-        self.received, self.refused = [], set()
+        self.received, self.refused, self.pause = [], set(), 0
+        self.replies, self.farewell = {}, "221 Bye"
+        """The reply to each recipient that is not taken, or None to hang up; and the reply to QUIT, likewise."""
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address in self.replies:
+            return _reply_or_hang_up(server, self.replies[address])
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_QUIT(self, server, session, envelope):
+        return _reply_or_hang_up(server, self.farewell)
 
     async def handle_DATA(self, server, session, envelope):
+        await asyncio.sleep(self.pause)
         if self.refused.intersection(envelope.rcpt_tos):
             return "550 No such user"
         message = email.message_from_bytes(envelope.content, policy=email.policy.default)

@@ -4,13 +4,17 @@ from typing import Any
 
 from gpuledger.common.promql import quoted
 from gpuledger.definitions import wasted
+from gpuledger.settings.addresses import NO_MAILBOX, distinct
 from gpuledger.settings.site import ANY_LOGIN, PLAIN_LOGIN, SiteSettings
 
 
 def _mail(address: str, reader: str) -> dict[str, Any]:
     return {
         "to": address,
-        "headers": {"Subject": f'{{{{ template "gpuledger.{reader}.subject" . }}}}'},
+        "headers": {
+            "Subject": f'{{{{ template "gpuledger.{reader}.subject" . }}}}',
+            "Auto-Submitted": "auto-generated",
+        },
         "text": f'{{{{ template "gpuledger.{reader}.text" . }}}}',
         "html": "",
         "send_resolved": False,
@@ -21,8 +25,12 @@ def _owners(site: SiteSettings) -> list[tuple[str, list[str], str]]:
     """Each one's receiver, matchers and address; the pattern for all others comes last."""
     addresses = dict(site.addresses) if site.mail_owners else {}
     others = addresses.pop(ANY_LOGIN, "").replace("{login}", "{{ .GroupLabels.user }}")
-    owners = [(f"owner-{login}", [f"user={quoted(login)}"], address) for login, address in addresses.items()]
-    return [*owners, ("owners", [f"user=~{quoted(PLAIN_LOGIN)}", 'user!="root"'], others)] if others else owners
+    owners = [(f"owner-{login}", [f"user={quoted(login)}"], site.address_of(login) or "") for login in addresses]
+    return (
+        [*owners, ("owners", [f"user=~{quoted(PLAIN_LOGIN)}", f"user!~{quoted(NO_MAILBOX)}"], others)]
+        if others
+        else owners
+    )
 
 
 def config(site: SiteSettings) -> dict[str, Any]:
@@ -35,7 +43,7 @@ def config(site: SiteSettings) -> dict[str, Any]:
     }
     admins = {
         "name": "admins",
-        "email_configs": [_mail(address, "admin") for address in site.admin_addresses],
+        "email_configs": [_mail(address, "admin") for address in distinct(site.admin_addresses)],
         "webhook_configs": [{"url": site.admin_webhook}] if site.admin_webhook else [],
     }
     to_owners = [

@@ -1,21 +1,17 @@
 """Sends each message once."""
 
-import fcntl
-import json
-import smtplib
-import ssl
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from email.message import EmailMessage
-from email.utils import formatdate, make_msgid
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
-from gpuledger.common.errors import Problem
-from gpuledger.documents.digest import Message
+from gpuledger.documents import smtp
+from gpuledger.documents.digest import Delivery, Digest, Message
+from gpuledger.documents.sent_file import SentLog, sent_log
 from gpuledger.inputs.times import Period
 from gpuledger.settings.site import SiteSettings
-from gpuledger.settings.yaml_file import read_bytes
+
+_MOST_FAILED_SESSIONS = 3
+"""In a row. Each may take a minute, or count towards locking the account."""
 
 
 class Outcome(NamedTuple):
@@ -24,61 +20,56 @@ class Outcome(NamedTuple):
     sent_before: int
 
 
-class SentLog:
-    """A line for each message sent: the period, and who got it."""
+class _Sender:
+    """A letter that cannot be sent is left for the next run."""
 
-    def __init__(self, file: TextIO) -> None:
-        self._file = file
-        file.seek(0)
-        self._sent = [json.loads(line) for line in file if line.strip()]
+    def __init__(self, log: SentLog, week: Period, site: SiteSettings) -> None:
+        self._log, self._week, self._site = log, week, site
+        self._sent = self._sent_before = self._failed_sessions = 0
+        self._errors: list[str] = []
 
-    def has(self, period: Period, letter: Message) -> bool:
-        return any(
-            reader == letter.reader and period.share_of(since, until) > 0.5 for since, until, reader in self._sent
-        )
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self._sent, self._errors, self._sent_before)
 
-    def add(self, period: Period, letter: Message) -> None:
-        print(json.dumps([*period, letter.reader]), file=self._file, flush=True)
+    def send(self, letter: Message, may_give_up: bool = False) -> Delivery:
+        if self._log.has(self._week, letter):
+            self._sent_before += 1
+            return Delivery("sent before")
+        if may_give_up and self._failed_sessions >= _MOST_FAILED_SESSIONS:
+            reason = f"{self._site.smtp_server} had failed {_MOST_FAILED_SESSIONS} times in a row"
+            self._errors.append(f"did not try to mail {letter.address}: {reason}")
+            return Delivery("not tried", reason, needs_attention=True)
+        try:
+            with smtp.accepted(letter, self._site):
+                self._log.add(self._week, letter)
+        except smtp.NotSent as failure:
+            self._failed_sessions = 0 if failure.had_session else self._failed_sessions + 1
+            self._errors.append(str(failure))
+            return Delivery(failure.result, f"{letter.address}: {failure.reason}", needs_attention=True)
+        self._sent, self._failed_sessions = self._sent + 1, 0
+        return Delivery("sent", letter.address)
 
 
-@contextmanager
-def sent_log(path: Path) -> Iterator[SentLog]:
-    """Locked, so that two runs at once cannot both send."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a+", encoding="utf-8") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield SentLog(file)
-    except (OSError, ValueError) as error:
-        raise Problem(f"cannot keep the record of sent mail in {path}: {getattr(error, 'strerror', error)}") from error
+def send_digest(digest: Digest, week: Period, site: SiteSettings, sent_file: Path, source: str) -> Outcome:
+    with sent_log(sent_file, source) as log:
+        sender = _Sender(log, week, site)
+        deliveries = {user: sender.send(letter, may_give_up=True) for user, letter in digest.to_users.items()}
+        for letter in digest.to_admins(deliveries):
+            sender.send(letter)
+    return sender.outcome
 
 
-def send_once(messages: Sequence[Message], week: Period, site: SiteSettings, sent_file: Path) -> Outcome:
-    """One that cannot be sent is left for the next run."""
-    with sent_log(sent_file) as log:
-        due, errors = [message for message in messages if not log.has(week, message)], []
-        for message in due:
-            try:
-                send(message, site)
-                log.add(week, message)
-            except Problem as problem:
-                errors.append(str(problem))
-    return Outcome(len(due) - len(errors), errors, len(messages) - len(due))
+def send_once(
+    messages: Sequence[Message], week: Period, site: SiteSettings, sent_file: Path, source: str | None = None
+) -> Outcome:
+    with sent_log(sent_file, source) as log:
+        sender = _Sender(log, week, site)
+        for letter in messages:
+            sender.send(letter)
+    return sender.outcome
 
 
 def send(letter: Message, site: SiteSettings) -> None:
-    message = EmailMessage()
-    message["From"], message["To"], message["Subject"] = site.mail_from, letter.address, letter.subject
-    message["Date"], message["Message-ID"] = formatdate(), make_msgid(domain=site.mail_from.rpartition("@")[2])
-    message["Auto-Submitted"] = "auto-generated"
-    message.set_content(letter.text)
-    host, _, port = site.smtp_server.rpartition(":")
-    try:
-        with smtplib.SMTP(host, int(port), timeout=60) as server:
-            if site.smtp_tls:
-                server.starttls(context=ssl.create_default_context())
-            if site.smtp_user:
-                server.login(site.smtp_user, read_bytes(site.smtp_password_file).decode().strip())
-            server.send_message(message)
-    except (OSError, OverflowError, UnicodeError) as error:
-        raise Problem(f"cannot mail {letter.address} through {site.smtp_server}: {error}") from error
+    with smtp.accepted(letter, site):
+        pass

@@ -9,6 +9,7 @@ from gpuledger.common.errors import Problem
 from gpuledger.common.promql import literal
 from gpuledger.inputs.spelling import zone_named
 from gpuledger.settings import yaml_file as read
+from gpuledger.settings.addresses import NO_MAILBOX
 
 DEFAULT_PATH = "/etc/gpuledger/site.yml"
 ANY_LOGIN = "*"
@@ -72,8 +73,8 @@ class SiteSettings(NamedTuple):
 
     def address_of(self, login: str) -> str | None:
         if login in self.addresses:
-            return self.addresses[login]
-        if ANY_LOGIN in self.addresses and login != "root" and re.fullmatch(PLAIN_LOGIN, login):
+            return self.addresses[login].replace("{login}", login)
+        if ANY_LOGIN in self.addresses and re.fullmatch(PLAIN_LOGIN, login) and not re.fullmatch(NO_MAILBOX, login):
             return self.addresses[ANY_LOGIN].replace("{login}", login)
         return None
 
