@@ -107,3 +107,5 @@ class DeviceStatus(NamedTuple):
     """False if nothing tells whether the holder works now."""
     is_holder_known: bool = True
     """False while the node's jobs cannot be read, or a process on an unheld card cannot be traced."""
+    stuck_seconds: float = 0.0
+    """How long the holder has looked stuck on the device; 0 until that has lasted long enough to count."""
