@@ -64,3 +64,7 @@ build/gpu: pyproject.toml
 	rm -rf $@ $@.new
 	$(PYTHON) -m pip install -q --target $@.new nvidia-ml-py prometheus-client psutil
 	mv $@.new $@
+
+# Apart, since it wants an older nvidia-ml-py.
+build/gpu-peer:
+	$(PYTHON) -m pip install -q --target $@ nvitop-exporter==1.7.2

@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import math
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from bench.own_network import enter_own_network
 from bench.targets import at_most, missed
 from scripts.servers import REPOSITORY, free_address, running
 from tests.fake_nvml.driver import ENGINES, Driver, build
@@ -97,7 +99,8 @@ def bench():
 
 def measure(exporters, seconds):
     def counters(pid, calls):
-        return cost.cpu_seconds(pid), int.from_bytes(calls.read_bytes(), "little"), cost.written_bytes(pid)
+        called = int.from_bytes(calls.read_bytes(), "little") if calls else math.nan  # only the fake library counts
+        return cost.cpu_seconds(pid), called, cost.written_bytes(pid)
 
     time.sleep(30)
     for _, url, _ in exporters:
@@ -228,17 +231,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=120, help="of each measurement; a multiple of 30")
     parser.add_argument("--only", choices=["costs", "real_costs", "tenfold", "accuracy"])
     options = parser.parse_args()
-    if not os.environ.get("IN_OWN_NETWORK"):  # the peer looks up a route when it starts
-        command = [
-            "unshare",
-            "--net",
-            *(["--map-root-user"] if os.geteuid() else []),
-            sys.executable,
-            "-m",
-            "bench.node",
-        ]
-        return subprocess.run([*command, *sys.argv[1:]], env=os.environ | {"IN_OWN_NETWORK": "1"}).returncode
-    subprocess.run("PATH=$PATH:/usr/sbin:/sbin ip link set lo up", shell=True, check=True)
+    enter_own_network("bench.node")
     for part in (costs, real_costs, tenfold, accuracy):
         if options.only in (None, part.__name__):
             part(options.seconds)
