@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 from gpuledger.analysis.reconcile_causes import AGREE as AGREE
-from gpuledger.analysis.reconcile_causes import PAYER_FIELDS, Causes, payer_differences, seconds_in
+from gpuledger.analysis.reconcile_causes import PAYER_FIELDS, TOO_SHORT, Causes, payer_differences, seconds_in
 from gpuledger.analysis.reconcile_pairs import Pair, pairs
 from gpuledger.common import units
 from gpuledger.common.errors import Problem
@@ -47,7 +47,7 @@ def document(
         notes.append(f"Not checked, for lack of its column: {', '.join(unchecked)}.")
     if shift:
         notes.append(f"{shift.capitalize()}.")
-    differing = sum(row["explanation"] != AGREE for row in rows)
+    differing = sum(row["explanation"] not in (AGREE, TOO_SHORT) for row in rows)
     return {"period": when, "rows": rows, "total": total, "differing": differing, "notes": notes}
 
 

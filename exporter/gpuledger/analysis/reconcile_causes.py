@@ -12,6 +12,7 @@ from gpuledger.inputs.job_records import NEVER_RAN, NO_GPU
 from gpuledger.inputs.times import Period
 
 AGREE = "agree"
+TOO_SHORT = "not in the books: it was too short to be seen"
 PAYER_FIELDS = ("user", "account", "partition")
 _SLACK_SECONDS, _SLACK_SHARE = 10, 0.001
 """sacct counts whole seconds, and a job's cgroup comes and goes a moment after its record."""
@@ -56,7 +57,7 @@ class Causes:
         if self._shift and is_at_an_edge:
             return f"not in the books: {self._shift}"
         if all(run.duration < _SLACK_SECONDS for run in runs):
-            return "not in the books: it was too short to be seen"
+            return TOO_SHORT
         if nodes_of(runs) & self._nodes:
             return f"not in the books, which do have {nodes}: gpuledger was down then, or saw no grant"
         return f"not in the books: gpuledger was not running on {nodes}, or they are not read here"

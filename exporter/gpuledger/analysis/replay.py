@@ -113,7 +113,10 @@ def replay(jobs: Sequence[JobRun], gpus: int, policy: Policy, opening: float | N
     for job in jobs:
         request = policy.request(job)
         if opening is not None and job.began < opening:
-            if (left := job.began + request.duration - opening) > 0 and request.tokens <= capacity:
+            left = job.began + request.duration - opening
+            if left > 0 and request.tokens > capacity:
+                too_large += 1
+            elif left > 0:
                 running.append(Request(-math.inf, left, request.tokens, job.began + request.estimate - opening))
         elif request.tokens > capacity:
             too_large += 1

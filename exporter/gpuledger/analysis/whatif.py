@@ -49,7 +49,7 @@ def from_file(
     _refuse_absent(partitions, {job.partition for job in file.jobs}, path)
     notes = list(file.notes())
     jobs = [
-        j for j in file.jobs if (until is None or j.submit < until) and (not partitions or j.partition in partitions)
+        j for j in file.jobs if (until is None or j.arrival < until) and (not partitions or j.partition in partitions)
     ]
     if "alloctres" in file.columns and "submit" not in file.columns and "eligible" not in file.columns:
         notes.append("The file has neither Submit nor Eligible, so each job arrives when it started.")
@@ -73,7 +73,7 @@ def from_history(history: History, period: Period, partitions: Sequence[str], cl
         _refuse_absent(partitions, history.names("partition", period), history.name)
     uses = history.uses(period, {"partition": partitions} if partitions else {})
     runs = [run for parts in jobs_of(uses) for run in runs_of(parts) if run[0].jobid]
-    threshold = _dormant_after(runs)
+    threshold = _dormant_after(runs, period)
     jobs = [job for run in runs for job in _as_run(run, threshold)]
     return Workload("the history", jobs, notes, None, _described(history.name, partitions, clock.describe(period)))
 
@@ -115,14 +115,21 @@ def document(workload: Workload, sizes: Sequence[int], policy: replay.Policy) ->
     return rows[0] | {"rows": rows, "recorded": recorded} | about
 
 
-def _dormant_after(runs: list[list[UsageRecord]]) -> float:
+def _dormant_after(runs: list[list[UsageRecord]], period: Period) -> float:
     """The setting is the nodes' own, so it is read from the books: dormant time begins that long into a quiet spell."""
-    gpus = [(of_job(uses), _last_quiet(uses)) for run in runs if any(u.dormant for u in run) for uses in by_device(run)]
-    dormant = [(gpu, quiet) for gpu, quiet in gpus if gpu.dormant]
-    at_most = min((gpu.idle - gpu.dormant for gpu, _ in dormant if gpu.idle > gpu.dormant + 1), default=math.inf)
-    # A spell that began before the period is longer than the job's idle time in it.
-    spells = [quiet - gpu.dormant for gpu, quiet in dormant if quiet and gpu.dormant < quiet <= gpu.idle + 1]
-    return min(at_most, max(spells, default=Config().dormant_after))
+    at_least, at_most = [], math.inf
+    for uses in (uses for run in runs if any(use.dormant for use in run) for uses in by_device(run)):
+        gpu, quiet = of_job(uses), _last_quiet(uses) or 0
+        since, until = min(use.since for use in uses), max(use.until for use in uses)
+        if not gpu.dormant:
+            continue
+        # The books have a share of each second for a MIG instance or a shared card.
+        idle, dormant = (seconds * max(1, (until - since) / gpu.held) for seconds in (gpu.idle, gpu.dormant))
+        if dormant < quiet <= idle * 1.01:
+            at_least.append(quiet - dormant)
+        if since > period.since:  # or the spell may have begun earlier
+            at_most = min(at_most, idle - dormant)
+    return min(at_most, max(at_least, default=Config().dormant_after))
 
 
 def _last_quiet(uses: list[UsageRecord]) -> float | None:

@@ -23,7 +23,7 @@ _COLUMNS = [
 def add_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("checking against Slurm's accounting")
     group.add_argument("--reconcile", metavar="FILE", help="set the hours beside those in `sacct --parsable2` output")
-    group.add_argument("--fail-on-difference", action="store_true", help="exit with 1 unless every job agrees")
+    group.add_argument("--fail-on-difference", action="store_true", help="exit with 1 if any job differs")
 
 
 def is_asked_for(options: argparse.Namespace) -> bool:

@@ -2,20 +2,20 @@
 
 import csv
 import gzip
-import os
 import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from gpuledger.common.errors import Problem
 from gpuledger.inputs import sacct_text
 
 MAX_LINES, MAX_LINE_LENGTH = 20_000_000, 1 << 20
 _HEADER_WITHIN_LINES = 50
+_NEEDED_WHOLE = ("jobid", "jobidraw", "user", "account", "partition", "alloctres", "allocgres", "elapsed", "nodelist")
 _SEPARATORS = "|\t;,"
 _UNIT = re.compile(
     r"(.+?)\s*(?:[(\[](.*)[)\]]|(?:[\s_/-]|\sin\s|(?-i:(?<=[a-z])(?=[A-Z])))"
@@ -24,6 +24,10 @@ _UNIT = re.compile(
 )
 Lines = Iterator[tuple[int, str]]
 IsHeader = Callable[[Set[str]], bool]
+
+
+class NoHeader(Problem):
+    pass
 
 
 class Header(NamedTuple):
@@ -45,19 +49,12 @@ class Row(NamedTuple):
     """Or, in sacct's output, why it has none."""
 
 
-def count_lines(path: str) -> int:
-    """Quickly, so that a file past a limit is refused at once. It is 0 for a pipe, which can be read only once."""
-    count = 0
-    if os.path.isfile(path):
-        with suppress(OSError, EOFError, zlib.error), (gzip.open if path.endswith(".gz") else open)(path, "rb") as file:
-            while count <= MAX_LINES and (ends := file.read(MAX_LINE_LENGTH).count(b"\n")):
-                count += ends
-    return count
+def opener(path: str) -> Callable[..., IO[Any]]:
+    return cast(Callable[..., IO[Any]], gzip.open if path.endswith(".gz") else open)
 
 
 def _lines(path: str) -> Lines:
-    opener = gzip.open if path.endswith(".gz") else open
-    with opener("/dev/stdin" if path == "-" else path, "rt", encoding="utf-8-sig", errors="replace") as file:
+    with opener(path)("/dev/stdin" if path == "-" else path, "rt", encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH), ""), 1):
             if "\0" in line:
                 raise Problem(f"{path} is not UTF-8 text: save it as CSV UTF-8")
@@ -89,7 +86,7 @@ def table(path: str, is_header: IsHeader, expected: str) -> Iterator[Row]:
         found = ((number, _header(line, is_header)) for number, line in islice(lines, _HEADER_WITHIN_LINES))
         headers = list(islice(((number, header) for number, header in found if header), 1))
         if not headers:
-            raise Problem(f"{path} has no header line with {expected}")
+            raise NoHeader(f"{path} has no header line with {expected}")
         while headers:
             start, header = headers.pop()
             section = _until_a_header(lines, is_header, headers)
@@ -141,17 +138,17 @@ def _check(names: Sequence[str], cells: list[str], separator: str) -> None:
 
 
 def _sacct_rows(path: str, start: int, header: Header, lines: Lines) -> Iterator[sacct_text.Record]:
-    lines = ((number, line.rstrip("\n")) for number, line in lines if not line.startswith("sacct: "))
+    lines = ((number, line.rstrip("\n")) for number, line in lines)
     if not header.separator:
-        return _fixed_rows(path, header, lines)
-    blank = f' -"{header.separator}'
-    split = ((number, _cells(line, header)) for number, line in lines if line.strip(blank))
+        return _fixed_rows(path, header, (each for each in lines if not each[1].startswith("sacct: ")))
+    split = ((number, _cells(line, header)) for number, line in lines)
     return sacct_text.Layout(header.names, header.separator).records(split)
 
 
 def _cells(line: str, header: Header) -> list[str]:
     """Quotes are those of a spreadsheet only if they give the right number of cells."""
-    if '"' in line and len(header.separator) == 1:
+    is_quoted = line.startswith('"') and line.endswith('"') if header.separator == "|" else '"' in line
+    if is_quoted and len(header.separator) == 1:
         with suppress(csv.Error):
             cells = next(csv.reader([line], delimiter=header.separator, skipinitialspace=True, strict=True))
             if len(cells) == len(header.names):
@@ -168,7 +165,7 @@ def _fixed_rows(path: str, header: Header, lines: Lines) -> Iterator[sacct_text.
     for number, line in lines:
         cells = [line[column].strip() for column in columns]
         for name, cell in zip(header.names, cells, strict=True):
-            if cell.endswith("+") and name not in ("state", "jobname", "nodelist") and "." not in cells[0]:
+            if cell.endswith("+") and name in _NEEDED_WHOLE and "." not in cells[0]:
                 raise Problem(f"{path}: line {number}: sacct has cut {name} to {cell!r}: run it with --parsable2")
         if line.strip():
             yield number, cells

@@ -9,7 +9,7 @@ _UNITS = {
         ("ms", 0.001),
         ("s sec second", 1),
         ("m min minute", MINUTE),
-        ("h hour", HOUR),
+        ("h hr hour", HOUR),
         ("d day", DAY),
         ("w week", 7 * DAY),
         ("mo month", 30 * DAY),

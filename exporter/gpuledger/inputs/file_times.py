@@ -12,6 +12,7 @@ Readings = tuple[float, ...]
 """What a cell can mean: two times in the hour that the clocks repeat, and none if it is empty."""
 _NO_TIME = ("", "unknown", "none", "n/a")
 _EPOCH = datetime(1970, 1, 1)
+_LATEST = 1e11
 _QUARTER = 900
 """Clocks change only on a quarter of an hour."""
 
@@ -34,7 +35,10 @@ class FileTimes:
         if job_cells.NUMBER.fullmatch(text) or text.startswith("-"):
             if re.fullmatch(r"20\d\d(0\d|1[0-2])[0-3]\d(\d{6})?", text):
                 raise ValueError(f"{column} {text} could be a date or seconds: write it as in 2026-03-01 14:00")
-            return (job_cells.number(text, column, 1e14) * job_cells.seconds_in(unit, column),)
+            seconds = job_cells.number(text, column) * job_cells.seconds_in(unit, column)
+            if seconds > _LATEST:
+                raise ValueError(f"{column} {text} is too large for seconds: for milliseconds, head it {column}_ms")
+            return (seconds,)
         if text.lower() in _NO_TIME:
             return ()
         written_zone = unit.upper() if unit[:3].lower() in ("utc", "gmt") else unit if "/" in unit[3:] else ""

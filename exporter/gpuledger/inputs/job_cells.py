@@ -9,7 +9,7 @@ from gpuledger.inputs import durations
 NUMBER = re.compile(r"\d{1,14}([.,]\d*)?([eE][+-]?\d\d?)?")
 _CLOCK = re.compile(r"(?:(\d{1,6})(?:-| days?,? ))?(?:(\d{1,7}):)?(\d{1,4}):(\d\d(?:[.,]\d+)?)")
 _GRES = re.compile(r'(?:^|[,"])\s*(?:gres/)?(gpu|shard|mps|node)(:[^=,]+?)?[=:](\d{1,20}(?:\.\d+)?)(k?)(?=[,"]|$)')
-_UNIT_NAMES = {"hr": "h", "hrs": "h", "millis": "ms", "millisecond": "ms", "milliseconds": "ms"}
+_UNIT_NAMES = {"millis": "ms", "millisecond": "ms", "milliseconds": "ms"}
 _OF_NO_ACCOUNT = ("", "unix", "epoch", "utc", "timestamp")
 
 
@@ -26,9 +26,14 @@ class Gpus(NamedTuple):
     """`shard` or `mps`."""
 
 
-def number(text: str, column: str, highest: float = 1e12) -> float:
-    if not NUMBER.fullmatch(text) or float(text.replace(",", ".")) > highest:
-        raise ValueError(f"{column} must be a number of zero or more, not {text!r:.80}")
+class OutOfRange(ValueError):
+    """The cell can be read, but no job can have had it."""
+
+
+def number(text: str, column: str) -> float:
+    if not NUMBER.fullmatch(text):
+        kind = OutOfRange if re.fullmatch(r"-[\d.,:-]+|\d+", text) else ValueError
+        raise kind(f"{column} must be a number of zero or more, not {text!r:.80}")
     if "," in text and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise ValueError(f"the comma in {column} {text} could mark thousands or decimals: leave it out")
     return float(text.replace(",", "."))
@@ -47,7 +52,7 @@ def seconds_in(unit: str, column: str) -> float:
 
 def length(text: str, column: str, unit: str, is_sacct: bool) -> float:
     """A number of the heading's unit, a duration such as `90min`, or [days-][hours:]minutes:seconds."""
-    if NUMBER.fullmatch(text) or not (":" in text or durations.has_units(text)):
+    if NUMBER.fullmatch(text) or text.startswith("-") or not (":" in text or durations.has_units(text)):
         return number(text, column) * seconds_in(unit, column)
     if not (match := _CLOCK.fullmatch(text)):
         try:

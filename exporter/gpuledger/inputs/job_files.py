@@ -1,25 +1,22 @@
 """Jobs from sacct, or from a CSV with submit, duration and gpus."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Set
+from collections.abc import Container, Iterator, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from itertools import groupby
 from typing import NamedTuple
 
 from gpuledger.common.errors import Problem
-from gpuledger.inputs import delimited
-from gpuledger.inputs.job_cells import GpuShares
-from gpuledger.inputs.job_records import NEVER_RAN, NO_GPU, SYNONYMS, LeftOut, RecordReader
+from gpuledger.inputs import delimited, file_limits
+from gpuledger.inputs.job_cells import GpuShares, OutOfRange
+from gpuledger.inputs.job_records import COLUMNS, NEVER_RAN, NO_GPU, SYNONYMS, Cells, LeftOut, RecordReader
 from gpuledger.inputs.job_records import JobRun as JobRun
+from gpuledger.inputs.repeated_runs import each_run_once
 from gpuledger.inputs.spelling import Incomplete
 
-MAX_JOBS = 1_500_000
-"""With GPUs. docs/whatif.md says how much memory they take."""
 _EXPECTED = "submit, duration and gpus, or sacct's JobID, Start, End (or Elapsed) and AllocTRES"
-_UNREADABLE = "with a cell that cannot be read"
 _MOST_IN_DOUBT = 200_000
-_SHORTER = "give a shorter period, or fewer partitions"
 
 
 class JobFile(NamedTuple):
@@ -49,20 +46,27 @@ class Contents:
         if self.repeats:
             yield f"{self.repeats:,} of the records repeat or continue another, and each run counts once."
         if unfinished := sum(bool(job.unfinished) for job in self.jobs):
-            yield f"{unfinished:,} of the jobs had not ended, and count until the file was written."
+            until = "the file was written" if self.columns & {"duration", "elapsed"} else "the last time in the file"
+            yield f"{unfinished:,} of the jobs had not ended, and count until {until}."
 
     def set_aside(self) -> dict[str, int]:
         return {reason: count for reason, count in self.left_out.items() if reason not in (NO_GPU, NEVER_RAN)}
 
 
-def _is_header(names: Set[str]) -> bool:
+def _lacking(names: Set[str]) -> list[str]:
     names = {SYNONYMS.get(name, name) for name in names}
     has_length = names & {"duration", "elapsed"} or {"start", "end"} <= names
-    return bool(names & {"submit", "start"} and has_length and names & {"gpus", "alloctres", "allocgres"})
+    present = names & {"submit", "start"}, has_length, names & {"gpus", "alloctres", "allocgres"}
+    is_sacct = "gpus" not in names and names & {"jobid", "jobidraw"}
+    needed = ("Start", "End or Elapsed", "AllocTRES") if is_sacct else ("submit", "duration", "gpus")
+    return [name for name, found in zip(needed, present, strict=True) if not found]
 
 
 def read(path: str, zone: tzinfo, now: float) -> JobFile:
+    """It has no way to tell of a record that `load` would set aside, so it refuses the file."""
     found = load(path, zone, now)
+    for reason in found.set_aside():
+        raise Problem(f"{path} has a record {reason}, {found.first_lines[reason]}")
     return JobFile(found.jobs, found.left_out[NEVER_RAN], found.left_out[NO_GPU])
 
 
@@ -73,39 +77,37 @@ def load(
     return _Loader(path, RecordReader(zone, now, shares or GpuShares()), asked_about).load()
 
 
+class _Record(NamedTuple):
+    line: int
+    cells: Cells
+    units: Cells
+    is_sacct: bool
+
+
 class _Loader:
     def __init__(self, path: str, reader: RecordReader, asked_about: Container[str]) -> None:
         self._path, self._reader, self._asked_about = path, reader, asked_about
-        self._found = Contents()
+        self._found, self._before_doubt = Contents(), 0
         self._pending: set[str] = set()
         """The IDs of jobs that had not started. A later part of the file may have their runs."""
 
     def load(self) -> Contents:
         path, found, times = self._path, self._found, self._reader.times
-        if (lines := delimited.count_lines(path)) > delimited.MAX_LINES:
-            raise Problem(f"{path} is past the limit of {delimited.MAX_LINES:,} lines: use sacct -X, or {_SHORTER}")
-        in_doubt: list[delimited.Row] = []
-        header, names, units, place = None, list[str](), dict[str, str](), 0
-        for row in delimited.table(path, _is_header, _EXPECTED):
-            if row.header is not header:
-                header = row.header
-                names, units = _columns(header)
-                found.columns.update(names)
-                if lines > MAX_JOBS + 100 and not header.is_sacct:
-                    raise Problem(f"{path} is past the limit of {MAX_JOBS:,} jobs: {_SHORTER}")
-            if not self._take(row, names, units):
-                in_doubt.append(row)
-                place = len(found.jobs)
-            if len(found.jobs) > MAX_JOBS:
-                raise Problem(f"{path} is past the limit of {MAX_JOBS:,} GPU jobs: {_SHORTER}")
+        in_doubt: list[_Record] = []
+        for record in self._records():
+            if self._take(record):
+                continue
+            # Dates such as 03/04/2026 wait for one that shows whether the day or the month leads.
+            in_doubt.append(record)
             if len(in_doubt) > _MOST_IN_DOUBT:
                 break
         if times.is_in_doubt:
             raise Problem(f"{path}: {times.doubt!r} could have the day or the month first: write the year first")
-        found.jobs, later = found.jobs[:place], found.jobs[place:]
-        for row in in_doubt:
-            self._take(row, *_columns(row.header))
-        found.jobs += later
+        if in_doubt:
+            found.jobs, later = found.jobs[: self._before_doubt], found.jobs[self._before_doubt :]
+            for record in in_doubt:
+                self._take(record)
+            found.jobs += later
         if found.set_aside() and not found.jobs:
             reason = max(found.set_aside(), key=found.left_out.__getitem__)
             raise Problem(f"{path} has no usable GPU job, only records {reason}, as {found.first_lines[reason]}")
@@ -114,46 +116,73 @@ class _Loader:
             raise Problem(f"{path}: submit times such as {days} look like a spreadsheet's days: save them as dates")
         return self._finished()
 
-    def _take(self, row: delimited.Row, names: list[str], units: Mapping[str, str]) -> bool:
-        """False if it has to wait until the order of day and month is known."""
-        if isinstance(row.cells, str):
-            self._leave_out(row, {}, row.cells)
-            return True
-        cells, is_sacct = dict(zip(names, map(str.strip, row.cells), strict=False)), row.header.is_sacct
-        is_step = is_sacct and "." in (cells.get("jobid") or cells.get("jobidraw", ""))
-        # With no ID, a step shows by what only jobs have.
-        if is_sacct and not (cells.keys() & {"jobid", "jobidraw"}):
-            own = [cells[name] for name in ("user", "partition", "timelimit", "timelimitraw") if name in cells]
-            is_step = bool(own) and not all(own)
+    def _rows(self) -> Iterator[delimited.Row]:
+        lacking: list[list[str]] = []
+
+        def is_header(names: Set[str]) -> bool:
+            if 0 < len(absent := _lacking(names)) < 3 and not self._found.columns:
+                lacking.append(absent)
+            return not absent
+
         try:
-            if is_step:
-                if "duration" not in cells and "elapsed" not in cells:
-                    self._reader.events(cells, units, None)
-                return True
-            job = self._reader.run(cells, units, row.header)
+            yield from delimited.table(self._path, is_header, _EXPECTED)
+        except delimited.NoHeader as error:
+            hint = f"it lacks {', and '.join(min(lacking, key=len))}" if lacking else "run sacct -P without --noheader"
+            raise Problem(f"{error}: {hint}") from error
+
+    def _records(self) -> Iterator[_Record]:
+        header, wanted, units, is_sacct = None, dict[str, int](), dict[str, str](), False
+        for row in self._rows():
+            if row.header is not header:
+                if header is None:
+                    file_limits.check(self._path, row.header.is_sacct)
+                header, is_sacct = row.header, row.header.is_sacct
+                names = [SYNONYMS.get(name, name) for name in header.names]
+                wanted = {name: column for column, name in enumerate(names) if name in COLUMNS}
+                units = {name: header.units[header.names[column]] for name, column in wanted.items()}
+                self._found.columns.update(wanted)
+            if isinstance(row.cells, str):
+                self._leave_out(row.line, {}, row.cells)
+            else:
+                yield _Record(row.line, {name: row.cells[at].strip() for name, at in wanted.items()}, units, is_sacct)
+            if len(self._found.jobs) > file_limits.MAX_JOBS:
+                raise file_limits.too_many_jobs(self._path)
+
+    def _take(self, record: _Record) -> bool:
+        """False if it has to wait until the order of day and month is known."""
+        line, cells, units, is_sacct = record
+        if is_sacct and _is_step(cells):
+            if "duration" not in cells and "elapsed" not in cells:
+                with suppress(ValueError, OverflowError):
+                    self._reader.events(cells, units)  # it may be the file's latest time
+            return True
+        try:
+            job = self._reader.run(cells, units, is_sacct)
             if self._reader.times.is_in_doubt:
+                self._before_doubt = len(self._found.jobs)
                 return False
             self._found.jobs.append(job)
         except LeftOut as reason:
-            self._leave_out(row, cells, str(reason))
+            self._leave_out(line, cells, str(reason))
+        except OutOfRange as error:
+            self._leave_out(line, cells, "with an impossible number", f": {error}")
         except (ValueError, OverflowError) as error:
             # A site cannot mend sacct's records, but a file that someone made should be mended.
             if not is_sacct or isinstance(error, Incomplete):
                 hint = "; run sacct with SLURM_TIME_FORMAT=standard" * is_sacct
-                raise Problem(f"{self._path}: line {row.line}: {error}{hint}") from error
-            if not is_step:
-                self._leave_out(row, cells, _UNREADABLE, f": {error}")
+                raise Problem(f"{self._path}: line {line}: {error}{hint}") from error
+            self._leave_out(line, cells, "with a cell that cannot be read", f": {error}")
         return True
 
-    def _leave_out(self, row: delimited.Row, cells: Mapping[str, str], reason: str, detail: str = "") -> None:
+    def _leave_out(self, line: int, cells: Cells, reason: str, detail: str = "") -> None:
         found, ids = self._found, [cells[name] for name in ("jobid", "jobidraw") if cells.get(name)]
-        if reason == NEVER_RAN and ids and len(self._pending) < MAX_JOBS:
+        if reason == NEVER_RAN and ids and len(self._pending) < file_limits.MAX_JOBS:
             if ids[0] in self._pending:
                 return
             self._pending.add(ids[0])
         found.left_out[reason] += 1
         if reason not in found.first_lines:
-            found.first_lines[reason] = f"in line {row.line}{detail}"
+            found.first_lines[reason] = f"in line {line}{detail}"
         for name in ids:
             if name in self._asked_about:
                 found.reasons[name] = reason
@@ -168,46 +197,13 @@ class _Loader:
         if ran := self._pending and self._pending.intersection(job.jobid or job.raw_id for job in jobs):
             found.left_out[NEVER_RAN] -= len(ran)
         if found.columns & {"jobid", "jobidraw"} and found.columns & {"alloctres", "allocgres", "start"}:
-            found.jobs = _each_run_once(jobs)
+            found.jobs = each_run_once(jobs)
             found.repeats = len(jobs) - len(found.jobs)
         return found
 
 
-def _columns(header: delimited.Header) -> tuple[list[str], dict[str, str]]:
-    names = [SYNONYMS.get(name, name) for name in header.names]
-    return names, {name: header.units[own] for name, own in zip(names, header.names, strict=True)}
-
-
-def _each_run_once(jobs: list[JobRun]) -> list[JobRun]:
-    """In files that were joined a run can stand twice, stand unfinished and then finished, or be cut by sacct -T."""
-
-    def id_of(position: int) -> str:
-        return jobs[position].jobid or jobs[position].raw_id
-
-    kept: list[JobRun | None] = list(jobs)
-    for name, same_id in groupby(sorted(range(len(jobs)), key=id_of), id_of):
-        positions = list(same_id)
-        if not name or len(positions) == 1:
-            continue
-        last: dict[tuple[str, str], int] = {}
-        for position in sorted(positions, key=lambda position: jobs[position].began):
-            job = jobs[position]
-            earlier = last.setdefault((job.cluster, job.user), position)
-            if earlier != position and (before := kept[earlier]) and (whole := _joined(before, job)):
-                kept[earlier], kept[position] = whole, None
-            else:
-                last[job.cluster, job.user] = position
-    return [job for job in kept if job]
-
-
-def _joined(first: JobRun, second: JobRun) -> JobRun | None:
-    """None if they are two runs."""
-    if first.gpus != second.gpus or (first.nodes and second.nodes and first.nodes != second.nodes):
-        return None
-    if first.began == second.began:
-        return max(first, second, key=lambda run: (not run.unfinished, run.duration))
-    was_submitted_again = first.submit != second.submit and second.submit != second.began
-    if was_submitted_again or second.began > first.began + first.duration + first.uncounted:
-        return None
-    length = max(first.duration * (not first.unfinished), second.began + second.duration - first.began)
-    return first._replace(duration=length, unfinished=second.unfinished, state=second.state)
+def _is_step(cells: Cells) -> bool:
+    if "jobid" in cells or "jobidraw" in cells:
+        return "." in (cells.get("jobid") or cells.get("jobidraw", ""))
+    # With no ID, a step shows by lacking what only jobs have.
+    return any(cells.get(name) == "" for name in ("user", "partition", "timelimit", "timelimitraw"))

@@ -7,12 +7,19 @@ from typing import NamedTuple
 
 from gpuledger.common.text import label, printable
 from gpuledger.inputs import job_cells
-from gpuledger.inputs.delimited import Header
 from gpuledger.inputs.durations import DAY, HOUR
 from gpuledger.inputs.file_times import FileTimes, in_order
 
 SYNONYMS = {"submittime": "submit", "starttime": "start", "endtime": "end", "elapsedraw": "duration", "gpu": "gpus"}
+SYNONYMS |= {"numgpus": "gpus", "ngpus": "gpus", "gpucount": "gpus", "runtime": "duration", "submitted": "submit"}
 SYNONYMS |= {"creationtime": "submit", "scheduledtime": "start", "deletiontime": "end", "numgpu": "gpus"}
+COLUMNS = {
+    *("jobid", "jobidraw", "user", "account", "partition", "cluster", "state", "nodelist"),
+    *("submit", "eligible", "start", "end", "duration", "elapsed", "suspended", "timelimit", "timelimitraw"),
+    *("gpus", "gpumilli", "alloctres", "allocgres", "idletail", "gpusused"),
+}
+"""Those that are read."""
+Cells = Mapping[str, str]
 NEVER_RAN, NO_GPU = "that never ran", "with no GPU"
 _EVENTS = ("submit", "eligible", "start", "end")
 _LONGEST_SECONDS, _MOST_GPUS = 5 * 365 * DAY, 1_000_000
@@ -69,23 +76,28 @@ class RecordReader:
         """The last time that the file knows of, which is about when it was written."""
         self._now, self._shares = now, shares
 
-    def events(self, cells: Mapping[str, str], units: Mapping[str, str], elapsed: float | None) -> list[float | None]:
+    def events(self, cells: Cells, units: Cells, elapsed: float | None = None) -> list[float | None]:
+        """When it was submitted, became eligible, started and ended."""
         read = self.times.read
         found = in_order([read(cells[n], n, units[n]) if n in cells else () for n in _EVENTS], elapsed)
-        for at in found:
-            if at and self.latest < at <= self._now and not self.times.is_in_doubt:
-                self.latest = at
+        # Eligible can lie ahead.
+        past = [at for at in (found[0], *found[2:]) if at is not None]
+        is_new = past and self.latest < past[-1] <= self._now and not self.times.is_in_doubt
+        if is_new and past == sorted(past) and past[-1] - past[0] < _LONGEST_SECONDS:
+            self.latest = past[-1]
         return found
 
-    def run(self, cells: Mapping[str, str], units: Mapping[str, str], header: Header) -> JobRun:
+    def run(self, cells: Cells, units: Cells, is_sacct: bool) -> JobRun:
         """A cell that cannot be read raises ValueError."""
-        is_sacct = header.is_sacct
 
         def length(name: str) -> float | None:
             return job_cells.length(cells[name], name, units[name], is_sacct) if cells.get(name) else None
 
+        def text(name: str) -> str:
+            return sys.intern(printable(cells[name])) if name in cells else ""  # these repeat from job to job
+
         duration = length("duration" if cells.get("duration") else "elapsed")
-        if duration is not None and "suspended" in cells:
+        if duration is not None:
             duration += length("suspended") or 0  # it kept its GPUs
         submit, eligible, start, end = self.events(cells, units, duration)
         if "start" in cells and start is None:
@@ -102,28 +114,35 @@ class RecordReader:
             if start is None or "end" not in cells:
                 raise ValueError("it has no duration")
             duration = 0.0 if end is None else end - start
+        if eligible is not None and start is not None:
+            eligible = min(eligible, start)
+        jobid, raw_id = label(cells.get("jobid", "")), label(cells.get("jobidraw", ""))
         run = JobRun(
-            submit,
-            duration,
-            gpus,
-            start,
-            _limit(cells, length),
-            label(cells.get("jobid", "")),
-            label(cells.get("jobidraw", "")),
-            *_names(cells, "user", "partition", "nodelist"),  # type: ignore[arg-type]
-            length("idletail"),  # type: ignore[call-arg]
-            job_cells.number(cells["gpusused"], "gpus_used") if cells.get("gpusused") else None,
-            min(eligible, eligible if start is None else start) if eligible and eligible > submit else None,
-            *_names(cells, "account", "cluster", "state"),
-            shared_as,
-            unfinished,
-            0.0 if start is None or end is None else max(0.0, end - start - duration),
+            submit=submit,
+            duration=duration,
+            gpus=gpus,
+            start=start,
+            limit=_limit(cells, length),
+            jobid=jobid,
+            raw_id=jobid if raw_id == jobid else raw_id,
+            user=text("user"),
+            partition=text("partition"),
+            nodes=text("nodelist"),
+            idle_tail=length("idletail"),
+            gpus_used=job_cells.number(cells["gpusused"], "gpus_used") if cells.get("gpusused") else None,
+            eligible=eligible if eligible is not None and eligible > submit else None,
+            account=text("account"),
+            cluster=text("cluster"),
+            state=text("state"),
+            shared_as=shared_as,
+            unfinished=unfinished,
+            uncounted=0.0 if start is None or end is None else max(0.0, end - start - duration),
         )
         if not self.times.is_in_doubt and (reason := self._impossible(run, end, is_sacct)):
             raise LeftOut(reason)
         return run._replace(submit=start) if start is not None and start < submit else run
 
-    def _gpus(self, cells: Mapping[str, str]) -> job_cells.Gpus:
+    def _gpus(self, cells: Cells) -> job_cells.Gpus:
         if "gpus" in cells:
             share = job_cells.number(cells["gpumilli"], "gpu_milli") / 1000 if "gpumilli" in cells else 1
             return job_cells.Gpus(job_cells.number(cells["gpus"], "gpus") * share)
@@ -148,12 +167,7 @@ class RecordReader:
         return "with over a million GPUs" if run.gpus > _MOST_GPUS else ""
 
 
-def _names(cells: Mapping[str, str], *columns: str) -> list[str]:
-    """These repeat from job to job, so each is kept once."""
-    return [sys.intern(printable(cells[column])) if column in cells else "" for column in columns]
-
-
-def _limit(cells: Mapping[str, str], length: Callable[[str], float | None]) -> float | None:
+def _limit(cells: Cells, length: Callable[[str], float | None]) -> float | None:
     if cells.get("timelimitraw", "").isdecimal():
-        return 60.0 * int(cells["timelimitraw"])
+        return 60 * float(cells["timelimitraw"])
     return length("timelimit") if cells.get("timelimit", "")[:1].isdecimal() else None

@@ -8,16 +8,20 @@ from dateutil.relativedelta import relativedelta
 
 from gpuledger.inputs import durations, spelling
 
+_DAYS_AGO = {"today": 0, "yesterday": 1, "tomorrow": -1}
+_MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
+
 
 def read(text: str, zone: tzinfo, now: float) -> float:
-    """A day, week, month or year stands for its start."""
+    """A day, week, month, quarter or year stands for its start."""
     text = " ".join(text.split())
     word = text.lower()
     if word == "now":
         return now
     if re.fullmatch(r"@\d{1,11}(\.\d+)?|\d{9,10}(\.\d+)?", word):
         return float(word.lstrip("@"))
-    ago = re.sub(r"(?i)^(now ?)?- ?|^(last|past) | ?ago$", "", text)
+    ago = re.sub(r"(?i)^(an?|past|last(?= (minute|hour|day))) (?=[a-z])", "1 ", text)
+    ago = re.sub(r"(?i)^(now ?)?- ?|^(last|past) | ?ago$", "", ago)
     if re.fullmatch(r"\d+ ?M", ago):
         raise ValueError(f"{ago} could be minutes or months: write {ago[:-1]}min or {ago[:-1]}mo")
     if durations.has_units(ago):
@@ -40,19 +44,14 @@ def read(text: str, zone: tzinfo, now: float) -> float:
 
 
 def _named_day(word: str, today: date, has_time: bool) -> date | None:
-    if word == "today" or (has_time and not word):
+    if has_time and not word:
         return today
-    if word == "yesterday":
-        return today - timedelta(1)
+    if word in _DAYS_AGO:
+        return today - timedelta(_DAYS_AGO[word])
     if match := re.fullmatch(r"(\d{1,5}) ?(?:d|days?) ago", word):
         return today - timedelta(int(match[1]))
-    if (match := re.fullmatch(r"(this|last) (week|month|year)", word)) and not has_time:
-        back = int(match[1] == "last")
-        if match[2] == "week":
-            return today - timedelta(today.weekday(), weeks=back)
-        return today - (
-            relativedelta(months=back, day=1) if match[2] == "month" else relativedelta(years=back, yearday=1)
-        )
+    if not has_time and (start := _start_of_period(word, today)):
+        return start
     name = word.removeprefix("last ")
     for number, weekday in enumerate(spelling.WEEKDAYS):
         if len(name) >= 3 and weekday.startswith(name):
@@ -60,13 +59,25 @@ def _named_day(word: str, today: date, has_time: bool) -> date | None:
     return None
 
 
+def _start_of_period(word: str, today: date) -> date | None:
+    if match := re.fullmatch(r"(this|last) (week|month|quarter|year)", word):
+        back = int(match[1] == "last")
+        if match[2] == "week":
+            return today - timedelta(today.weekday(), weeks=back)
+        months = _MONTHS_IN[match[2]]
+        return today - relativedelta(months=(today.month - 1) % months + back * months, day=1)
+    if match := re.fullmatch(r"(\d{4})[ -]?q([1-4])", re.sub(r"^(q\d)[ /-](\d{4})$", r"\2\1", word)):
+        return date(int(match[1]), 3 * int(match[2]) - 2, 1)
+    if match := re.fullmatch(r"(\d{4})-?w(\d\d)(?:-?([1-7]))?", word):
+        return date.fromisocalendar(int(match[1]), int(match[2]), int(match[3] or 1))
+    return None
+
+
 def _date(day: str, text: str, may_be_a_month: bool) -> date:
     try:
         first, second = spelling.dates(day, may_be_a_month)
-    except spelling.Incomplete:
-        raise
-    except ValueError as error:
-        raise ValueError(f"{error}, nor a length such as 7d" if " is no time" in str(error) else error) from error
+    except spelling.Unreadable as error:
+        raise ValueError(f"{spelling.Unreadable(text)}, nor a length such as 7d") from error
     if first != second:
         raise ValueError(f"{text!r} could be {first:%Y-%m-%d} or {second:%Y-%m-%d}: write the year first")
     return first

@@ -10,6 +10,7 @@ from gpuledger.common.promql import literal
 from gpuledger.inputs.spelling import zone_named
 from gpuledger.settings import yaml_file as read
 from gpuledger.settings.addresses import NO_MAILBOX
+from gpuledger.settings.config import Config
 
 DEFAULT_PATH = "/etc/gpuledger/site.yml"
 ANY_LOGIN = "*"
@@ -90,6 +91,12 @@ def _name(value: object) -> str:
     return str(value)
 
 
+def _single_name(value: object) -> str:
+    if re.search(r"_\[|\[.*-|[A-Za-z-]\[\d", name := _name(value)):
+        raise ValueError("a list without ranges in brackets: name each one, or use a *")
+    return name
+
+
 def _zone(value: object) -> str:
     if not (isinstance(value, str) and zone_named(value)):
         raise ValueError("a time zone such as Europe/Oslo")
@@ -133,7 +140,8 @@ _READERS = {
     **_readers(read.number(1), "stuck_power_ratio stuck_memory_ratio low_efficiency_ratio throttled_ratio"),
     **_readers(read.number(1e9), "low_efficiency_hours digest_dormant_hours"),
     **_readers(read.number(1e9), "price_per_gpu_hour price_per_kwh co2_kg_per_kwh"),
-    **_readers(read.each(_name), "exempt_users exempt_partitions exempt_jobs unscheduled_nodes"),
+    **_readers(read.each(_name), "exempt_users exempt_partitions"),
+    **_readers(read.each(_single_name), "exempt_jobs unscheduled_nodes"),
     **_readers(read.flag, "smtp_tls mail_owners mask_accounts_and_pods"),
     **_readers(read.text, "scrape_job smtp_user currency prometheus_user"),
     **_readers(_url, "runbook_url admin_webhook prometheus_url"),
@@ -154,7 +162,10 @@ def load(path: str | None) -> SiteSettings:
     if not path and not os.path.exists(DEFAULT_PATH):
         return SiteSettings()
     path = path or DEFAULT_PATH
-    site = SiteSettings(**read.checked(read.read_yaml(path), _READERS, path))
+    settings = read.read_yaml(path)
+    for key in sorted((settings.keys() - _READERS.keys()) & set(Config._fields)):
+        raise Problem(f"{path}: {key} belongs in the daemon's config, and the commands follow what the daemon booked")
+    site = SiteSettings(**read.checked(settings, _READERS, path))
     if site.mail_owners and not site.addresses:
         raise Problem(f"{path}: mail_owners is on, but `addresses` names nobody")
     return site
