@@ -104,3 +104,20 @@ def test_gres_conf_as_sites_write_it(tmp_path, text):
     (tmp_path / "other.conf").write_text('Name=gpu File="/dev/nvidia2,/dev/nvidia3"')
     (tmp_path / "gres.conf").write_text(text)
     assert slurm_gres.read(str(tmp_path / "gres.conf"), "n2").listed == ({"/dev/nvidia2"}, {"/dev/nvidia3"})
+
+
+def heterogeneous(name="x"):
+    return "\n".join(
+        f"JobId={700 + part} HetJobId=700 HetJobOffset={part} JobName={name}\n   HetJobIdSet=700-701\n"
+        f"   Account={account}\n     Nodes=n{part} CPU_IDs=0 Mem=0 GRES=gpu:1(IDX:{part})\n   Command=(null)\n"
+        for part, account in enumerate(("lab", "art"))
+    )
+
+
+def test_each_part_of_a_heterogeneous_job_has_its_own_fields():
+    records = [slurm_record.parse(heterogeneous(), str(700 + part), f"n{part}") for part in (0, 1)]
+    assert [(record.array_id, record.account, record.gpus) for record in records] == [
+        ("700+0", "lab", ("0",)),
+        ("700+1", "art", ("1",)),
+    ]
+    assert slurm_record.parse(heterogeneous("x\n Account=other\nJobId=9 "), "700", "n0").account is None

@@ -1,10 +1,11 @@
 """From real jobs, through the packaged daemon and its ledger, to Slurm's own accounting."""
 
 import json
+from pathlib import Path
 
 from pytest import approx
 
-from tests.slurm.guest import granted, held, next_second, pid_of, reconciled, sbatch, sh, start
+from tests.slurm.guest import granted, held, next_second, pid_of, reconciled, sbatch, sh, start, until
 
 HELD_SECONDS = 40
 """Well above the 10 s that `--reconcile` forgives, so that agreement means something."""
@@ -49,3 +50,20 @@ def test_an_idle_salloc_a_working_job_and_an_array_agree_with_sacct(accounting, 
         assert row["allocated_hours"] * 3600 >= HELD_SECONDS
     rows = json.loads(sh(f"gpuledger report --since @{since} --by job --format json"))["rows"]
     assert {row["job"] for row in rows if row["busy_hours"]} == {working}
+
+
+def test_whatif_reads_sacct_whatever_its_columns_and_text(accounting, installed):
+    since, directory = next_second(), Path("/tmp/a|b\nc|d")
+    directory.mkdir()
+    first = sbatch("alice", f"--gres=gpu:2 -J 'x|\ny' -D '{directory}'", "true |\ncat\n\nsleep 2 || true")
+    second = sbatch("alice", f"--gres=gpu:1 -d afterany:{first}", "true")
+    sacct = f"sacct -j {first},{second}"
+    until(lambda: sh(f"{sacct} -XPn -o State").split() == ["COMPLETED"] * 2)
+    elapsed = [int(seconds) for seconds in sh(f"{sacct} -XPn -o ElapsedRaw").split()]
+
+    columns = "JobName,JobID,SubmitLine,Submit,Eligible,Start,WorkDir,End,AllocTRES"
+    forms = f"{sacct} -P -o ALL; SLURM_TIME_FORMAT=%s {sacct} -p -o {columns}; {sacct} -P --delimiter=, -o {columns}"
+    # Joined, they list each job three times.
+    result = json.loads(sh(f"({forms}) | gpuledger whatif --jobs - --gpus 2 --since @{since} --format json"))
+    assert (result["jobs"], result["gpu_hours"] * 3600) == (2, approx(2 * elapsed[0] + elapsed[1]))
+    assert result["notes"][0].startswith("4 of the records repeat") and result["max_wait_seconds"] <= 1

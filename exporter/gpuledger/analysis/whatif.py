@@ -60,10 +60,10 @@ def from_file(
     if len(clusters := {job.cluster for job in jobs}) > 1:
         notes.append(f"The jobs of {len(clusters)} clusters share one pool here.")
     source = "standard input" if path == "-" else path
-    edges = [f"{word} {clock.show(at)}" for word, at in (("from", since), ("until", until)) if at is not None]
-    if not edges and jobs and (first := min(job.submit for job in jobs)) > _EARLIEST_DATE:
-        edges = [f"submitted {clock.describe(Period(first, max(job.submit for job in jobs)))}"]
-    return Workload(path, jobs, notes, since, _described(source, partitions, " ".join(edges)))
+    first = min((job.arrival for job in jobs), default=0) if since is None else since
+    last = max((max(job.began, first) for job in jobs), default=0) if until is None else until
+    when = f"from {clock.describe(Period(first, last))}" if first > _EARLIEST_DATE else ""
+    return Workload(path, jobs, notes, since, _described(source, partitions, when))
 
 
 def from_history(history: History, period: Period, partitions: Sequence[str], clock: Clock) -> Workload:
@@ -103,6 +103,8 @@ def document(workload: Workload, sizes: Sequence[int], policy: replay.Policy) ->
         raise Problem(f"every job needs more than {sizes[-1]} GPUs")
     if rows[0]["too_large"]:
         notes.append("Jobs that need more GPUs than there are never start, and are left out of the waits.")
+    if opening is not None and (queued := sum(job.arrival < opening for job in replayed)):
+        notes.append(f"{queued:,} of the jobs were already queued when the period began, and that wait counts too.")
     recorded = replay.wait_figures([job.start - job.arrival for job in replayed if job.start is not None])
     if recorded["mean_wait_seconds"]:
         notes.append(f"The recorded mean wait was {units.duration(recorded['mean_wait_seconds'])}.")

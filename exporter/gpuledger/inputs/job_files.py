@@ -127,7 +127,8 @@ class _Loader:
         try:
             yield from delimited.table(self._path, is_header, _EXPECTED)
         except delimited.NoHeader as error:
-            hint = f"it lacks {', and '.join(min(lacking, key=len))}" if lacking else "run sacct -P without --noheader"
+            fewest: list[str] = min(lacking, key=len, default=[])
+            hint = f"it lacks {', and '.join(fewest)}" if fewest else "for sacct, use -P without --noheader"
             raise Problem(f"{error}: {hint}") from error
 
     def _records(self) -> Iterator[_Record]:

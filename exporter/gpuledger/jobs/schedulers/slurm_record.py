@@ -14,6 +14,7 @@ _FREE_TEXT = re.compile(
     r"(?<!\S)(JobName|Command|SubmitLine|WorkDir|(Admin|System)?Comment|Extra|Std(In|Out|Err))=.*", re.M
 )
 """Each is the last field of its line."""
+_HETEROGENEOUS = re.compile(r"JobId=\d+ HetJobId=(\d+) HetJobOffset=(\d+)")
 
 
 def parse(reply: str, job_id: str, node: str) -> SchedulerRecord:
@@ -28,20 +29,27 @@ def parse(reply: str, job_id: str, node: str) -> SchedulerRecord:
     if not own:
         return SchedulerRecord(running=False)
     uid = _only(r"UserId=\S*\(([0-9]{1,10})\)", reply)
-    # Each part of a heterogeneous job has an account of its own.
-    account = _only(r"Account=(\S*)", own if re.match(r"JobId=\d+ HetJobId=", reply) else reply)
+    account = _only(r"Account=(\S*)", own if _are_all_true_parts(parts, reply) else reply)
     array, task = _only(r"ArrayJobId=(\d+)", own), _only(r"ArrayTaskId=(\d+)", own)
-    leader, offset = _only(r"HetJobId=(\d+)", own), _only(r"HetJobOffset=(\d+)", own)
+    part = _HETEROGENEOUS.match(own)
     return SchedulerRecord(
         uid=int(uid) if uid else None,
         account="" if account == "(null)" else account,
         partition=_only(r"Partition=(\S*)", own),
-        array_id=f"{array}_{task}" if array and task else f"{leader}+{offset}" if leader and offset else "",
+        array_id=f"{array}_{task}" if array and task else f"{part[1]}+{part[2]}" if part else "",
         gpus=_gpus(own, node),
         running=_only(r"JobState=(\S*)", own) in _HOLDS_ITS_GPUS,
         job_id=job_id,
         restarts=_only(r"Restarts=(\d+)", own),
     )
+
+
+def _are_all_true_parts(parts: list[str], reply: str) -> bool:
+    """Each part of a heterogeneous job has its own account, but a planted JobId could cut the true one off."""
+    if not (first := _HETEROGENEOUS.match(reply)):
+        return False
+    expected = len(numbers(_only(r"HetJobIdSet=(\S+)", reply) or "")) if first[2] == "0" else 1
+    return sum(map(bool, parts)) == expected
 
 
 def _without_free_text(reply: str) -> str:
