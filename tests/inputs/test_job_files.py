@@ -64,7 +64,12 @@ def test_real_sacct_output_counts_neither_steps_nor_typed_gpus_twice(data):
         *(("Duration (hours)", "1.5"), ("duration_h", "1.5"), ("Duration [min]", "90"), ("durationMinutes", "90")),
         *(("Duration in hours", "1.5"), ("duration_ms", "5400000"), ("Runtime (days)", "0.0625")),
         *(("Duration (hh:mm)", "1:30"), ("Duration (HH:MM:SS)", "1:30:00"), ("Duration (mm:ss)", "90:00")),
-        *(("duration", "1h 30min"), ("Duration (hours)", "01:30:00")),
+        *(
+            ("duration", "1h 30min"),
+            ("duration", '"5,400.0"'),
+            ("duration", "5\xa0400"),
+            ("Duration (hours)", "01:30:00"),
+        ),
     ],
 )
 def test_a_headings_unit_is_followed(heading, cell, tmp_path):

@@ -175,3 +175,8 @@ def test_a_job_cancelled_in_the_queue_never_ran(load):
 def test_what_sacct_left_out_is_named(load, lines, cause):
     with pytest.raises(Problem, match=cause):
         load(*lines)
+
+
+def test_records_that_lack_a_cell_are_not_taken_for_one_with_a_line_break(load):
+    found = load(f"{HEADER}|JobName", f"{GOOD}|name", *(f"{job}{GOOD}" for job in "12"))
+    assert (hours(found), +found.left_out) == (1, {"with too few or too many cells": 2})

@@ -12,6 +12,8 @@ from gpuledger.inputs.job_files import JobRun
 from gpuledger.jobs.schedulers.slurm_lists import expand
 
 _FINAL_STATES = ("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "DEADLINE")
+_MOST_CLUSTERS = 20
+"""That can have a job with one ID at one time."""
 _LONGEST_REQUEUE = 7 * DAY
 """After so long, the same ID is taken to have come round again."""
 
@@ -39,7 +41,7 @@ def pairs(uses: Iterable[UsageRecord], scheduled: Iterable[JobRun]) -> Iterator[
     by_id: dict[str, list[Pair]] = defaultdict(list)
     for run in sorted(scheduled, key=lambda run: run.began):
         same_id = by_id[run.raw_id or run.jobid]
-        if earlier := next((pair for pair in reversed(same_id) if _was_requeued(pair.runs[-1], run)), None):
+        if earlier := next((pair for pair in same_id[:-_MOST_CLUSTERS:-1] if _was_requeued(pair.runs[-1], run)), None):
             earlier.runs.append(run)
         else:
             same_id.append(Pair([], [run]))

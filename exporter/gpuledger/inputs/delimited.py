@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple, cast
 
 from gpuledger.common.errors import Problem
 from gpuledger.inputs import sacct_text
+from gpuledger.inputs.sacct_cells import Layout
 
 MAX_LINES, MAX_LINE_LENGTH = 20_000_000, 1 << 20
 _HEADER_WITHIN_LINES = 50
@@ -64,7 +65,7 @@ def _lines(path: str) -> Lines:
 
 
 def _header(line: str, is_header: IsHeader) -> Header | None:
-    if len(line) > 10_000:
+    if not 10 < len(line) <= 10_000:
         return None
     # sacct --delimiter takes any text.
     commonest = [run for run, _ in Counter(re.findall(r"[^\w\s\"()\[\]]+", line)).most_common(1)]
@@ -142,7 +143,7 @@ def _sacct_rows(path: str, start: int, header: Header, lines: Lines) -> Iterator
     if not header.separator:
         return _fixed_rows(path, header, (each for each in lines if not each[1].startswith("sacct: ")))
     split = ((number, _cells(line, header)) for number, line in lines)
-    return sacct_text.Layout(header.names, header.separator).records(split)
+    return sacct_text.records(Layout(header.names, header.separator), split)
 
 
 def _cells(line: str, header: Header) -> list[str]:

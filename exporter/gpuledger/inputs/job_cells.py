@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpuledger.inputs import durations
 
 NUMBER = re.compile(r"\d{1,14}([.,]\d*)?([eE][+-]?\d\d?)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _CLOCK = re.compile(r"(?:(\d{1,6})(?:-| days?,? ))?(?:(\d{1,7}):)?(\d{1,4}):(\d\d(?:[.,]\d+)?)")
 _GRES = re.compile(r'(?:^|[,"])\s*(?:gres/)?(gpu|shard|mps|node)(:[^=,]+?)?[=:](\d{1,20}(?:\.\d+)?)(k?)(?=[,"]|$)')
 _UNIT_NAMES = {"millis": "ms", "millisecond": "ms", "milliseconds": "ms"}
@@ -31,6 +32,8 @@ class OutOfRange(ValueError):
 
 
 def number(text: str, column: str) -> float:
+    if not text.isdecimal() and (grouped := _GROUPED.fullmatch(text)) and not NUMBER.fullmatch(text):
+        text = text.replace(grouped[1], "")
     if not NUMBER.fullmatch(text):
         kind = OutOfRange if re.fullmatch(r"-[\d.,:-]+|\d+", text) else ValueError
         raise kind(f"{column} must be a number of zero or more, not {text!r:.80}")
