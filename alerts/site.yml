@@ -19,6 +19,7 @@
 #xid_window: 1h                # how long an Xid's alert lasts
 
 ## No waste or misuse alerts, and no digest, for these. A * stands for anything: ["svc-*"].
+## A job is named as in squeue: 4711, or 4711_3 or 4711+1 for one of its parts.
 #exempt_users: []
 #exempt_partitions: []
 #exempt_jobs: []

@@ -101,6 +101,8 @@ def test_two_jobs_with_one_id_do_not_make_up_for_each_other(books, sacct):
 def test_a_filter_keeps_a_job_whose_payer_is_in_dispute(books, sacct):
     file = sacct({"middle": ROWS["middle"].replace("bob", "eve")})
     assert [len(differences(books, file, user=user)) for user in ("bob", "eve", "alice")] == [1, 1, 0]
+    with pytest.raises(api.Problem, match="the user 'alise'"):
+        differences(books, file, user=["bob", "alise"])
 
 
 def test_a_file_from_another_zone_is_noticed(books, sacct):

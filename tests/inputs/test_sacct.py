@@ -138,7 +138,7 @@ def test_each_way_to_hold_a_gpu(load, tres, shares, gpus):
     ("record", "reason"),
     [
         (run("03-31T20:00", "03-30T20:00"), "ended before they started"),
-        (run("03-31T20:00", "03-31T19:50"), "ended before they started"),
+        (run("03-31T20:00", "03-31T19:50"), "if the clocks went back then, give --timezone"),
         (run("03-31T10:00", "03-31T20:00"), "started before they were submitted"),
         (GOOD.replace("1|ann|2026", "7|ann|1970"), "before Slurm was written"),
         (GOOD.replace("1|ann|2026", "7|ann|2016"), "over five years"),

@@ -36,6 +36,9 @@ def document(
         raise Problem(f"{path} needs the column {field.capitalize()} for --{field}")
     if isinstance(history, MaskedHistory):
         file.jobs = history.masked_runs(file.jobs)
+    for field, values in filters.items():
+        for absent in sorted(set(values) - {getattr(record, field) for side in (uses, file.jobs) for record in side}):
+            raise Problem(f"neither {history.name} nor {path} has a GPU job of the {field} {absent!r:.80}")
     nodes = {device.node for device in history.devices(period)}
     paired, when = list(pairs(uses, file.jobs)), clock.describe(period)
     shift = _zone_shift(paired, period)

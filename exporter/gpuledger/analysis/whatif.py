@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from gpuledger.analysis import replay
 from gpuledger.common import units
 from gpuledger.common.errors import Problem
+from gpuledger.common.text import printable
 from gpuledger.definitions.idle import was_never_used
 from gpuledger.history.base import History
 from gpuledger.history.records import UsageRecord
@@ -59,7 +60,7 @@ def from_file(
         notes.append(f"{sharded:,} of the jobs had shards, which count as a whole GPU: set shards_per_gpu in site.yml.")
     if len(clusters := {job.cluster for job in jobs}) > 1:
         notes.append(f"The jobs of {len(clusters)} clusters share one pool here.")
-    source = "standard input" if path == "-" else path
+    source = "standard input" if path == "-" else printable(path)
     first = min((job.arrival for job in jobs), default=0) if since is None else since
     last = max((max(job.began, first) for job in jobs), default=0) if until is None else until
     when = f"from {clock.describe(Period(first, last))}" if first > _EARLIEST_DATE else ""

@@ -54,7 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    if options.jobs and sources.is_given(options):
+    if options.jobs and (sources.is_given(options) or options.cluster):
         options.parser.error("give --jobs, or a source of history, but not both")
     document = sources.connect(options).whatif(
         options.gpus,

@@ -11,22 +11,24 @@ from gpuledger.inputs.delimited import MAX_LINE_LENGTH, MAX_LINES, opener
 MAX_JOBS = 1_500_000
 """docs/job-files.md says how much memory they take."""
 _SHORTER = "give a shorter period, or fewer partitions"
+_SACCT_HEADING = re.compile(rb"(?i)alloc[ _]?[tg]res")
 _WITH_GPUS = re.compile(rb"gres/(?:gpu|shard|mps)[=:]")
 _STEP = re.compile(rb"\d\.(?:batch|extern|interactive|\d+\b)")
-_FILLED_LINE = re.compile(rb"\d[^\n]*\n")
+_FILLED_LINE = re.compile(rb"\d[^\n]*")
 
 
 def too_many_jobs(path: str) -> Problem:
     return Problem(f"{path} is past the limit of {MAX_JOBS:,} jobs: {_SHORTER}")
 
 
-def check(path: str, is_sacct: bool) -> None:
+def check(path: str) -> None:
     """A pipe can be read only once, so it is refused only when the reader gets to the limit."""
     if path == "-" or not os.path.isfile(path):
         return
-    lines = jobs = 0
+    lines, jobs, is_sacct = 0, 0, False
     with suppress(OSError, EOFError, zlib.error), opener(path)(path, "rb") as file:
         while block := file.read(MAX_LINE_LENGTH) + file.readline(MAX_LINE_LENGTH):
+            is_sacct = is_sacct or (not lines and bool(_SACCT_HEADING.search(block)))
             lines += block.count(b"\n")
             jobs += _gpu_jobs(block) if is_sacct else len(_FILLED_LINE.findall(block))
             if lines > MAX_LINES:

@@ -74,6 +74,7 @@ def load(
     path: str, zone: tzinfo, now: float, shares: GpuShares | None = None, asked_about: Container[str] = ()
 ) -> Contents:
     """Steps are left out. Times with no offset are in `zone`."""
+    file_limits.check(path)
     return _Loader(path, RecordReader(zone, now, shares or GpuShares()), asked_about).load()
 
 
@@ -135,8 +136,6 @@ class _Loader:
         header, wanted, units, is_sacct = None, dict[str, int](), dict[str, str](), False
         for row in self._rows():
             if row.header is not header:
-                if header is None:
-                    file_limits.check(self._path, row.header.is_sacct)
                 header, is_sacct = row.header, row.header.is_sacct
                 names = [SYNONYMS.get(name, name) for name in header.names]
                 wanted = {name: column for column, name in enumerate(names) if name in COLUMNS}

@@ -24,6 +24,7 @@ NEVER_RAN, NO_GPU = "that never ran", "with no GPU"
 _EVENTS = ("submit", "eligible", "start", "end")
 _LONGEST_SECONDS, _MOST_GPUS = 5 * 365 * DAY, 1_000_000
 _BEFORE_SLURM = 1e9
+_ZONE_HINT = " (if the clocks went back then, give --timezone)"
 _SKEW_SECONDS = 60
 """Between the clocks of two of a cluster's machines."""
 
@@ -155,9 +156,9 @@ class RecordReader:
             return "with a time in the future, or before Slurm was written"
         # Read in the wrong zone, a change of the clocks moves the end by an hour.
         if run.duration < 0 or (end is not None and end < began - HOUR):
-            return "that ended before they started"
+            return "that ended before they started" + _ZONE_HINT * (-HOUR <= run.duration < 0)
         if began < run.submit - _SKEW_SECONDS:
-            return "that started before they were submitted"
+            return "that started before they were submitted" + _ZONE_HINT * (run.submit - began <= HOUR)
         if max(run.duration, began - run.submit) > _LONGEST_SECONDS:
             return "that ran or waited for over five years"
         if is_sacct and end is not None and run.duration > end - began + HOUR + _SKEW_SECONDS:

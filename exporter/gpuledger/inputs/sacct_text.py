@@ -15,7 +15,7 @@ Record = tuple[int, list[str] | str]
 
 _MOST_LINES = 1000
 """Of one record, counting only lines with the separator."""
-_MOST_TRIES, _MOST_BROKEN = 3, 8
+_MOST_TRIES, _MOST_BROKEN, _LONG_TEXT = 3, 8, 50
 _NOT_TEXT = re.compile(r"\d{4}-\d\d-\d\dT|\d{10}$|.*\d\d:\d\d:\d\d|(billing|cpu|gres/\w+)=\d")
 
 
@@ -54,6 +54,8 @@ def _beginnings(layout: Layout, waiting: list[Line]) -> list[int]:
     """Where the record that ends with the last of these lines may begin, the likeliest first."""
     if not (last := len(waiting) - 1):
         return [0]
+    if last > _LONG_TEXT and not _is_more_than_text(waiting[last][1]):  # trying every line would take quadratic time
+        return [last]
     earlier = list(islice((at for at in range(last) if layout.may_begin(waiting[at][1])), _MOST_TRIES))
     earlier.sort(key=lambda at: not waiting[at][1][0])
     may_be_anothers = layout.is_free[layout.last] or _is_more_than_text(waiting[0][1])
