@@ -2,6 +2,7 @@
 # The values shown are the defaults, or examples where marked. After a change, run `gpuledger assets DIR`.
 
 #timezone: Europe/Oslo         # example; of typed times, weeks and months. The default is the machine's
+#retired_nodes: []             # gone for good, so that reports do not miss them; a * stands for anything
 
 ## Waste
 #idle_after: 1h                # no kernel on any of a job's GPUs

@@ -6,8 +6,8 @@ Each call returns what the command of the same name prints as JSON, and raises `
 import getpass
 import os
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
 
 from gpuledger.analysis import advice_query, job_search, ranks, reconcile, status, whatif
 from gpuledger.analysis.replay import Policy
@@ -19,6 +19,7 @@ from gpuledger.history.sources import open_history
 from gpuledger.inputs import durations
 from gpuledger.inputs.job_cells import GpuShares
 from gpuledger.inputs.times import Clock, Period, Time
+from gpuledger.ledger.inspection import SYMPTOMS
 from gpuledger.settings import site as site_file
 from gpuledger.settings.pseudonyms import Pseudonyms
 from gpuledger.settings.site import SiteSettings
@@ -28,6 +29,7 @@ __all__ = ["Connection", "Document", "Problem", "UsageError", "connect", "ranks_
 Document = dict[str, Any]
 Path = str | os.PathLike[str]
 Names = str | Iterable[str] | None
+_Call = TypeVar("_Call", bound=Callable[..., Any])
 _USUAL_PERIOD = "30d"
 
 
@@ -56,6 +58,23 @@ def connect(
     return Connection(lambda: open_history(chosen, prometheus, paths, cluster, pseudonyms, progress), chosen, timezone)
 
 
+def _naming_damage(call: _Call) -> _Call:
+    """A damaged ledger can hold any value anywhere. Checking each would slow every query, so it waits for a failure."""
+
+    @wraps(call)
+    def checked(self: "Connection", *arguments: Any, **options: Any) -> Any:
+        try:
+            return call(self, *arguments, **options)
+        except UnicodeEncodeError as error:
+            raise UsageError(f"{error.object!r:.80} is not UTF-8 text") from error
+        except (*SYMPTOMS, OSError):
+            if "history" in vars(self):
+                self.history.check()
+            raise
+
+    return cast(_Call, checked)
+
+
 class Connection:
     """One source of history, with a site's settings. The source is opened by the first call that needs it."""
 
@@ -73,6 +92,7 @@ class Connection:
     def _shares(self) -> GpuShares:
         return GpuShares(self.site.shards_per_gpu, self.site.mps_per_gpu)
 
+    @_naming_damage
     def report(
         self,
         by: str = "user",
@@ -89,6 +109,7 @@ class Connection:
         query = _report_query(clock, by, since, until, compare, split, limit, filters)
         return ReportBuilder(self.history, self.site, clock).report(query)
 
+    @_naming_damage
     def report_page(
         self,
         by: str = "user",
@@ -106,6 +127,7 @@ class Connection:
         query = _report_query(clock, by, since, until, True, split, limit, filters)._replace(with_charts=True)
         return report_page.render(ReportBuilder(self.history, self.site, clock).report(query), query.period, clock)
 
+    @_naming_damage
     def reconcile(self, sacct: Path, *, since: Time | None = None, until: Time = "now", **filters: Names) -> Document:
         clock, chosen = self.clock(), _filters(filters)
         period = clock.period(since, until, _USUAL_PERIOD)
@@ -113,6 +135,7 @@ class Connection:
             raise UsageError("--reconcile takes only the filters --user, --account and --partition")
         return reconcile.document(self.history, os.fspath(sacct), period, chosen, clock, self._shares())
 
+    @_naming_damage
     def job(
         self, job: str | int, *, user: str | None = None, since: Time | None = None, until: Time = "now"
     ) -> Document:
@@ -124,9 +147,11 @@ class Connection:
             raise Problem(f"no job {job} belongs to {user}")
         return jobs[0] if len(jobs) == 1 else {"jobs": jobs, "rows": [row for each in jobs for row in each["rows"]]}
 
+    @_naming_damage
     def top(self, *, user: str | None = None) -> Document:
         return status.document(self.history.seats(), user)
 
+    @_naming_damage
     def advise(
         self,
         job: str | int | None = None,
@@ -141,6 +166,7 @@ class Connection:
         job, user = (str(job), user) if job else (None, user or getpass.getuser())
         return advice_query.document(self.history, period, self.site, clock, job=job, user=user, app=app)
 
+    @_naming_damage
     def whatif(
         self,
         gpus: int | Iterable[int],
@@ -174,6 +200,7 @@ class Connection:
             workload = whatif.from_history(self.history, period, partitions, clock)
         return whatif.document(workload, sizes, policy)
 
+    @_naming_damage
     def ranks(
         self, job: str | int, *, user: str | None = None, since: Time | None = None, until: Time = "now"
     ) -> Document:

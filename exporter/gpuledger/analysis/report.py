@@ -1,26 +1,30 @@
 """Where the hours went, as a document that every format is made from."""
 
-import difflib
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gpuledger.common import units
+from gpuledger.analysis import comparison, coverage, report_notes
+from gpuledger.analysis.coverage import GPU_FILTERS, Coverage
+from gpuledger.analysis.filter_values import FilterValues
 from gpuledger.common.errors import Problem
+from gpuledger.common.text import listed
+from gpuledger.common.units import share_at_least
 from gpuledger.definitions import wasted
 from gpuledger.history.base import Filters, History
 from gpuledger.history.grouping import GROUPINGS, GroupedTotals
-from gpuledger.history.records import Capacity
+from gpuledger.history.records import Capacity, NodeName
 from gpuledger.history.totals import Totals
 from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Clock, Period
-from gpuledger.ledger.accounts import HELD_STATES, States
 from gpuledger.settings.site import SiteSettings
 
 Row = dict[str, Any]
 BY = (*GROUPINGS, "month", "job")
 _JOULES_PER_KWH = 3_600_000
-_GAPS_TOLD = 3
+_RATES = ("price_per_gpu_hour", "price_per_kwh", "co2_kg_per_kwh")
+_PARTITION_SECONDS = 30 * DAY
+"""A node does not know its partitions, so it counts for those that ran on it this long before the period."""
 _WELL_OBSERVED = 0.95
 _TREND_STEPS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, DAY, 7 * DAY, 28 * DAY, 365 * DAY)
 _COMPARED = ("allocated_hours", "busy_hours", "idle_hours", "dormant_hours", "dormant_hours_per_day", "efficiency")
@@ -62,131 +66,161 @@ def figures(totals: Totals, days: float, site: SiteSettings) -> Row:
 class ReportBuilder:
     def __init__(self, history: History, site: SiteSettings, clock: Clock) -> None:
         self._history, self._site, self._clock = history, site, clock
-        self._observed: dict[Period, float] = {}
-
-    def _observed_share(self, period: Period) -> float:
-        if period not in self._observed:
-            self._observed[period] = _capacity(self._history.capacity(period, 1), period)["observed_share"]
-        return self._observed[period]
-
-    def _figures(self, totals: Totals, period: Period) -> Row:
-        return figures(totals, self._observed_share(period) * period.seconds / DAY, self._site)
-
-    def _totals(self, question: ReportQuery, period: Period, keep_jobs: float = 0) -> GroupedTotals:
-        return self._history.totals(period, question.filters, keep_jobs)
 
     def report(self, question: ReportQuery) -> Row:
-        period, by, clock = question.period, question.by, self._clock
-        grouped = self._totals(question, period, (question.limit or math.inf) if by == "job" else 0)
+        return _Report(self._history, self._site, self._clock, question).document()
+
+
+class _Use(NamedTuple):
+    """What the chosen jobs did in one period, and how well their GPUs were observed in it."""
+
+    grouped: GroupedTotals
+    coverage: Coverage
+
+
+class _Report:
+    def __init__(self, history: History, site: SiteSettings, clock: Clock, question: ReportQuery) -> None:
+        self._history, self._site, self._clock, self._question = history, site, clock, question
+        period, filters = question.period, question.filters
+        self._partitions_nodes: set[NodeName] | None = None
+        if "partition" in filters:
+            recently = Period(period.since - _PARTITION_SECONDS, period.until)
+            self._partitions_nodes = history.nodes_of(filters["partition"], recently)
+        grouped = history.totals(period, filters, (question.limit or math.inf) if question.by == "job" else 0)
         step = next(length for length in _TREND_STEPS if period.seconds / length <= 64)
-        capacity = self._history.capacity(period, math.ceil(period.seconds / step) if question.with_charts else 1)
+        self._stepped = history.capacity(period, math.ceil(period.seconds / step) if question.with_charts else 1)
+        # Short steps lose the hours in a gap, which the jobs' totals may have.
+        self._capacity = history.capacity(period, 1) if question.with_charts and self._stepped.gaps else self._stepped
+        self._now = _Use(grouped, self._coverage(self._capacity, period))
+        self._values = FilterValues(history, period, filters, self._capacity)
         if not grouped.total().held:
-            raise Problem(self._why_empty(question, capacity))
-        all_cards = _capacity(capacity, period)
-        self._observed[period] = all_cards["observed_share"]
-        before = self._totals(question, question.earlier) if question.earlier else None
-        if before and not before.total().held:
-            before = None
+            raise Problem(self._why_empty())
+        self._before, self._no_comparison = self._compared(question.earlier) if question.earlier else (None, None)
+
+    def _coverage(self, capacity: Capacity, period: Period) -> Coverage:
+        return coverage.of(capacity, period, self._site.retired_nodes, self._question.filters, self._partitions_nodes)
+
+    def _use(self, period: Period) -> _Use:
+        grouped = self._history.totals(period, self._question.filters)
+        return _Use(grouped, self._coverage(self._history.capacity(period, 1), period))
+
+    def _compared(self, earlier: Period) -> tuple[_Use | None, str | None]:
+        """The earlier period, or why it is of no use."""
+        now, before = self._now, self._use(earlier)
+        if reason := comparison.obstacle(now.coverage, before.coverage, now.grouped.total(), before.grouped.total()):
+            return (
+                None,
+                f"There is nothing to compare with: {reason}. The period before is {self._clock.describe(earlier)}.",
+            )
+        return before, None
+
+    def document(self) -> Row:
+        question, clock, (grouped, chosen), before = self._question, self._clock, self._now, self._before
+        everything = coverage.of(self._capacity, question.period, self._site.retired_nodes)
+        chooses_gpus = bool(self._capacity.nodes and question.filters.keys() & GPU_FILTERS)
+        rows = self._rows(question.by)
+        shown = rows[: question.limit]
         document = {
-            "by": by,
+            "by": question.by,
             "source": self._history.name,
-            "simulated": capacity.simulated,
-            **self._named(period),
-            "timezone": clock.local(period.until).tzname(),
+            "simulated": self._capacity.simulated,
+            **self._named(chosen),
+            "timezone": clock.local(question.period.until).tzname(),
             "filters": question.filters,
             "currency": self._site.currency,
-            "rows": self._rows(question, grouped, before)[: question.limit],
-            "total": self._row(question, grouped.total(), before.total() if before else None),
+            "rates": {name: getattr(self._site, name) for name in _RATES},
+            "rows": shown,
+            "rows_left_out": (grouped.job_rows or len(rows)) - len(shown),
+            "total": self._row(grouped.total(), before.grouped.total() if before else None),
             "users": len(grouped.by("user")),
-            "capacity": all_cards,
-            "earlier": self._named(question.earlier) if before and question.earlier else None,
-            "notes": list(self._notes(question, grouped, capacity, compared=bool(before))),
+            "capacity": everything.figures(),
+            "selection": chosen.figures() if chooses_gpus else None,
+            "silent_nodes": [{"node": n.name, "cluster": n.record.cluster, "gpus": n.gpus} for n in chosen.silent],
+            "gaps": [{"node": gap.node, "kind": gap.kind, **self._edges(gap.period)} for gap in chosen.gaps()],
+            "earlier": self._named(before.coverage) if before else None,
+            "no_comparison": self._no_comparison,
+            "notes": list(self._notes()),
         }
-        if question.with_charts:
-            document["charts"] = {
-                "steps": capacity.steps,
-                "jobs_by_efficiency": grouped.jobs_by_efficiency,
-                "hours_by_efficiency": [seconds / 3600 for seconds in grouped.seconds_by_efficiency],
-                **{key: self._rows(question._replace(by=key), grouped, before) for key in ("user", "app")},
-            }
-        return document
+        return document | {"charts": self._charts(document["selection"])} if question.with_charts else document
 
-    def _named(self, period: Period) -> Row:
-        clock = self._clock
-        return {"since": clock.iso(period.since), "until": clock.iso(period.until), "period": clock.describe(period)}
+    def _charts(self, selection: Any) -> Row:
+        """The trend has a GPU's six states where the chosen jobs are all that ran on the chosen GPUs."""
+        period, filters, grouped = self._question.period, self._question.filters, self._now.grouped
+        has_all_jobs = not filters or (
+            selection
+            and filters.keys() <= set(GPU_FILTERS)
+            and ("partition" not in filters or grouped.total().held > 0.999 * 3600 * selection["allocated_hours"])
+        )
+        if has_all_jobs:
+            steps = self._coverage(self._stepped, period).steps()
+        else:
+            steps = self._history.trend(period, len(self._stepped.steps), filters)
+        return {
+            "steps": steps,
+            "jobs_by_efficiency": grouped.jobs_by_efficiency,
+            "hours_by_efficiency": [seconds / 3600 for seconds in grouped.seconds_by_efficiency],
+            **{key: self._rows(key) for key in ("user", "app")},
+        }
 
-    def _row(self, question: ReportQuery, totals: Totals, before: Totals | None) -> Row:
-        row = self._figures(totals, question.period)
-        if before and question.earlier:
-            earlier = self._figures(before, question.earlier)
+    def _edges(self, period: Period) -> Row:
+        return {"since": self._clock.iso(period.since), "until": self._clock.iso(period.until)}
+
+    def _named(self, observed: Coverage) -> Row:
+        described = {"period": self._clock.describe(observed.period), "observed_days": observed.observed_days}
+        return self._edges(observed.period) | described
+
+    def _row(self, totals: Totals, before: Totals | None) -> Row:
+        row = figures(totals, self._now.coverage.observed_days, self._site)
+        if before and self._before:
+            earlier = figures(before, self._before.coverage.observed_days, self._site)
             row |= {f"previous_{name}": earlier[name] for name in _COMPARED}
         return row
 
-    def _rows(self, question: ReportQuery, grouped: GroupedTotals, before: GroupedTotals | None) -> list[Row]:
-        by = question.by
+    def _rows(self, by: str) -> list[Row]:
         if by == "job":
-            return [names | self._row(question, totals, None) for names, totals in grouped.worst_jobs()]
+            return [names | self._row(totals, None) for names, totals in self._now.grouped.worst_jobs()]
         if by == "month":
-            months = {month: self._totals(question, month).total() for month in self._clock.months(question.period)}
             return [
-                {"month": f"{self._clock.local(month.since):%Y-%m}"} | self._figures(totals, month)
-                for month, totals in months.items()
-                if totals.held
+                {"month": self._month(use.coverage.period)} | figures(totals, use.coverage.observed_days, self._site)
+                for use in map(self._use, self._clock.months(self._question.period))
+                if (totals := use.grouped.total()).held
             ]
-        now, earlier = grouped.by(by), before.by(by) if before else {}
+        now, earlier = self._now.grouped.by(by), self._before.grouped.by(by) if self._before else {}
         groups = {key: now.get(key, Totals()) for key in sorted(now.keys() | earlier.keys())}
         worst_first = sorted(groups, key=lambda key: (*wasted.rank(groups[key]), groups[key].held), reverse=True)
-        return [
-            {by: key} | self._row(question, groups[key], earlier.get(key, Totals()) if before else None)
-            for key in worst_first
-        ]
+        return [{by: key} | self._row(groups[key], earlier.get(key, Totals())) for key in worst_first]
 
-    def _why_empty(self, question: ReportQuery, capacity: Capacity) -> str:
-        when = self._clock.describe(question.period)
-        if not capacity.cards:
+    def _month(self, period: Period) -> str:
+        return f"{self._clock.local(period.since):%Y-%m}"
+
+    def _why_empty(self) -> str:
+        when, chosen = self._clock.describe(self._question.period), self._now.coverage
+        if not self._capacity.cards:
             return f"{self._history.name} has no record of any GPU from {when}"
-        wanted = "".join(
-            f" with {field} {' or '.join(map(repr, values))}" for field, values in question.filters.items()
-        )
-        return f"no job{wanted} held a GPU from {when}{self._similar_names(question)}"
+        names = listed(sorted({node.name for node in chosen.silent if node.name}))
+        if names and not chosen.observed_share:
+            return f"nothing was observed on {names} from {when}"
+        filters = self._question.filters.items()
+        wanted = "".join(f" with {field} {listed([f'{v!r:.80}' for v in values], 'or')}" for field, values in filters)
+        doubt = f", but only {share_at_least(chosen.observed_share)} of that time was observed"
+        is_doubtful = chosen.nodes and chosen.observed_share < _WELL_OBSERVED
+        return f"no job{wanted} held a GPU from {when}{self._values.hint() or (doubt if is_doubtful else '')}"
 
-    def _similar_names(self, question: ReportQuery) -> str:
-        for field, values in question.filters.items():
-            known = self._history.names(field, question.period)
-            for value in set(values) - known:
-                containing = sorted(name for name in known if value.lower() in name.lower())
-                if similar := containing[:3] or difflib.get_close_matches(value, known, cutoff=0.8):
-                    return f"; did you mean {' or '.join(map(repr, similar))}?"
-        return ""
-
-    def _notes(
-        self, question: ReportQuery, grouped: GroupedTotals, capacity: Capacity, compared: bool
-    ) -> Iterator[str]:
-        if capacity.simulated:
-            yield "Simulated data: these GPUs, jobs and users do not exist."
-        for node, gap in capacity.gaps[:_GAPS_TOLD]:
+    def _notes(self) -> Iterator[str]:
+        if self._capacity.simulated:
+            yield report_notes.SIMULATED
+        yield from self._values.notes(self._now.grouped)
+        yield from report_notes.on_coverage(self._now.coverage, self._clock)
+        yield from report_notes.on_jobs(self._now.grouped)
+        if self._no_comparison:
+            yield self._no_comparison
+        elif self._before and (share := self._before.coverage.observed_share) < _WELL_OBSERVED:
             yield (
-                f"Prometheus has a gap of about {units.duration(gap.seconds)} for {node}, from "
-                f"{self._clock.show(gap.since)}. Hours in it may be missing here; the node's ledger.db has them."
+                f"Only {share_at_least(share)} of the earlier period was observed. "
+                "Figures per day count observed time alone."
             )
-        if len(capacity.gaps) > _GAPS_TOLD:
-            yield f"It has {len(capacity.gaps) - _GAPS_TOLD} more gaps of over an hour."
-        if grouped.unseen_seconds > 0.001 * grouped.total().held:
-            yield f"{grouped.unseen_seconds / 3600:.2f} GPU-hours are of jobs that came and went between scrapes."
-        if question.earlier and not compared:
-            yield f"There is nothing to compare with from {self._clock.describe(question.earlier)}."
-        elif question.earlier and (share := self._observed_share(question.earlier)) < _WELL_OBSERVED:
-            yield f"Only {share:.0%} of the earlier period was observed. Figures per day count observed time alone."
-
-
-def _capacity(capacity: Capacity, period: Period) -> Row:
-    """Of all cards, whatever the filters."""
-    hours = {state: sum(step[state] for step in capacity.steps) / 3600 for state in States._fields}
-    installed, possible = sum(hours.values()), len(capacity.cards) * period.seconds / 3600
-    return {
-        "gpus": len(capacity.cards),
-        "installed_hours": installed,
-        "allocated_hours": sum(hours[state] for state in HELD_STATES),
-        **{f"{state}_hours": amount for state, amount in hours.items()},
-        "observed_share": min(1.0, (installed - hours["unknown"]) / possible) if possible else 0.0,
-    }
+        if self._question.by == "month":
+            start = self._clock.month_start
+            months = self._clock.months(self._question.period)
+            if cut := [self._month(month) for month in months if month != (start(month.since), start(month.since, 1))]:
+                yield f"The period has only a part of {listed(cut)}."

@@ -11,12 +11,13 @@ from gpuledger.analysis.job_search import SEARCHED
 from gpuledger.cli import printing, sources
 from gpuledger.common import units
 from gpuledger.common.units import Column
+from gpuledger.documents.report_sentences import held_shares
 from gpuledger.inputs.times import Clock, Period
 
 _MOST_GPUS, _MOST_RUNS, _MOST_STRETCHES, _MOST_SHOWN_IN_FULL = 16, 8, 4, 3
 _HOURS = [
     Column(f"{s}_hours", s.capitalize(), lambda hours: units.duration(round(hours * 3600)))
-    for s in ("busy", "idle", "dormant")
+    for s in ("busy", "idle", "unmeasured", "dormant")
 ]
 _GPUS = [
     Column("gpu", "GPU"),
@@ -57,10 +58,20 @@ def run(options: argparse.Namespace) -> None:
     printing.print_result(options.format, document, lambda: _lines(document.get("jobs", [document]), books.clock()))
 
 
+def _table(columns: list[Column], rows: list[dict[str, Any]], spare: tuple[str, ...] = ()) -> RenderableType:
+    has_unmeasured = any(row["unmeasured_hours"] for row in rows)
+    return printing.table([c for c in columns if has_unmeasured or c.key != "unmeasured_hours"], rows, spare)
+
+
+def _shares(job: dict[str, Any]) -> str:
+    shares = held_shares(job)
+    return ", ".join(f"{shares[state]} {state}" for state in (shares if "unmeasured" in shares else ["busy"]))
+
+
 def _lines(jobs: list[dict[str, Any]], clock: Clock) -> list[RenderableType]:
     if len(jobs) > _MOST_SHOWN_IN_FULL:
         rows = [job | {"kinds": ", ".join(f["kind"].replace("_", " ") for f in job["findings"])} for job in jobs]
-        return [printing.table(_TASKS, rows), "Give one task's ID for its details."]
+        return [_table(_TASKS, rows), "Give one task's ID for its details."]
     return [part for job in jobs for part in (*_in_full(job, clock), "")][:-1]
 
 
@@ -68,9 +79,8 @@ def _in_full(job: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
     about = ", ".join(filter(None, (job[key] for key in ("app", "account", "partition", "cluster"))))
     simulated = ", simulated data" if job["simulated"] else ""
     yield f"Job {job['job']} of {job['user']}" + (f" ({about})" if about else "") + simulated
-    busy = "" if job["efficiency"] is None else f", {units.percent(job['efficiency'])} busy"
     state = ", still running" if job["running"] else ""
-    yield f"{job['period']}{state}: {units.amount(job['allocated_hours'])} GPU-hours{busy}"
+    yield f"{job['period']}{state}: {units.amount(job['allocated_hours'])} GPU-hours, {_shares(job)}"
     if job["reaches_the_periods_edge"]:
         yield "All of this is about the part within --since and --until. Leave them out to see the whole job."
     rows = job["rows"]
@@ -78,12 +88,12 @@ def _in_full(job: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
         yield f"It ran {len(runs)} times" + (
             f", of which the last {_MOST_RUNS} are shown:" if len(runs) > _MOST_RUNS else ":"
         )
-        yield printing.table(_RUNS, runs[-_MOST_RUNS:], spare=("dormant_hours", "gpus_allocated", "account"))
+        yield _table(_RUNS, runs[-_MOST_RUNS:], spare=("dormant_hours", "gpus_allocated", "account"))
         rows = [row | {"gpu": f"{row['gpu']}, run {row['run']}"} for row in rows if row["run"] > len(runs) - _MOST_RUNS]
     if len(rows) > _MOST_GPUS:
         rows = sorted(rows, key=lambda row: row["busy_hours"])[:_MOST_GPUS]
         yield f"The {_MOST_GPUS} least busy of its {len(job['rows'])} GPUs; --format csv has all:"
-    yield printing.table(_GPUS, rows, spare=("energy_kwh", "dormant_hours", "peak_memory_bytes"))
+    yield _table(_GPUS, rows, spare=("energy_kwh", "dormant_hours", "peak_memory_bytes"))
     dormant: dict[str, list[str]] = {}
     for row in rows:
         for stretch in row["dormant_stretches"]:

@@ -1,15 +1,14 @@
 """The `gpuledger` command. Each subcommand is a module with `configure` and `run`, imported only when used."""
 
-import argparse
 import importlib
 import io
 import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
 
 from gpuledger import __version__
+from gpuledger.cli.parser import Parser
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.common.text import printable
 
@@ -32,14 +31,9 @@ COMMANDS = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    parser = _Parser(prog="gpuledger", description="Books every GPU-second to a job and its user.")
+    parser = Parser(prog="gpuledger", description="Books every GPU-second to a job and its user.")
     parser.add_argument("--version", action="version", version=f"gpuledger {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
@@ -51,6 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options, unknown = parser.parse_known_args(arguments)
     if unknown:
         getattr(options, "parser", parser).error(f"unrecognized arguments: {' '.join(unknown)}")
+    options.parser.refuse_undecodable(options)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a terminal that has no sparklines
     logging.basicConfig(level=logging.INFO, format="gpuledger: %(message)s")

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from gpuledger.common.errors import Problem
 from gpuledger.common.text import printable
-from gpuledger.common.units import Column
+from gpuledger.common.units import Column, uniform
 
 Row = Mapping[str, Any]
 Cells = Mapping[Column, Sequence[Text]]
@@ -43,6 +43,7 @@ def _console() -> Console:
 
 def table(columns: Sequence[Column], rows: Sequence[Row], spare: Sequence[str] = ()) -> Table:
     """In a narrow terminal the `spare` columns go, in that order, before a number or a word is broken."""
+    columns = uniform(columns, rows)
     cells = {column: [plain(column.text(row)) for row in rows] for column in columns}
     hidden = []
     for column in (column for key in spare for column in columns if column.key == key):

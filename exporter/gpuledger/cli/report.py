@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from gpuledger.cli import arguments, printing, reconcile, sources
-from gpuledger.documents import report_columns
+from gpuledger.documents import report_columns, report_sentences
 from gpuledger.history.base import FILTER_FIELDS
 
 _JOBS_SHOWN = 50
@@ -51,17 +51,21 @@ def run(options: argparse.Namespace) -> None:
         return
     document = books.report(options.by, compare=options.compare, split=options.split, limit=limit, **asked)
     if options.format == "csv":
-        print(document["period"], *document["notes"], sep="\n", file=sys.stderr)
-    printing.print_result(options.format, document, lambda: list(_tables(document)))
+        told = document["period"], report_sentences.rates(document), report_sentences.cut(document), *document["notes"]
+        printing.print_notes(*filter(None, told))
+    printing.print_result(options.format, document, lambda: [part for part in _tables(document) if part is not None])
 
 
-def _tables(document: dict[str, Any]) -> Iterator[RenderableType]:
+def _tables(document: dict[str, Any]) -> Iterator[RenderableType | None]:
     yield f"GPU-hours by {document['by']}, {document['period']}"
+    if document["filters"]:
+        yield f"Only {report_sentences.filters(document)}"
     if document["earlier"]:
         yield f"Before: {document['earlier']['period']}"
     yield printing.table(report_columns.columns(document), report_columns.rows_and_total(document), _SPARE)
-    if document["by"] == "job" and len(document["rows"]) < document["total"]["jobs"]:
-        yield f"These are the {len(document['rows'])} most dormant jobs; --limit shows more."
+    yield report_sentences.cut(document)
     yield ""
-    yield report_columns.capacity_sentence(document["capacity"])
+    yield report_sentences.change(document)
+    yield report_sentences.rates(document)
+    yield from report_sentences.capacities(document)
     yield from document["notes"]

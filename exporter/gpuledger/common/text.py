@@ -1,6 +1,9 @@
 """Text from users and drivers, made fit for a label."""
 
+from collections.abc import Sequence
+
 MAX_LABEL_LENGTH = 96
+_MOST_LISTED = 5
 
 
 def printable(text: str) -> str:
@@ -21,3 +24,14 @@ def identifier(text: str) -> str:
 
     ending = "~" + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
     return shown[: MAX_LABEL_LENGTH - len(ending)] + ending
+
+
+def listed(names: Sequence[str], conjunction: str = "and") -> str:
+    """As in "a, b and c". Of a long list, the first few and a count."""
+    if len(names) > _MOST_LISTED + 1:
+        names = [*names[:_MOST_LISTED], f"{len(names) - _MOST_LISTED:,} more"]
+    return f" {conjunction} ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

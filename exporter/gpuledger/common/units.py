@@ -1,5 +1,6 @@
 """Numbers as people read them."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,6 +42,20 @@ def uniform(columns: Iterable[Column], rows: Sequence[Mapping[str, Any]]) -> lis
 
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.0%}"
+
+
+def share_at_least(share: float) -> str:
+    """Rounded down to a tenth of a percent, so that 100% means all."""
+    return f"{math.floor(share * 1000 + 0.01) / 10:g}%"
+
+
+def percents(parts: Mapping[str, float]) -> dict[str, str]:
+    """Each part's share of their sum, rounded so that they add up to 100%."""
+    whole = sum(parts.values())
+    exact = {name: 100 * part / whole if whole else 0.0 for name, part in parts.items()}
+    lacking = round(sum(exact.values())) - sum(map(int, exact.values()))
+    raised = sorted(exact, key=lambda name: -(exact[name] % 1))[:lacking]
+    return {name: f"{int(share) + (name in raised)}%" for name, share in exact.items()}
 
 
 def sparkline(shares: Iterable[float | None]) -> str:

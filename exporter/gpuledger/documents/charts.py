@@ -25,6 +25,8 @@ def axis(highest: float, label: Callable[[float], str] = "{:,.10g}".format) -> A
     rough = max(highest, 1e-9) / 4
     power = 10 ** math.floor(math.log10(rough))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough * 0.999)
+    if math.isclose(rough, 4 * power, rel_tol=1e-3):  # as for 16 GPUs, which then fill the chart
+        step = 4 * power
     count = max(1, math.ceil(highest / step - 1e-3))
     return Axis(count * step, [(number / count, label(number * step)) for number in range(count + 1)])
 

@@ -1,9 +1,11 @@
 """How a report's rows are laid out, in the terminal and on the page alike."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from statistics import median
 from typing import Any
 
-from gpuledger.common.units import Column, amount, percent
+from gpuledger.common.text import listed
+from gpuledger.common.units import Column, percent, share_at_least
 
 HEADINGS = {
     "user": "User",
@@ -17,26 +19,42 @@ HEADINGS = {
 }
 
 
+def amounts_like(values: Iterable[float | None]) -> Callable[[float], str]:
+    """One way to write them all: whole numbers where they reach the thousands and most are large."""
+    sizes = [value for value in values if value] or [0]
+    return _whole if max(sizes) >= 1000 and median(sizes) >= 100 else "{:,.2f}".format
+
+
+def _whole(value: float) -> str:
+    return "<1" if 0 < value <= 0.5 else f"{value:,.0f}"
+
+
 def columns(document: Mapping[str, Any]) -> list[Column]:
-    by, currency, row = document["by"], document["currency"], document["rows"][0]
-    keys = ["job", "user", "app"] if by == "job" else [by]
+    by, currency, rows = document["by"], document["currency"], (*document["rows"], document["total"])
+
+    def like(key: str) -> Callable[[float], str]:
+        return amounts_like(row.get(key) for row in rows)
+
+    hours, daily, money = like("allocated_hours"), like("dormant_hours_per_day"), like("cost")
+    has_unmeasured, is_compared = document["total"]["unmeasured_hours"], "previous_efficiency" in rows[0]
     possible = [
-        *(Column(key, HEADINGS[key]) for key in keys),
+        *(Column(key, HEADINGS[key]) for key in (["job", "user", "app"] if by == "job" else [by])),
         *([] if by == "job" else [Column("jobs", "Jobs", "{:,}".format)]),
         Column("gpus", "GPUs used", str),
-        *(Column(f"{state}_hours", state.capitalize(), amount) for state in ("allocated", "busy", "idle", "dormant")),
-        *([Column("unmeasured_hours", "Unmeasured", amount)] if document["total"]["unmeasured_hours"] else []),
+        *(Column(f"{state}_hours", state.capitalize(), hours) for state in ("allocated", "busy", "idle")),
+        *([Column("unmeasured_hours", "Unmeasured", hours)] if has_unmeasured else []),
+        Column("dormant_hours", "Dormant", hours),
         Column("efficiency", "Efficiency", percent),
         Column("previous_efficiency", "Before", percent),
-        *([Column("dormant_hours_per_day", "Dormant a day", amount)] if "previous_efficiency" in row else []),
-        Column("previous_dormant_hours_per_day", "Before", amount),
-        Column("energy_kwh", "kWh", amount),
-        Column("cost", f"Cost, {currency}", amount),
-        Column("idle_cost", f"Idle, {currency}", amount),
-        Column("energy_cost", f"Energy, {currency}", amount),
-        Column("co2_kg", "kg CO2", amount),
+        *([Column("dormant_hours_per_day", "Dormant a day", daily)] if is_compared else []),
+        Column("previous_dormant_hours_per_day", "Before", daily),
+        Column("energy_kwh", "kWh", like("energy_kwh")),
+        Column("cost", f"Cost, {currency}", money),
+        Column("idle_cost", f"Idle, {currency}", money),
+        Column("energy_cost", f"Energy, {currency}", like("energy_cost")),
+        Column("co2_kg", "kg CO2", like("co2_kg")),
     ]
-    return [column for column in possible if column.key in (*row, "gpus")]
+    return [column for column in possible if column.key in (*rows[0], "gpus")]
 
 
 def rows_and_total(document: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -48,7 +66,20 @@ def rows_and_total(document: Mapping[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def capacity_sentence(capacity: Mapping[str, Any]) -> str:
-    hours = ", ".join(f"{amount(capacity[f'{s}_hours'])} {s}" for s in ("installed", "allocated", "busy", "unknown"))
-    observed = f"{capacity['observed_share']:.1%} of the period was observed"
-    return f"All {capacity['gpus']} GPUs, in GPU-hours: {hours}. {observed}."
+def capacity_sentence(capacity: Mapping[str, Any], subject: str = "") -> str:
+    """`subject` names the GPUs, if they are not all that there are."""
+    write = amounts_like([capacity["installed_hours"]])
+
+    def parts(*states: str) -> str:
+        shown = (state for state in states if capacity[f"{state}_hours"] or state not in ("unmeasured", "stray"))
+        return listed([f"{write(capacity[f'{state}_hours'])} {state}" for state in shown])
+
+    subject = subject or ("The one GPU" if capacity["gpus"] == 1 else f"All {capacity['gpus']:,} GPUs")
+    allocated = f"{parts('allocated')} ({parts('busy', 'idle', 'unmeasured')})"
+    rest = parts("stray", "free", "unknown")
+    unrecorded = capacity.get("unrecorded_hours")
+    return (
+        f"{subject}, in GPU-hours: {parts('installed')}, of which {allocated}, {rest}. "
+        + (f"Another {write(unrecorded)} have no record. " if unrecorded else "")
+        + f"{share_at_least(capacity['observed_share'])} of the period was observed."
+    )

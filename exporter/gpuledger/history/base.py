@@ -5,8 +5,10 @@ from types import MappingProxyType
 from typing import Protocol
 
 from gpuledger.history.grouping import GroupedTotals
-from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, JobHistory, UsageRecord
+from gpuledger.history.periods import equal_parts
+from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, JobHistory, NodeName, Steps, UsageRecord
 from gpuledger.inputs.times import Period
+from gpuledger.ledger.accounts import HELD_STATES
 
 FILTER_FIELDS = ("user", "account", "partition", "app", "model", "node")
 Filters = Mapping[str, Sequence[str]]
@@ -39,6 +41,19 @@ class History(Protocol):
     def names(self, field: str, period: Period) -> set[str]:
         """The values that a field has in the period, and perhaps some from around it."""
         return {getattr(use, field) for use in self.uses(period)}
+
+    def trend(self, period: Period, steps: int, filters: Filters) -> Steps:
+        """What the chosen jobs held."""
+        parts = (self.totals(part, filters).total() for part in equal_parts(period, steps))
+        return [{state: getattr(totals, state) for state in HELD_STATES} for totals in parts]
+
+    def nodes_of(self, partitions: Sequence[str], period: Period) -> set[NodeName]:
+        """Those on which a job of these partitions ran in the period, and perhaps shortly before it."""
+        return {(use.cluster, use.node) for use in self.uses(period, {"partition": partitions})}
+
+    def check(self) -> None:
+        """Raises Problem if the source is damaged. It may read everything, so it is for when a query has failed."""
+        return
 
     def job(self, job_id: str, period: Period) -> JobHistory:
         """In stretches of a few minutes. The ID may be an array's, or one of its tasks'."""

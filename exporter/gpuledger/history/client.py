@@ -62,7 +62,7 @@ class Client:
             if answer.get("warnings") or answer.get("isPartial"):
                 cause = answer.get("warnings", "some storage did not answer")
                 raise Problem(f"{self.name} gave only a partial answer: {cause!r:.300}")
-            return list(answer["data"] or () if path.startswith("label/") else answer["data"]["result"])
+            return list(answer["data"] or () if path.startswith(("label/", "series")) else answer["data"]["result"])
         except (ValueError, LookupError, TypeError) as error:
             raise Problem(f"{self.name} does not answer as Prometheus does (HTTP {reply.status_code})") from error
 
@@ -73,6 +73,10 @@ class Client:
         """From the index alone, so it may have values from shortly before and after."""
         limits = {"match[]": selector, "start": f"{since:.3f}", "end": f"{until:.3f}"}
         return set(self._result(f"label/{label}/values", **limits))
+
+    def series(self, selector: str, since: float, until: float) -> list[Labels]:
+        """Also from the index alone."""
+        return self._result("series", **{"match[]": selector, "start": f"{since:.3f}", "end": f"{until:.3f}"})
 
     def by_series(self, query: str, at: float) -> dict[Series, float]:
         return {series_of(labels): value for labels, value in self.instant(query, at)}

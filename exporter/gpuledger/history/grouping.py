@@ -27,6 +27,8 @@ class GroupedTotals:
         self.jobs_by_efficiency = [0] * EFFICIENCY_BANDS
         self.seconds_by_efficiency = [0.0] * EFFICIENCY_BANDS
         self.unseen_seconds = 0.0
+        self.job_rows = 0
+        """How many `worst_jobs` would give with no limit, if it keeps any."""
         self._worst: list[tuple[tuple[float, float], int, list[UsageRecord]]] = []
         order = count()
         for parts in jobs_of(uses):
@@ -38,6 +40,7 @@ class GroupedTotals:
                 self.jobs_by_efficiency[band] += 1
                 self.seconds_by_efficiency[band] += whole.busy + whole.idle
             if keep_jobs:
+                self.job_rows += 1
                 push = heapq.heappush if len(self._worst) < keep_jobs else heapq.heappushpop
                 push(self._worst, (wasted.rank(whole), -next(order), parts))
 

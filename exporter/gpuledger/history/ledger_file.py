@@ -2,27 +2,26 @@
 
 import heapq
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
 from gpuledger.common.errors import Problem
 from gpuledger.definitions.idle import efficiency
 from gpuledger.devices.records import Card
+from gpuledger.history import ledger_spans
 from gpuledger.history import ledger_sql as sql
 from gpuledger.history.base import EVERYTHING, Filters, chosen
-from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, Fault, JobHistory, UsageRecord
+from gpuledger.history.periods import united
+from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, Fault, JobHistory, Steps, UsageRecord, added
 from gpuledger.inputs.times import Period
-from gpuledger.ledger import database, live_record, tables
+from gpuledger.ledger import database, inspection, live_record, tables
 from gpuledger.ledger.accounts import SECOND, SavedState
 from gpuledger.ledger.live_record import STATE_COLUMNS, USAGE_COLUMNS
 from gpuledger.ledger.tables import Columns
 
-_LONG_SPAN = 3600
-"""As in the index long_gpu_spans."""
 _SORTED_AT_MOST = 50_000
 """Jobs. For more, walking the index of job IDs is faster than sorting them."""
 
@@ -32,6 +31,8 @@ class LedgerFile:
         self.name = path
         with self._reading() as db:
             self.node, self.simulated = db.execute("SELECT max(name), max(simulated) FROM node").fetchone()
+            if not isinstance(self.node, str):
+                raise database.Damaged("it does not name its node")
             self.identity = db.execute("SELECT uuid, first_seen FROM gpus ORDER BY id").fetchone()
             """The same in every copy of a ledger."""
 
@@ -42,9 +43,15 @@ class LedgerFile:
             with closing(database.open_to_read(self.name)) as db:
                 db.execute("PRAGMA cache_size = -16384")
                 db.execute("BEGIN")
-                yield db
+                try:
+                    yield db
+                except inspection.SYMPTOMS:
+                    inspection.check_every_value(db, self.name)
+                    raise
+        except UnicodeDecodeError as error:  # SQLite's complaint quotes the damaged bytes
+            raise Problem(f"cannot read {self.name}: the definition of its tables is damaged") from error
         except (sqlite3.Error, database.Damaged) as error:
-            raise Problem(f"cannot read {self.name}: {error}") from error
+            raise Problem(f"cannot read {self.name}: {error!s:.200}") from error
 
     def uses(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[UsageRecord]:
         if self.node not in filters.get("node", [self.node]):
@@ -91,7 +98,7 @@ class LedgerFile:
         spans: dict[int, list[Columns]] = {serial: [] for serial in totals}
         listed = ", ".join(map(str, totals))
         query = f"SELECT * FROM holding_spans WHERE until BETWEEN ? AND ? AND since < ? AND holding IN ({listed})"
-        for window in _united((max(use.since, period.since), use.until) for use in totals.values()):
+        for window in united((max(use.since, period.since), use.until) for use in totals.values()):
             for span in tables.select(db, f"{query} ORDER BY until", (*window, period.until)):
                 spans[span["holding"]].append(span)
         ahead = live_record.read(db).ahead
@@ -112,24 +119,27 @@ class LedgerFile:
         return [uses for uses in cut if uses]
 
     def capacity(self, period: Period, steps: int) -> Capacity:
-        edges = [period.since + period.seconds * step / steps for step in range(steps)]
-        parts = [Period(*pair) for pair in pairwise([*edges, period.until])]
         with self._reading() as db:
-            spans = list(_card_spans(db, parts))
-            ahead, cards = live_record.read(db).ahead, set[tuple[str, ...]]()
-            for saved in tables.select(db, "SELECT * FROM gpus"):
-                now = saved | ahead.get(saved["id"], {})
-                grown = {state: now[state] - saved[state] for state in STATE_COLUMNS}
-                spans.append(grown | {"since": saved["until"], "until": now["until"]})
-                if period.share_of(saved["first_seen"], now["until"]):
-                    cards.add((self.node, saved["uuid"]))
-        result = [dict.fromkeys(STATE_COLUMNS, 0.0) for _ in parts]
-        for part, seconds in zip(parts, result, strict=True):
-            for span in spans:
-                if share := part.share_of(span["since"], span["until"]):
-                    for state in STATE_COLUMNS:
-                        seconds[state] += share * span[state] / SECOND
-        return Capacity(result, cards, bool(self.simulated), [])
+            node = ledger_spans.of_cards(db, self.node, period, steps)
+        sums = added(node.steps.values() if node else (), steps, STATE_COLUMNS)
+        is_heard = node and node.recorded.until > period.since
+        cards: set[tuple[str, ...]] = {(self.node, card.uuid) for card in node.cards} if node and is_heard else set()
+        return Capacity(sums, cards, bool(self.simulated), [], [node] if node else [])
+
+    def trend(self, period: Period, steps: int, filters: Filters) -> Steps:
+        with self._reading() as db:
+            return ledger_spans.of_jobs(db, period, steps, filters)
+
+    def has_jobs(self, period: Period, filters: Filters) -> bool:
+        narrowed, values = sql.of_jobs(filters)
+        jobs = f"SELECT 1 FROM jobs j WHERE started < :until AND {narrowed}"
+        query = f"{jobs} AND ended > :since UNION ALL {jobs} AND ended IS NULL LIMIT 1"
+        with self._reading() as db:
+            return bool(db.execute(query, values | period._asdict()).fetchone())
+
+    def check(self) -> None:
+        with self._reading() as db:
+            inspection.check_every_value(db, self.name)
 
     def devices(self, period: Period) -> list[DeviceInfo]:
         with self._reading() as db:
@@ -173,30 +183,6 @@ class LedgerFile:
                     unmeasured_seconds=holding.usage.unmeasured / SECOND,
                     is_measured=is_read and bool(holding.usage.busy or holding.quiet),
                 )
-
-
-def _united(windows: Iterable[tuple[float, float]]) -> list[list[float]]:
-    united: list[list[float]] = []
-    for since, until in sorted(windows):
-        if united and since <= united[-1][1]:
-            united[-1][1] = max(until, united[-1][1])
-        else:
-            united.append([since, until])
-    return united
-
-
-def _card_spans(db: sqlite3.Connection, parts: list[Period]) -> Iterator[Columns]:
-    """Those wholly within a part come as one sum, and those that cross an edge one by one."""
-    sums = ", ".join(f"total({state}) AS {state}" for state in STATE_COLUMNS)
-    ending_in = "FROM gpu_spans WHERE until > :since AND until <= :until"
-    for part in parts:
-        query = f"SELECT :since AS since, :until AS until, {sums} {ending_in} AND since >= :since"
-        yield from tables.select(db, query, part._asdict())
-    after = Period(parts[-1].until, parts[-1].until + _LONG_SPAN)
-    for part in (*parts, after):
-        yield from tables.select(db, f"SELECT * {ending_in} AND since < :since", part._asdict())
-    long = f"SELECT * FROM gpu_spans WHERE until - since > {_LONG_SPAN} AND until > :until AND since < :since"
-    yield from tables.select(db, long, after._asdict())
 
 
 def _cut(total: UsageRecord, span: Columns, period: Period) -> UsageRecord:

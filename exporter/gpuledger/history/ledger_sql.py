@@ -25,7 +25,11 @@ FIELDS = {
     "quiet": "h.quiet / 1e6",
 }
 """Where each field of a UsageRecord comes from."""
-RECORD = ", ".join(FIELDS[name] for name in UsageRecord._fields)
+RECORD = ", ".join(
+    # Damage can turn a name into bytes or a number, which no later step would notice.
+    f"CAST({FIELDS[name]} AS TEXT)" if kind is str else FIELDS[name]
+    for name, kind in UsageRecord.__annotations__.items()
+)
 HOLDINGS = "CROSS JOIN holdings h ON h.job = j.id CROSS JOIN gpus g ON g.id = h.gpu"
 
 # A running job has no end. It is asked for apart, so that each half can use an index.
@@ -51,8 +55,17 @@ def record(db: sqlite3.Connection) -> str:
 
 def of_jobs(filters: Filters) -> tuple[str, dict[str, Any]]:
     """A condition on the table `jobs j`, and its parameters. Filters on other fields are left to the caller."""
+    return _condition(filters, _OF_A_JOB)
+
+
+def of_holdings(filters: Filters) -> tuple[str, dict[str, Any]]:
+    """The same, where `gpus g` is joined too."""
+    return _condition(filters, (*_OF_A_JOB, "model"))
+
+
+def _condition(filters: Filters, fields: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
     conditions, parameters = ["1"], dict[str, Any]()
-    for field in (field for field in _OF_A_JOB if field in filters):
+    for field in (field for field in fields if field in filters):
         # No stored name has such characters, and SQLite would refuse an undecodable one.
         values = {f"{field}{number}": value for number, value in enumerate(filters[field]) if value.isprintable()}
         conditions.append(f"{FIELDS[field]} IN ({', '.join(f':{name}' for name in values)})")

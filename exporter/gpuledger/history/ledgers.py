@@ -1,45 +1,36 @@
 """History from the ledger.db files of one or more nodes."""
 
-import glob
-import heapq
 import os
 import time
-from collections.abc import Iterable, Iterator
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpuledger.common.errors import Problem
+from gpuledger.history import spool
 from gpuledger.history.base import EVERYTHING, Filters, History
+from gpuledger.history.grouping import GroupedTotals
 from gpuledger.history.ledger_file import LedgerFile
-from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, JobHistory, UsageRecord
+from gpuledger.history.ledger_search import files_at
+from gpuledger.history.records import (
+    Capacity,
+    DeviceInfo,
+    DeviceStatus,
+    JobHistory,
+    NodeName,
+    Steps,
+    UsageRecord,
+    added,
+)
 from gpuledger.inputs.times import Period
-from gpuledger.ledger.accounts import States
-from gpuledger.ledger.database import FILE_NAME
+from gpuledger.ledger.accounts import HELD_STATES, States
+from gpuledger.ledger.inspection import SYMPTOMS
 
 _STALE_SECONDS = 330
 """Above the longest --interval."""
 
 
-def _files_at(path: str) -> list[str]:
-    """A ledger, a state directory, or a folder of either."""
-    for candidate in (path, os.path.join(path, FILE_NAME)):
-        if os.path.isfile(candidate):
-            return [candidate]
-    try:
-        os.listdir(path)
-    except OSError as error:
-        hint = "use sudo, --prometheus, or the drop-in readable-ledger.conf"
-        hint = hint if isinstance(error, PermissionError) else "give --state-dir or --prometheus"
-        raise Problem(f"cannot read {path}: {error.strerror}; {hint}") from error
-    if found := [
-        file for pattern in (f"*/{FILE_NAME}", "*.db") for file in glob.glob(f"{glob.escape(path)}/{pattern}")
-    ]:
-        return sorted(found)
-    raise Problem(f"there is no {FILE_NAME} in {path}")
-
-
 class Ledgers(History):
     def __init__(self, paths: Iterable[str]) -> None:
-        names = {os.path.realpath(file): file for path in paths for file in _files_at(path)}
+        names = {os.path.realpath(file): file for path in paths for file in files_at(path)}
         self._files = [LedgerFile(name) for name in names.values()]
         self.name = self._files[0].name if len(names) == 1 else f"{len(names)} ledgers"
         originals: dict[object, LedgerFile] = {}
@@ -52,8 +43,25 @@ class Ledgers(History):
         return {name for file in self._files for name in file.names(field, period)}
 
     def uses(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[UsageRecord]:
-        streams = [file.uses(period, filters) for file in self._files]
-        return streams[0] if len(streams) == 1 else iter(heapq.merge(*streams, key=itemgetter(0)))
+        return spool.merged([file.uses(period, filters) for file in self._files])
+
+    def totals(self, period: Period, filters: Filters = EVERYTHING, keep_jobs: float = 0) -> GroupedTotals:
+        try:
+            return super().totals(period, filters, keep_jobs)
+        except SYMPTOMS:
+            self.check()
+            raise
+
+    def trend(self, period: Period, steps: int, filters: Filters) -> Steps:
+        files = (file for file in self._files if file.node in filters.get("node", [file.node]))
+        return added((file.trend(period, steps, filters) for file in files), steps, HELD_STATES)
+
+    def nodes_of(self, partitions: Sequence[str], period: Period) -> set[NodeName]:
+        return {("", file.node) for file in self._files if file.has_jobs(period, {"partition": partitions})}
+
+    def check(self) -> None:
+        for file in self._files:
+            file.check()
 
     def job(self, job_id: str, period: Period) -> JobHistory:
         whole = JobHistory([], [], set())
@@ -66,9 +74,12 @@ class Ledgers(History):
 
     def capacity(self, period: Period, steps: int) -> Capacity:
         parts = [file.capacity(period, steps) for file in self._files]
-        sums = [{s: sum(part.steps[step][s] for part in parts) for s in States._fields} for step in range(steps)]
         return Capacity(
-            sums, {card for part in parts for card in part.cards}, any(part.simulated for part in parts), []
+            added((part.steps for part in parts), steps, States._fields),
+            {card for part in parts for card in part.cards},
+            any(part.simulated for part in parts),
+            [],
+            [node for part in parts for node in part.nodes],
         )
 
     def devices(self, period: Period) -> list[DeviceInfo]:

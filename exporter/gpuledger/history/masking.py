@@ -1,11 +1,20 @@
 """Another history, with the pseudonyms that the daemon would give."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from gpuledger.history.base import EVERYTHING, Filters, History, chosen
-from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, JobHistory, JobName, UsageRecord
+from gpuledger.history.records import (
+    Capacity,
+    DeviceInfo,
+    DeviceStatus,
+    JobHistory,
+    JobName,
+    NodeName,
+    Steps,
+    UsageRecord,
+)
 from gpuledger.inputs.job_files import JobRun
 from gpuledger.inputs.times import Period
 from gpuledger.outputs.logins import Logins
@@ -36,11 +45,30 @@ class MaskedHistory(History):
     def uses(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[UsageRecord]:
         """In the order of the real job IDs, which keeps each job's records together."""
         masks = self._masks(self._history.names("user", period))
-        plain = {
-            field: self._originals(field, values, period) if field in masks else values
+        uses = self._history.uses(period, self._plain(filters, period))
+        return chosen((_masked(use, masks) for use in uses), filters)
+
+    def _plain(self, filters: Filters, period: Period) -> Filters:
+        masked = _by_field(self._mask)
+        return {
+            field: self._originals(field, values, period) if field in masked else values
             for field, values in filters.items()
         }
-        return chosen((_masked(use, masks) for use in self._history.uses(period, plain)), filters)
+
+    def names(self, field: str, period: Period) -> set[str]:
+        mask = self._masks(self._history.names("user", period)).get(field, str)
+        return {name and mask(name) for name in self._history.names(field, period)}
+
+    def trend(self, period: Period, steps: int, filters: Filters) -> Steps:
+        self._masks(self._history.names("user", period))
+        return self._history.trend(period, steps, self._plain(filters, period))
+
+    def nodes_of(self, partitions: Sequence[str], period: Period) -> set[NodeName]:
+        self._masks(self._history.names("user", period))
+        return self._history.nodes_of(self._originals("partition", partitions, period), period)
+
+    def check(self) -> None:
+        self._history.check()
 
     def job(self, job_id: str, period: Period) -> JobHistory:
         """A pod is found by its real name too."""

@@ -3,26 +3,34 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from gpuledger.common.promql import literal, quoted
-from gpuledger.history import prometheus_job, series
+from gpuledger.common.promql import quoted
+from gpuledger.history import prometheus_job, prometheus_nodes, series
 from gpuledger.history.base import EVERYTHING, Filters, History, Progress, chosen
 from gpuledger.history.client import Client, Labels, pick
-from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, JobHistory, UsageRecord
-from gpuledger.history.window import REACH_SECONDS, Window
+from gpuledger.history.prometheus_nodes import card_of, node_name, one_of, selector
+from gpuledger.history.records import (
+    Capacity,
+    DeviceInfo,
+    DeviceStatus,
+    JobHistory,
+    KnownCard,
+    NodeCapacity,
+    NodeName,
+    Steps,
+    UsageRecord,
+    added,
+)
+from gpuledger.history.window import REACH_SECONDS, Target, Window
 from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Period
-from gpuledger.ledger.accounts import States
+from gpuledger.ledger.accounts import HELD_STATES, States
 
 _USER = ("user", "account", "partition", "model")
-_GAP_STEP_SECONDS = 300
 _NEGLIGIBLE_SECONDS = 0.01
 _USER_SERIES = "user_first_seen_timestamp_seconds"
-_LONGEST_MATCHER = 3000
-"""Characters. A proxy may refuse a longer URL, so the records are then filtered after they are fetched."""
 
 
 class Prometheus(History):
@@ -42,7 +50,7 @@ class Prometheus(History):
         nodes, users = self._instances(period, filters), self._users(period, filters)
         if nodes == set() or users == set():
             return iter(())
-        windows = self._windows(period, DAY, _one_of("instance", nodes), _one_of("user", users))
+        windows = self._windows(period, DAY, one_of("instance", nodes), one_of("user", users))
         return iter(sorted(chosen((use for w in windows for use in _uses(w)), filters), key=attrgetter("jobid")))
 
     def names(self, field: str, period: Period) -> set[str]:
@@ -51,44 +59,85 @@ class Prometheus(History):
         return self._values(field, _USER_SERIES if field in _USER else "job_info", period)
 
     def _values(self, label: str, metric: str, period: Period, *matchers: str) -> set[str]:
-        selector = f"gpuledger_{metric}{{{', '.join(filter(None, (*matchers, self._matchers)))}}}"
-        return self._client.label_values(label, selector, period.since - REACH_SECONDS, period.until + REACH_SECONDS)
+        wanted = selector(metric, *matchers, self._matchers)
+        return self._client.label_values(label, wanted, period.since - REACH_SECONDS, period.until + REACH_SECONDS)
 
     def _instances(self, period: Period, filters: Filters) -> set[str] | None:
         """None stands for all."""
         if not filters.keys() & {"node", "model"}:
             return None
-        found = self._values("instance", "gpu_info", period, _one_of("model", filters.get("model")))
+        found = self._values("instance", "gpu_info", period, one_of("model", filters.get("model")))
         return {
             name for name in found if "node" not in filters or series.node_of({"instance": name}) in filters["node"]
         }
 
     def _users(self, period: Period, filters: Filters) -> set[str] | None:
-        matchers = [_one_of(field, filters[field]) for field in ("user", "account", "partition") if field in filters]
+        matchers = [one_of(field, filters[field]) for field in ("user", "account", "partition") if field in filters]
         if "" not in filters.get("app", [""]):  # jobs that no scrape saw have no application, and no series
-            return self._values("user", "job_info", period, *matchers, _one_of("app", filters["app"]))
+            return self._values("user", "job_info", period, *matchers, one_of("app", filters["app"]))
         return self._values("user", _USER_SERIES, period, *matchers) if matchers else None
 
     def job(self, job_id: str, period: Period) -> JobHistory:
         return prometheus_job.fetch(self._client, self._matchers, job_id, period)
 
-    def capacity(self, period: Period, steps: int) -> Capacity:
+    def _stepped(self, period: Period, steps: int, nodes: str = "", users: str = "") -> Iterator[tuple[int, Window]]:
+        """The windows, each with the number of the step that it lies in. One step has the windows of `uses`."""
         length = period.seconds / steps
-        result = [dict.fromkeys(States._fields, 0.0) for _ in range(steps)]
-        cards, simulated = set(), False
-        scraped: dict[tuple[str, ...], set[float]] = defaultdict(set)
-        for window in self._windows(period, length / math.ceil(length / DAY)):
-            step = min(steps - 1, int((sum(window.period) / 2 - period.since) / length))
+        for window in self._windows(period, DAY if steps == 1 else length / math.ceil(length / DAY), nodes, users):
+            yield min(steps - 1, int((sum(window.period) / 2 - period.since) / length)), window
+
+    def trend(self, period: Period, steps: int, filters: Filters) -> Steps:
+        result = added((), steps, HELD_STATES)
+        nodes, users = self._instances(period, filters), self._users(period, filters)
+        for step, window in self._stepped(period, steps, one_of("instance", nodes), one_of("user", users)):
+            for state, seconds in _held(window, filters):
+                result[step][state] += seconds
+        return result
+
+    def nodes_of(self, partitions: Sequence[str], period: Period) -> set[NodeName]:
+        users = selector(_USER_SERIES, one_of("partition", partitions), self._matchers)
+        found: set[NodeName] = set()
+        for piece in period.pieces(DAY):
+            query = f"count by (cluster, instance, partition) (last_over_time({users}[{math.ceil(piece.seconds)}s]))"
+            for labels, _ in self._client.instant(query, piece.until):
+                if labels.get("partition", "") in partitions:
+                    found.add((labels.get("cluster", ""), series.node_of(labels)))
+        return found
+
+    def capacity(self, period: Period, steps: int) -> Capacity:
+        sums: dict[Target, dict[str, Steps]] = defaultdict(
+            lambda: defaultdict(lambda: added((), steps, States._fields))
+        )
+        cards: dict[Target, dict[str, KnownCard]] = defaultdict(dict)
+        simulated = False
+        for step, window in self._stepped(period, steps):
+            described = series.descriptions(window.last("gpu_info"), "uuid")
             for labels, seconds in window.growth("gpu_seconds_total"):
-                result[step][labels["state"]] += seconds
-                cards.add(pick(labels, "uuid"))
+                card = card_of({**described[pick(labels, "uuid")], **labels}, window.birth("gpu", labels))
+                card = cards[pick(labels)].setdefault(card.uuid, card)
+                sums[pick(labels)][card.model][step][labels["state"]] += seconds
             simulated = simulated or bool(window.last("simulated"))
-        for piece in Period(period.since - REACH_SECONDS, period.until + REACH_SECONDS).pieces(7 * DAY):
-            seen = f"count by (cluster, instance) (count_over_time(gpuledger_build_info{{{self._matchers}}}[5m]))"
-            found = self._client.samples(seen, start=piece.since, end=piece.until, step=_GAP_STEP_SECONDS)
-            for target, samples in found.items():
-                scraped[pick(dict(target))].update(_ends_of_runs([at for at, _ in samples]))
-        return Capacity(result, cards, simulated, _gaps(scraped, period))
+        nodes = self._nodes(period, cards, sums)
+        return Capacity(
+            added((each for models in sums.values() for each in models.values()), steps, States._fields),
+            {(*target, uuid) for target, own in cards.items() for uuid in own},
+            simulated,
+            [(n.node, gap) for n in nodes for gap in n.gaps if gap.seconds > REACH_SECONDS and period.share_of(*gap)],
+            nodes,
+        )
+
+    def _nodes(
+        self, period: Period, cards: dict[Target, dict[str, KnownCard]], sums: dict[Target, dict[str, Steps]]
+    ) -> list[NodeCapacity]:
+        around = Period(period.since - REACH_SECONDS, period.until + REACH_SECONDS)
+        scraped, nodes = prometheus_nodes.scraped(self._client, self._matchers, around), []
+        for target, own in sorted(cards.items()):
+            runs = scraped.get(target, [period])
+            known = [card._replace(since=max(card.since, runs[0].since)) for card in own.values()]
+            times = Period(runs[0].since, runs[-1].until), prometheus_nodes.pauses(runs)
+            nodes.append(NodeCapacity(target[0], node_name(target), known, dict(sums[target]), *times, is_scraped=True))
+        uuids = {uuid for own in cards.values() for uuid in own}
+        return [*nodes, *prometheus_nodes.silent(self._client, self._matchers, period.since, cards.keys(), uuids)]
 
     def devices(self, period: Period) -> list[DeviceInfo]:
         window = Window(
@@ -104,9 +153,15 @@ class Prometheus(History):
         return series.seats(vectors, now)
 
 
-def _one_of(label: str, values: Iterable[str] | None) -> str:
-    names = quoted("|".join(literal(value) for value in sorted(values or ()) if value.isprintable()))
-    return "" if values is None or len(names) > _LONGEST_MATCHER else f"{label}=~{names}"
+def _held(window: Window, filters: Filters) -> Iterator[tuple[str, float]]:
+    """States and their seconds. Users' counters take the fewest queries, but name no application."""
+    if "app" in filters:
+        yield from ((state, getattr(use, state)) for use in chosen(_uses(window), filters) for state in HELD_STATES)
+        return
+    for labels, seconds in window.growth("user_gpu_seconds_total"):
+        known = {**labels, "node": series.node_of(labels)}
+        if all(known.get(field, "") in values for field, values in filters.items()):
+            yield labels["state"], seconds
 
 
 def _uses(window: Window) -> Iterator[UsageRecord]:
@@ -138,21 +193,3 @@ def _amounts(window: Window, who: str, names: Sequence[str]) -> dict[tuple[str, 
         for labels, amount in window.growth(f"{who}_{counter}"):
             found.setdefault(pick(labels, *names), (labels, Counter()))[1].update({field or labels["state"]: amount})
     return found
-
-
-def _ends_of_runs(times: list[float]) -> list[float]:
-    """Thinned out, but with every pause of an hour kept as it is."""
-    kept = times[:1]
-    for at, following in pairwise(times):
-        if following - kept[-1] >= REACH_SECONDS:
-            kept += [at, following]
-    return [*kept, times[-1]]
-
-
-def _gaps(scraped: dict[tuple[str, ...], set[float]], period: Period) -> list[tuple[str, Period]]:
-    return [
-        (series.node_of({"instance": instance}), Period(before, after - _GAP_STEP_SECONDS))
-        for (_, instance), times in sorted(scraped.items())
-        for before, after in pairwise(sorted(times))
-        if after - before > REACH_SECONDS and period.share_of(before, after)
-    ]

@@ -1,5 +1,6 @@
 """The records. Time is in GPU-seconds, in which a MIG instance or a shared card counts by its share."""
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpuledger.inputs.times import Period
@@ -75,15 +76,61 @@ class JobHistory(NamedTuple):
     running: set[JobName]
 
 
+Steps = list[dict[str, float]]
+"""The seconds in each state, for each of the equal parts of a period."""
+NodeName = tuple[str, str]
+"""A cluster, and a node in it."""
+
+
+class KnownCard(NamedTuple):
+    uuid: str
+    gpu: int | str
+    """Its index, which a replacement takes over."""
+    model: str
+    since: float
+    """When its records on this node began."""
+
+
+class NodeCapacity(NamedTuple):
+    """What one ledger, or one of Prometheus's targets, knows of a period."""
+
+    cluster: str
+    node: str
+    cards: list[KnownCard]
+    steps: dict[str, Steps]
+    """By GPU model."""
+    recorded: Period
+    """From its first record to its last, as far as they lie near the period. It may end before the period."""
+    gaps: Sequence[Period] = ()
+    """Where it has no record in between."""
+    outages: Sequence[Period] = ()
+    """Where it booked a card's time as `unknown`."""
+    is_scraped: bool = False
+
+    def seconds(self, *states: str) -> float:
+        return sum(step[state] for steps in self.steps.values() for step in steps for state in states)
+
+
 class Capacity(NamedTuple):
     """What all cards did, held or not."""
 
-    steps: list[dict[str, float]]
-    """The seconds in each state, for each of the equal parts of the period."""
+    steps: Steps
     cards: set[tuple[str, ...]]
     simulated: bool
     gaps: list[tuple[str, Period]]
     """Where a node was not scraped for over an hour."""
+    nodes: Sequence[NodeCapacity] = ()
+    """The same node by node, and with the nodes that fell silent before the period."""
+
+
+def added(series: Iterable[Steps], count: int, states: Sequence[str]) -> Steps:
+    """Step by step. Each has `count` steps."""
+    sums = [dict.fromkeys(states, 0.0) for _ in range(count)]
+    for steps in series:
+        for whole, step in zip(sums, steps, strict=True):
+            for state in states:
+                whole[state] += step[state]
+    return sums
 
 
 class DeviceStatus(NamedTuple):

@@ -25,6 +25,8 @@ class Totals:
     metered: int = 0
     """How many of the uses had an energy reading."""
     other_work_at: float | None = None
+    unmetered: float = 0.0
+    """The seconds held on cards that have no energy reading."""
 
     @property
     def held(self) -> float:
@@ -42,6 +44,8 @@ class Totals:
         if use.joules is not None:
             self.joules += use.joules
             self.metered += 1
+        else:
+            self.unmetered += use.held
         if use.other_work_at is not None:
             self.other_work_at = max(use.other_work_at, self.other_work_at or 0)
 

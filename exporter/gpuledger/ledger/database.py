@@ -46,12 +46,21 @@ def check_whole(db: sqlite3.Connection, path: str) -> None:
         raise Damaged(" ".join(verdict.split()))
 
 
-def refuse_if_newer(path: str) -> None:
-    """Judge by the header, since merely opening a database can write to it."""
-    with suppress(FileNotFoundError), open(path, "rb") as file:
+def _format_in_header(path: str) -> int | None:
+    """None unless it is a ledger. Merely opening a database can write to it."""
+    with open(path, "rb") as file:
         header = file.read(100)
-        if header.startswith(b"SQLite format 3\0") and int.from_bytes(header[68:72], "big") == APPLICATION_ID:
-            _check_version(path, int.from_bytes(header[60:64], "big"))
+    is_ours = header.startswith(b"SQLite format 3\0") and int.from_bytes(header[68:72], "big") == APPLICATION_ID
+    return int.from_bytes(header[60:64], "big") if is_ours else None
+
+
+def has_our_header(path: str) -> bool:
+    return _format_in_header(path) is not None
+
+
+def refuse_if_newer(path: str) -> None:
+    with suppress(FileNotFoundError):
+        _check_version(path, _format_in_header(path) or 0)
 
 
 def _check_version(path: str, version: int) -> None:
@@ -91,7 +100,7 @@ def open_to_read(path: str) -> sqlite3.Connection:
         refuse_if_newer(path)
         # With no log beside it the daemon is stopped, and SQLite would want to create one.
         mode = "mode=ro" if os.path.exists(f"{path}-wal") else "mode=ro&immutable=1"
-        db = sqlite3.connect(f"file:{quote(os.path.abspath(path))}?{mode}", uri=True)
+        db = sqlite3.connect(f"file:{quote(os.fsencode(os.path.abspath(path)))}?{mode}", uri=True)
         if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
             raise Damaged("it is not a gpuledger database")
     except (OSError, sqlite3.Error, Damaged) as error:

@@ -41,7 +41,7 @@ def read(db: sqlite3.Connection) -> LiveRecord:
     if stored is None:
         return LiveRecord(None, 0, {})
     match decode(stored[0], "live"):
-        case [[str(boot), monotonic, wall], int(last_serial), [*entries]]:
+        case [[str(boot), monotonic, wall], int(last_serial), [*entries]] if _is_number(monotonic) and _is_number(wall):
             return LiveRecord(
                 Moment(boot=boot, monotonic=monotonic, wall=wall), last_serial, dict(map(_entry, entries))
             )
@@ -53,12 +53,24 @@ def _entry(stored: Any) -> tuple[int, dict[str, Any]]:
         case [str(table), *values, int(serial)] if table in GROWING_COLUMNS:
             columns = GROWING_COLUMNS[table]
             if len(values) == len(columns) or columns[len(values) :] == _ADDED_IN_FORMAT_2:
-                return serial, dict(zip(columns, values, strict=False))
+                entry = dict(zip(columns, values, strict=False))
+                if all(
+                    _is_number(value) or (value is None and _may_be_null(table, name)) for name, value in entry.items()
+                ):
+                    return serial, entry
     raise Damaged("the record in its table live has a broken entry")
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) < 1e30
+
+
+def _may_be_null(table: str, column: str) -> bool:
+    return column in ("counter", "pid", *_MEMORY_COLUMNS, *_ADDED_IN_FORMAT_2) or (table, column) == ("gpus", "energy")
 
 
 def decode(stored: str, table: str) -> Any:
     try:
         return json.loads(stored)
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:  # TypeError: damage can turn a text into NULL
         raise Damaged(f"its table {table} holds broken JSON") from error

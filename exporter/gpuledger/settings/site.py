@@ -65,6 +65,7 @@ class SiteSettings(NamedTuple):
     timezone: str = ""
     shards_per_gpu: int | None = None
     mps_per_gpu: int = 100
+    retired_nodes: tuple[str, ...] = ()
 
     def for_server(self, url: str) -> "SiteSettings":
         """The site's credentials go to the site's own server alone."""
@@ -141,7 +142,7 @@ _READERS = {
     **_readers(read.number(1e9), "low_efficiency_hours digest_dormant_hours"),
     **_readers(read.number(1e9), "price_per_gpu_hour price_per_kwh co2_kg_per_kwh"),
     **_readers(read.each(_name), "exempt_users exempt_partitions"),
-    **_readers(read.each(_single_name), "exempt_jobs unscheduled_nodes"),
+    **_readers(read.each(_single_name), "exempt_jobs unscheduled_nodes retired_nodes"),
     **_readers(read.flag, "smtp_tls mail_owners mask_accounts_and_pods"),
     **_readers(read.text, "scrape_job smtp_user currency prometheus_user"),
     **_readers(_url, "runbook_url admin_webhook prometheus_url"),

@@ -1,0 +1,33 @@
+"""Stretches of time, as every source of history cuts and joins them."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+from gpuledger.inputs.durations import DAY
+from gpuledger.inputs.times import Period
+
+LEAST_GAP_SECONDS = 600
+"""A shorter pause in a node's records is not named."""
+REMEMBERED_SECONDS = 90 * DAY
+"""For so long after its last record, a node is missed."""
+
+
+def equal_parts(period: Period, count: int) -> list[Period]:
+    edges = [period.since + period.seconds * number / count for number in range(count)]
+    return [Period(*pair) for pair in pairwise([*edges, period.until])]
+
+
+def united(stretches: Iterable[tuple[float, float]]) -> list[Period]:
+    found: list[Period] = []
+    for since, until in sorted(stretches):
+        if found and since <= found[-1].until:
+            found[-1] = Period(found[-1].since, max(until, found[-1].until))
+        else:
+            found.append(Period(since, until))
+    return found
+
+
+def overlap(one: Period, other: Period) -> Period:
+    """Its length is zero if they do not meet."""
+    since = max(one.since, other.since)
+    return Period(since, max(since, min(one.until, other.until)))
