@@ -128,6 +128,8 @@ groups:
       )
   - record: instance:gpuledger_gpus:count
     expr: count without (gpu, uuid) (gpuledger_gpu_up)
+  - record: cluster:gpuledger_gpus:count
+    expr: count by (cluster) (gpuledger_gpu_up{uuid!=""})
   - record: user:gpuledger_environment_grants:count
     expr: count by (cluster, user, source) (gpuledger_job_gpu_info{source="environment"})
 - name: gpuledger-hourly

@@ -1,7 +1,10 @@
 """Gives a Prometheus a past: imports samples, and evaluates the shipped recording rules over them."""
 
+import json
 import subprocess
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +28,24 @@ def load(directory: Path, openmetrics: Path) -> None:
     subprocess.run([*command, openmetrics, directory / "data"], check=True, stdout=subprocess.DEVNULL)
 
 
-def record(directory: Path, start: float, end: float, shards: int = 1) -> None:
+def schedule(directory: Path, rule_file: Path) -> dict[float, float]:
+    """By interval, how far into it Prometheus will run the file's hourly and daily groups.
+
+    That follows from a hash of their names and the file's path. promtool keeps to it, so its queries give it away.
+    """
+    log = directory / "queries.log"
+    with servers.prometheus(directory, {"global": {"query_log_file": str(log)}}) as empty:
+        command = [tools.find("promtool"), "tsdb", "create-blocks-from", "--max-block-duration=100000h", "rules"]
+        options = [f"--url={empty.url}", "--start=1000000000", "--end=1000200000", f"--output-dir={directory}/none"]
+        subprocess.run([*command, *options, rule_file], check=True, capture_output=True)
+    asked = [json.loads(line)["params"] for line in log.read_text().splitlines()]
+    starts = {query["step"]: datetime.fromisoformat(query["start"].replace("Z", "+00:00")) for query in asked}
+    return {step: start.timestamp() % step for step, start in starts.items() if step > 60}
+
+
+def record(
+    directory: Path, start: float, end: float, shards: int = 1, phases: Mapping[float, float] | None = None
+) -> None:
     """A rule can be evaluated once those that it reads are loaded, which takes a restart."""
     waiting = [(rule, seconds(group["interval"])) for group in recording.groups(shards) for rule in group["rules"]]
     results = directory / "recorded.txt"
@@ -35,15 +55,24 @@ def record(directory: Path, start: float, end: float, shards: int = 1) -> None:
         waiting = [entry for entry in waiting if entry not in ready]
         with servers.prometheus(directory, {}) as prometheus, results.open("w") as file:
             with ThreadPoolExecutor(3) as pool:
-                file.writelines(pool.map(partial(_evaluate, prometheus, start, end), *zip(*ready, strict=True)))
+                file.writelines(
+                    pool.map(partial(_evaluate, prometheus, start, end, phases or {}), *zip(*ready, strict=True))
+                )
             file.write(END)
         load(directory, results)
     results.unlink()
 
 
-def _evaluate(server: servers.Prometheus, start: float, end: float, rule: dict[str, Any], step: float) -> str:
+def _evaluate(
+    server: servers.Prometheus,
+    start: float,
+    end: float,
+    phases: Mapping[float, float],
+    rule: dict[str, Any],
+    step: float,
+) -> str:
     lines: list[str] = []
-    first = start // step * step + _PHASE_SECONDS
+    first = start // step * step + phases.get(step, _PHASE_SECONDS)
     while first <= end:
         last = min(end, first + (_MAX_STEPS - 1) * step)
         for row in server.api("query_range", query=rule["expr"], start=first, end=last, step=step)["result"]:

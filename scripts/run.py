@@ -36,7 +36,9 @@ def demo(stack: ExitStack, address: str, directory: Path, days: float) -> dict[s
     _exporter(stack, address, directory, "demo", f"--days={days}", "--openmetrics", past, "--state-dir", directory)
     backfill.load(directory, past)
     past.unlink()
-    backfill.record(directory, time.time() - days * 86400 - 600, time.time())
+    # At other times than the live rules', the last imported roll-up and the first live one would overlap.
+    phases = backfill.schedule(directory / "schedule", servers.REPOSITORY / "alerts/recording.rules.yml")
+    backfill.record(directory, time.time() - days * 86400 - 600, time.time(), phases=phases)
     labels = [
         {"cluster": cluster.NAME, "instance": n.name, "__metrics_path__": f"/{n.name}/metrics"} for n in cluster.NODES
     ]

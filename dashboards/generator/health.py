@@ -1,14 +1,22 @@
 """What needs a reset, a drain or a repair?"""
 
-from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
+from typing import Any
 
+from dashboards.generator import xids
 from dashboards.generator.boards import Board, board
-from dashboards.generator.panels import HOURS, Column, Frame, figure, graph, listing, origin, words
-from dashboards.generator.queries import CLUSTER, hours
+from dashboards.generator.completeness import REPORTING, readings, recorded, silent_nodes
+from dashboards.generator.panels import Frame, figure, graph
+from dashboards.generator.queries import CARD, CLUSTER, NODE, counted, hours, labelled, last, or_else, rewritten
+from dashboards.generator.styles import COLOURED_TEXT, DATE, DURATION, NOTHING, WHOLE, levels, words
+from dashboards.generator.tables import Column, listing, styled
 
-_HARDWARE = f'xid=~"{"|".join(map(str, HARDWARE_XIDS))}"'
-_RESET, _REBOOT, _REPAIR, _INSPECT = 2, 3, 4, 1
+_LIVE = f"gpuledger_build_info{{{CLUSTER}}}"
+_READ_NOW = f"gpuledger_gpu_up{{{CLUSTER}}} == 1"
+_READ_IN_RANGE = f"{_READ_NOW} or last_over_time({REPORTING}{{{CLUSTER}}}[$__range])"
+_MOST_ROWS = 50
+_INSPECT, _RESET, _REBOOT, _REPAIR = range(1, 5)
 _ACTIONS = {
+    NOTHING: ("nothing", "text"),
     _INSPECT: ("look into it", "yellow"),
     _RESET: ("drain and reset", "orange"),
     _REBOOT: ("drain and reboot", "red"),
@@ -16,84 +24,152 @@ _ACTIONS = {
 }
 _FAULTS = (
     ("row remapping failed", _REPAIR, "gpuledger_gpu_row_remap_failed{%s} == 1"),
-    (
-        "cannot be read",
-        _REBOOT,
-        "gpuledger_gpu_up{%s} == 0 unless on (cluster, instance) gpuledger_driver_released == 1",
-    ),
-    ("the driver asks for a reboot", _REBOOT, "gpuledger_gpu_recovery_action{%s} == 2"),
-    ("the driver asks for a reset", _RESET, "gpuledger_gpu_recovery_action{%s} > 0 != 2"),
+    ("cannot be read", _REBOOT, f"gpuledger_gpu_up{{%s}} == 0 unless on ({NODE}) gpuledger_driver_released == 1"),
+    ("the driver asks for a reboot", _REBOOT, "gpuledger_gpu_recovery_action{%s} %% 5 == 2"),  # 2 and 7
+    ("the driver asks for a reset", _RESET, "gpuledger_gpu_recovery_action{%s} > 0 != 2 != 7"),
     ("uncorrectable memory error", _RESET, 'gpuledger_gpu_ecc_errors_since_reset{%s, kind="uncorrected"} > 0'),
     ("a row waits to be remapped", _RESET, "gpuledger_gpu_row_remap_pending{%s} == 1"),
     ("a page waits to be retired", _RESET, "gpuledger_gpu_page_retirement_pending{%s} == 1"),
+    (
+        "a recent hardware Xid",
+        _INSPECT,
+        f"gpuledger_gpu_xid_last_timestamp_seconds{{%s, xid=~{xids.HARDWARE}}} > time() - $xid_seconds",
+    ),
     ("slowed by heat or power brake", _INSPECT, 'gpuledger_gpu_throttled{%s, reason!="power_cap"} == 1'),
     ("narrow PCIe link", _INSPECT, "gpuledger_gpu_pcie_link_width{%s} < gpuledger_gpu_pcie_link_max_width"),
     (
-        "the exporter does not answer",
+        "fewer GPUs than in the last 6 hours",
         _INSPECT,
-        "up{%s} == 0 and ignoring (version) max_over_time(gpuledger_build_info[1d])",
+        "max_over_time(instance:gpuledger_gpus:count{%s}[6h]) > count without (gpu, uuid) (gpuledger_gpu_up)",
     ),
+    ("the exporter does not answer", _INSPECT, silent_nodes("%s")),
     ("a collector fails", _INSPECT, "gpuledger_collector_success{%s} == 0"),
+    ("released, so not measured", _INSPECT, "gpuledger_driver_released{%s} == 1"),
 )
 
 
 def _faults() -> str:
-    rows = (
-        f'label_replace({action} * group by (cluster, instance, gpu) ({test % CLUSTER}), "fault", "{fault}", "", "")'
-        for fault, action, test in _FAULTS
+    return " or ".join(
+        labelled(f"{action} * group by ({CARD}) ({test % CLUSTER})", "fault", fault) for fault, action, test in _FAULTS
     )
-    return " or ".join(rows)
 
 
 def _recent_xids(matchers: str) -> str:
-    last = f"max_over_time(gpuledger_gpu_xid_last_timestamp_seconds{{{matchers}}}[$__range])"
-    return f"(max by (cluster, instance, gpu, xid) ({last}) > time() - $__range_s)"
+    return f"(max by ({CARD}, xid) ({last('gpu_xid_last_timestamp_seconds', matchers)}) > time() - $__range_s)"
 
 
-def build() -> Board:
-    card = "cluster, instance, gpu"
-    action = {"mappings": words(_ACTIONS), "custom.cellOptions": {"type": "color-text"}}
-    hit = f"sum by ({card}, xid, jobid, user) (last_over_time(gpuledger_job_xid_errors_total{{{CLUSTER}}}[$__range]))"
-    slowed = f"sum by (instance, gpu, reason) (increase(gpuledger_gpu_throttled_seconds_total{{{CLUSTER}}}[$__range]))"
-    unread = hours("cluster:gpuledger_gpu_seconds:step1m", f'{CLUSTER}, state=~"unknown|unmeasured"')
-    hardware = f"count({_recent_xids(f'{CLUSTER}, {_HARDWARE}')})"
-    hottest = f"max(gpuledger_gpu_temperature_celsius{{{CLUSTER}}})"
-    nodes = f"group by (cluster, instance, driver) (gpuledger_gpu_info{{{CLUSTER}}})"
-    drivers = f"{nodes} * on (driver) group_left () count by (driver) ({nodes})"
-    panels = [
-        figure(
-            Frame("Need attention", "Cards and nodes below.", 5), f"count(group by ({card}) ({_faults()})) or vector(0)"
-        ),
-        figure(Frame("Hardware Xids", "Cards and codes, in this range.", 5), f"{hardware} or vector(0)"),
-        figure(Frame("GPU-hours not readable", "Unknown or unmeasured, in this range.", 6), unread),
-        figure(Frame("Hottest GPU", "Now.", 5), hottest, "celsius"),
-        origin(3),
+def _xid_tables() -> list[Any]:
+    recent = _recent_xids(CLUSTER)
+    ever = f"max by ({CARD}, xid) ({last('gpu_xid_errors_total', CLUSTER)}) and {recent}"
+    hit = f"sum by ({CARD}, xid, jobid, user) ({last('job_xid_errors_total', CLUSTER)}) and on ({CARD}, xid) {recent}"
+    card = {"instance": "Node", "gpu": "GPU", "xid": "Xid"}
+    tables = (
         listing(
-            Frame("What to do", "The runbook has the commands.", 24, 7),
-            {"instance": "Node", "gpu": "GPU", "fault": "Fault"},
-            [Column("Action", _faults(), action)],
-            "All is well.",
-        ),
-        listing(
-            Frame("Xids", "The driver's errors in this range. Many are an application's.", 12, 6),
-            {"instance": "Node", "gpu": "GPU", "xid": "Xid"},
-            [Column("Last seen", f"{_recent_xids(CLUSTER)} * 1000", {"unit": "dateTimeAsIso"})],
+            Frame("Xids", "The driver's errors in this range. Those in red are the hardware's.", 12, 6),
+            card,
+            [
+                Column("Last seen", or_else(f"{recent} * 1000", "xid", "none heard", _READ_IN_RANGE), DATE),
+                Column("Times ever", ever, WHOLE),
+            ],
         ),
         listing(
             Frame("Jobs that were on the card", "When those Xids came.", 12, 6),
-            {"instance": "Node", "gpu": "GPU", "xid": "Xid", "jobid": "Job", "user": "User"},
-            [Column("Times", hit, HOURS)],
+            card | {"jobid": "Job", "user": "User"},
+            [Column("Times", or_else(hit, "xid", "none heard during a job", _READ_IN_RANGE), WHOLE)],
+        ),
+    )
+    return [styled(table, "Xid", xids.style()) for table in tables]
+
+
+def _slowed() -> Any:
+    counter = f"gpuledger_gpu_throttled_seconds_total{{{CLUSTER}}}"
+    seconds = f"sum by ({CARD}, reason) (increase({counter}[$__range]))"
+    worst = f"topk by (reason) (10, {seconds} > 0)"
+    about = "The 10 cards that each reason slowed for longest. power_cap is routine under load; the others are not."
+    return listing(
+        Frame("Time slowed", about, 12, 7),
+        {"instance": "Node", "gpu": "GPU", "reason": "Reason"},
+        [Column("Time", or_else(worst, "reason", "none was slowed", counter), DURATION)],
+    )
+
+
+def _wear() -> Any:
+    counts = {
+        "$1 memory errors": "ecc_errors_total",
+        "rows remapped ($1)": "remapped_rows",
+        "pages retired ($1)": "retired_pages",
+        "PCIe packets sent again": "pcie_replays_total",
+    }
+    every = " or ".join(
+        rewritten(f"max by ({CARD}, kind) (gpuledger_gpu_{name}{{{CLUSTER}}})", "kind", "(.*)", text)
+        for text, name in counts.items()
+    )
+    rows = or_else(f"topk by (kind) (10, ({every}) > 0)", "kind", "none counted", every)
+    frame = Frame("Errors in the cards' lives", "The 10 cards with the most of each kind.", 12, 7)
+    return listing(frame, {"instance": "Node", "gpu": "GPU", "kind": "Kind"}, [Column("Count", rows, WHOLE)])
+
+
+def _software() -> list[Any]:
+    cards = f"gpuledger_gpu_info{{{CLUSTER}}}"
+    nodes = f"group by ({NODE}, driver) ({cards})"
+    versions = f"count by (driver) ({nodes})"
+    # Of versions that are as common as each other, none is singled out.
+    rare = f"bottomk({_MOST_ROWS}, {nodes} * on (driver) group_left () ({versions} < scalar(max({versions}))))"
+    blind = f"count by (kind) (gpuledger_blind_spot_info{{{CLUSTER}}})"
+    return [
+        listing(
+            Frame("Drivers", "On the nodes that answer.", 6, 6),
+            {"driver": "Version"},
+            [Column("Nodes", versions, WHOLE), Column("GPUs", f"count by (driver) ({cards})", WHOLE)],
         ),
         listing(
-            Frame("Time slowed", "power_cap is routine under load; the others are not.", 9, 7),
-            {"instance": "Node", "gpu": "GPU", "reason": "Reason"},
-            [Column("Time", f"topk(50, {slowed} > 0)", {"unit": "s"})],
-        ),
-        graph(Frame("Hottest GPU over time", "Of all selected.", 8, 7), {"Hottest": hottest}, "celsius"),
-        listing(
-            Frame("Drivers", "The nodes with the rarest versions.", 7, 7),
+            Frame("Nodes with a rarer driver", f"Up to {_MOST_ROWS}, from the rarest version on.", 7, 6),
             {"instance": "Node", "driver": "Version"},
-            [Column("Nodes with it", f"bottomk(20, {drivers})", HOURS)],
+            [Column("Nodes with it", or_else(rare, "driver", "none is rarer", cards), WHOLE)],
         ),
+        listing(
+            Frame("Exporters", "The versions of gpuledger.", 5, 6),
+            {"version": "Version"},
+            [Column("Nodes", f"count by (version) ({_LIVE})", WHOLE)],
+        ),
+        listing(
+            Frame("Blind spots", "What the daemons cannot see. `gpuledger doctor` on a node says why.", 6, 6),
+            {"kind": "Kind"},
+            [Column("Nodes", or_else(blind, "kind", "none", _LIVE), WHOLE)],
+        ),
+    ]
+
+
+def build() -> Board:
+    alarming = WHOLE | levels("text", (1, "red"))
+    unread = hours("cluster:gpuledger_gpu_seconds:step1m", f'{CLUSTER}, state=~"unknown|unmeasured"')
+    hardware = counted(_recent_xids(f"{CLUSTER}, xid=~{xids.HARDWARE}"), _READ_IN_RANGE)
+    hottest = f"max(gpuledger_gpu_temperature_celsius{{{CLUSTER}}})"
+    faults = or_else(_faults(), "fault", "none found", _READ_NOW)
+    panels = [
+        readings(),
+        figure(
+            Frame("Need attention", "The cards and nodes below."),
+            counted(f"group by ({CARD}) ({_faults()})", _READ_NOW),
+            alarming,
+        ),
+        figure(Frame("Hardware Xids", "Cards and codes, in this range."), hardware, alarming),
+        figure(Frame("Hottest GPU", "Now."), hottest, {"unit": "celsius", "decimals": 0}),
+        figure(Frame("GPU-hours not readable", "Unknown or unmeasured, on nodes that answered in this range."), unread),
+        recorded(),
+        listing(
+            Frame("What to do", "The runbook has the commands.", 24, 7),
+            {"instance": "Node", "gpu": "GPU", "fault": "Fault"},
+            [
+                Column(
+                    "Action", faults, words(_ACTIONS) | COLOURED_TEXT | {"custom.align": "left", "custom.minWidth": 130}
+                )
+            ],
+        ),
+        *_xid_tables(),
+        _slowed(),
+        _wear(),
+        *_software(),
+        graph(Frame("Hottest GPU over time", "Of all selected.", 24, 6), {"Hottest": hottest}, "celsius"),
     ]
     return board("Health", str(__doc__), "24h", [], panels)

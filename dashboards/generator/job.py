@@ -1,68 +1,132 @@
 """How does one job use its GPUs, on all its nodes?"""
 
-from dashboards.generator.boards import Board, board, choice
-from dashboards.generator.panels import Frame, figure, graph, listing, origin
-from dashboards.generator.queries import CLUSTER, JOULES_PER_KWH, job_columns, job_efficiency, job_total, rate
+from typing import Any
 
-_JOB = f'{CLUSTER}, user=~"$user", jobid="$jobid"'
-_LEGEND = "{{instance}} GPU {{gpu}} {{mig}}"
-_DEVICE = "instance, gpu, mig"
+from gpuledger.definitions.idle import MEASURED_STATES
+from grafana_foundation_sdk.models.dashboard import VariableOption
+
+from dashboards.generator import findings, job_states, sensors
+from dashboards.generator.boards import Board, board, choice, computed
+from dashboards.generator.completeness import REPORTING, readings
+from dashboards.generator.findings import ITS_NODES, THE_JOB, seconds
+from dashboards.generator.job_states import DEVICE
+from dashboards.generator.panels import Frame, figure, graph, timeline
+from dashboards.generator.queries import CLUSTER, JOULES_PER_KWH, last
+from dashboards.generator.sensors import named
+from dashboards.generator.styles import BYTES, NOTHING, SHARE, TENTHS, bar, words
+from dashboards.generator.tables import Column, listing
+from dashboards.generator.totals import DORMANT, EFFICIENCY
+
+_LEGEND = "{{instance}} GPU {{gpu}}"
+_LIVE = f"gpuledger_job_gpu_info{{{THE_JOB}}}"
+_START = f"min({last('job_start_timestamp_seconds', THE_JOB)})"
+_END = f"(max({last('job_end_timestamp_seconds', THE_JOB)}) unless on () {_LIVE})"
+_RUNNING, _SILENT, _UNMEASURED = 1, 2, -2
 
 
-def _rate(name: str, state: str = "") -> str:
-    return f"sum by ({_DEVICE}) " + rate(f"gpuledger_job_{name}_total{{{_JOB}{state}}}")
+def _total(name: str, by: str = "") -> str:
+    return f"sum by ({by}) ({last(f'job_{name}_total', THE_JOB)})"
+
+
+def _efficiency(by: str = "") -> str:
+    return f"{seconds('busy', by)} / ({seconds(MEASURED_STATES, by)} > 0)"
+
+
+def _life() -> list[Any]:
+    """In minutes before the range's end. The graphs take their time axis from these."""
+    age = f"ceil((time() - {_START}) / 60) + 2 or ceil(vector($__range_s / 60))"
+    shift = f"clamp_min(floor((time() - {_END}) / 60) - 2, 0) or vector(0)"
+    # Grafana counts a panel's own range back from the present, even if the dashboard's ends earlier.
+    present = f"max(max_over_time(timestamp({REPORTING})[365d:1h] offset -365d1h))"
+    span = f"vector($job_age - $job_shift) + (ceil(({present} - time()) / 60) + 60 or vector(0))"
+    nodes = computed("job_nodes", f"group by (instance) ({last('job_info', THE_JOB)})", "instance")
+    nodes.multi(True).include_all(True).current(VariableOption(True, "All", "$__all"))
+    return [nodes, computed("job_age", age), computed("job_shift", shift), computed("job_span", span)]
+
+
+def _tiles() -> list[Any]:
+    # A requeued job may have had other GPUs in each run.
+    at_once = f"max_over_time(count({_LIVE})[$__range:1m]) or count({seconds('busy')})"
+    used = f"clamp_max(count({findings.used()}) or 0 * group({seconds(MEASURED_STATES)} > 0), scalar({at_once}))"
+    ended = f"1000 * {_END} or {_RUNNING} * group({_LIVE}) or {_SILENT} * group({_START})"
+    unfinished = words({_RUNNING: ("running", "text"), _SILENT: ("not known", "orange")})
+    efficiency = f"{NOTHING} * group({findings.was_stuck()}) or {_efficiency()} or {_UNMEASURED} * group({_START})"
+    day = {"unit": "time:D MMM HH:mm"}
+    dormant, energy = f"{_total('dormant_seconds')} / 3600", f"{_total('energy_joules')} / {JOULES_PER_KWH}"
+    return [
+        figure(
+            Frame("Efficiency", EFFICIENCY + " The table below has the figure for a job that was stuck.", 6),
+            efficiency,
+            SHARE | words({NOTHING: ("probably stuck", "stuck"), _UNMEASURED: ("not measured", "unmeasured")}),
+        ),
+        figure(Frame("GPU-hours", "Over its whole life.", 6), f"{seconds('.+', '')} / 3600", TENTHS),
+        figure(Frame("Dormant GPU-hours", DORMANT, 6), dormant, TENTHS, "dormant"),
+        figure(Frame("Energy, kWh", "Its share of the cards' energy.", 6), energy, TENTHS),
+        figure(Frame("Started", "When its first node saw it.", 6), f"1000 * {_START}", day),
+        figure(Frame("Ended", "It is not known if its nodes fell silent first.", 6), ended, day | unfinished),
+        figure(Frame("GPUs held", "The most at once, on all nodes. A MIG instance counts as one.", 6), at_once),
+        figure(Frame("Ever used", "GPUs on which it worked, or may have.", 6), used),
+    ]
+
+
+def _devices() -> Any:
+    by = f"user, {DEVICE}"
+    columns = [
+        Column("Dormant h", f"{_total('dormant_seconds', by)} / 3600", TENTHS | bar("dormant")),
+        Column("Allocated h", f"{seconds('.+', by)} / 3600", TENTHS),
+        Column("Efficiency", _efficiency(by), SHARE | bar("held", 1)),
+        Column("SM activity", f"{_total('sm_active_seconds', by)} / ({seconds(MEASURED_STATES, by)} > 0)", SHARE),
+        Column("Unmeasured h", f"{seconds('unmeasured', by)} / 3600", TENTHS),
+        Column("Peak memory", f"max by ({by}) ({last('job_memory_peak_bytes', THE_JOB)})", BYTES),
+        Column("kWh", f"{_total('energy_joules', by)} / {JOULES_PER_KWH}", TENTHS),
+    ]
+    return listing(
+        Frame("GPUs of job $jobid", "Over its whole life.", 24, 7),
+        {"instance": "Node", "gpu": "GPU", "user": "User"},
+        [column._replace(query=named(column.query)) for column in columns],
+    )
+
+
+def _graphs() -> list[Any]:
+    def own(title: str, about: str, query: str, unit: str) -> Any:
+        while_held = named(f"({query} and on ({DEVICE}) {_LIVE})")
+        return graph(Frame(title, about, 8, 7), {_LEGEND: while_held}, unit).interval("1m")
+
+    memory = f"sum by ({DEVICE}) (gpuledger_job_memory_used_bytes{{{THE_JOB}}})"
+    return [
+        own(
+            "Activity",
+            "Share of time in which it worked.",
+            job_states.share("gpu_seconds", THE_JOB, "busy"),
+            "percentunit",
+        ),
+        own("Power", "Its share of each card's.", job_states.device_rate("energy_joules", THE_JOB), "watt"),
+        own("Memory", "Of its processes.", memory, "bytes"),
+        *(
+            sensors.sensor_graph(s, ITS_NODES, _LEGEND, THE_JOB)
+            for s in (sensors.SM, sensors.TENSOR, sensors.BANDWIDTH)
+        ),
+        own(
+            "Memory activity",
+            "Share of time reading or writing.",
+            job_states.share("memory_active_seconds", THE_JOB),
+            "percentunit",
+        ),
+        *(sensors.sensor_graph(s, ITS_NODES, _LEGEND, THE_JOB) for s in (sensors.NVLINK, sensors.PCIE)),
+    ]
 
 
 def build() -> Board:
-    busy, measured = ', state="busy"', ', state=~"busy|idle"'
-    held = f"last_over_time(gpuledger_job_gpu_seconds_total{{{_JOB}{busy}}}[$__range])"
-    device = f"user, {_DEVICE}"
-    memory = f"sum by ({_DEVICE}) (gpuledger_job_memory_used_bytes{{{_JOB}}})"
-    activity = f"{_rate('gpu_seconds', busy)} / ({_rate('gpu_seconds', measured)} > 0)"
-    # A requeued job may have had other GPUs in each run.
-    at_once = f"max_over_time(count(gpuledger_job_gpu_info{{{_JOB}}})[$__range:1m]) or count({held})"
-    other_work = f"last_over_time(gpuledger_job_other_work_timestamp_seconds{{{_JOB}}}[$__range])"
-    used = f"clamp_max(sum(({other_work} or ignoring (state) {held}) > bool 0), scalar({at_once}))"
-    panels = [
-        figure(Frame("GPUs held", "The most at once, on all nodes.", 3), at_once),
-        figure(Frame("Ever used", "GPUs on which it worked, or may have.", 3), used),
-        figure(
-            Frame("GPU-hours", "Over its whole life.", 3),
-            job_total("gpu_seconds", _JOB) + " / 3600",
-            "none",
-            decimals=1,
-        ),
-        figure(Frame("Efficiency", "Busy, of busy and idle.", 4), job_efficiency(_JOB), "percentunit", "busy"),
-        figure(
-            Frame("Dormant GPU-hours", "Idle after 15 minutes with no work.", 4),
-            job_total("dormant_seconds", _JOB) + " / 3600",
-            "none",
-            "dormant",
-            1,
-        ),
-        figure(
-            Frame("Energy, kWh", "Its share of the cards' energy.", 4),
-            f"{job_total('energy_joules', _JOB)} / {JOULES_PER_KWH}",
-            "none",
-            decimals=1,
-        ),
-        origin(3),
-        listing(
-            Frame("GPUs of job $jobid", "Over its whole life.", 24, 7),
-            {"user": "User", "instance": "Node", "gpu": "GPU"},
-            job_columns(_JOB, device),
-        ),
-        graph(Frame("Activity", "Share of time in which it worked.", 24, 7), {_LEGEND: activity}, "percentunit")
-        .max(1)
-        .interval("1m"),
-        graph(Frame("Memory", "Of its processes.", 12, 7), {_LEGEND: memory}, "bytes"),
-        graph(Frame("Power", "Its share of each card's.", 12, 7), {_LEGEND: _rate("energy_joules")}, "watt").interval(
-            "1m"
-        ),
-    ]
-    seen = f'last_over_time(gpuledger_job_info{{{CLUSTER}, user=~"$user"}}[$__range])'
+    about = "The graphs span the job's life. Drag across one, or give dates above, to choose their range yourself."
+    states = named(job_states.activity(THE_JOB, ITS_NODES))
+    over_time = [timeline(Frame("What each GPU did", about, 24, 7), _LEGEND, states, job_states.ACTIVITY), *_graphs()]
+    for panel in over_time:
+        panel.time_from("${job_span}m").time_shift("${job_shift}m").hide_time_override(True)
+    seen = last("job_info", f'{CLUSTER}, user=~"$user"')
     variables = [
         choice("user", "User", f"label_values(gpuledger_job_info{{{CLUSTER}}}, user)", with_all=True),
         choice("jobid", "Job", f"query_result(group by (jobid) ({seen}))").regex('/jobid="(.+)"/'),
+        *_life(),
     ]
-    return board("Job", str(__doc__), "24h", variables, panels)
+    summary = [readings(ITS_NODES, 6, 5), findings.table(18, 5), *_tiles()]
+    return board("Job", str(__doc__), "24h", variables, [*summary, over_time[0], _devices(), *over_time[1:]])

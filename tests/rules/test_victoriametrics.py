@@ -86,7 +86,6 @@ def test_rules_dashboards_and_report_give_the_true_totals(units, tmp_path):
     assert sum(view.column("GPU-hours by week", "week").values()) == approx(sum(churn.busy.values()) / 3600, rel=1e-3)
     for name in DASHBOARDS:
         view = View(server, name, 6 * 3600, rig.now.wall)
-        answers = [view.rows(title, i) for title, panel in view.panels.items() for i in range(len(panel["targets"]))]
-        assert any(answers)
+        assert any(view.everything().values())
     report = answer("report", "--prometheus", server.url, "--since", f"@{START - 60}", "--until", f"@{past.end}")
     assert {row["user"]: row["allocated_hours"] for row in report["rows"]} == hours

@@ -18,6 +18,12 @@ class Past:
         self._recorders.setdefault(key, recorder.Recorder(self._file, *key)).record(snapshot)
         self._times.append(snapshot.wall)
 
+    def fail(self, snapshot, cluster="c"):
+        """A scrape that got no answer."""
+        self._file.write(
+            f'up{{cluster="{cluster}",instance="{snapshot.node}",job="gpuledger"}} 0 {snapshot.wall:.3f}\n'
+        )
+
     @contextmanager
     def prometheus(self, rules=True, rules_from=None, shards=1):
         with self._file:

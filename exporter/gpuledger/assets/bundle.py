@@ -1,12 +1,10 @@
 """Puts the files together."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from gpuledger.assets import alertmanager, health_alerts, job_alerts, recording
+from gpuledger.assets import alertmanager, dashboard_settings, health_alerts, job_alerts, recording
 from gpuledger.assets.alert import Alert
 from gpuledger.settings.site import SiteSettings
 
@@ -56,15 +54,5 @@ def everything(site: SiteSettings) -> dict[str, str]:
     """Each file's text, by its path."""
     paths = sorted(path for pattern in _COPIED for path in _FILES.glob(pattern) if path.is_file())
     files = {str(path.relative_to(_FILES)): path.read_text(encoding="utf-8") for path in paths}
-    if site.price_per_gpu_hour is not None:
-        files |= {name: _priced(json.loads(text), site) for name, text in files.items() if name.startswith("dash")}
+    files |= {name: dashboard_settings.applied(text, site) for name, text in files.items() if name.startswith("dash")}
     return files | generated(site)
-
-
-def _priced(dashboard: dict[str, Any], site: SiteSettings) -> str:
-    price = str(site.price_per_gpu_hour)
-    for variable in dashboard["templating"]["list"]:
-        if variable["name"] == "price":
-            label = f"{site.currency} per GPU-hour"
-            variable |= {"label": label, "query": price, "current": {"text": price, "value": price}}
-    return json.dumps(dashboard, indent=2) + "\n"

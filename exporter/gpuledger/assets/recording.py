@@ -82,6 +82,7 @@ def groups(shards: int = 1) -> list[dict[str, Any]]:
     ]
     counts = [
         {"record": "instance:gpuledger_gpus:count", "expr": "count without (gpu, uuid) (gpuledger_gpu_up)"},
+        {"record": "cluster:gpuledger_gpus:count", "expr": 'count by (cluster) (gpuledger_gpu_up{uuid!=""})'},
         {
             "record": "user:gpuledger_environment_grants:count",
             "expr": f'count by (cluster, user, source) (gpuledger_job_gpu_info{{source="{wasted.UNPROVEN_SOURCE}"}})',

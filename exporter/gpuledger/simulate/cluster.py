@@ -13,6 +13,8 @@ class GpuModel(NamedTuple):
     memory_bytes: int
     idle_watts: float
     limit_watts: float
+    counts_sms: bool = False
+    """From Hopper on, a card reports how much its multiprocessors and tensor cores work."""
 
 
 class JobTemplate(NamedTuple):
@@ -39,10 +41,11 @@ class Node(NamedTuple):
     partition: str
     lanes: tuple[JobSlot, ...]
     failing_gpu: int | None = None
+    driver: str = "simulated"
 
 
 _A100 = GpuModel("Simulated A100 80GB", 80 << 30, 55, 400)
-_H100 = GpuModel("Simulated H100 80GB", 80 << 30, 70, 700)
+_H100 = GpuModel("Simulated H100 80GB", 80 << 30, 70, 700, counts_sms=True)
 
 _PRETRAIN = JobTemplate("sim-llm", "language", "pretrain.py", workloads.trainer)
 _FINETUNE = JobTemplate("sim-vision", "vision", "train.py", workloads.trainer)
@@ -68,7 +71,13 @@ NODES = (
             JobSlot((3,), 3 * HOUR, (None, _STARVED, _FOLD), 5),
         ),
     ),
-    Node("sim-node2", _A100, "a100", (JobSlot((0, 1, 2, 3), 13 * HOUR, (_ONE_OF_FOUR, _FINETUNE, _FOLD), 6),)),
+    Node(
+        "sim-node2",
+        _A100,
+        "a100",
+        (JobSlot((0, 1, 2, 3), 13 * HOUR, (_ONE_OF_FOUR, _FINETUNE, _FOLD), 6),),
+        driver="simulated, older",
+    ),
     Node("sim-node3", _H100, "h100", (_TWO_NODE_JOB, JobSlot((2, 3), 11 * HOUR, (_STUCK, _FINETUNE, _FOLD, _FOLD), 7))),
     Node(
         "sim-node4",

@@ -25,9 +25,9 @@ class DemoNode:
         devices, jobs = self._simulation.look(wall - self._start)
         return self._pipeline.enter(Moment("simulated", round(wall * SECOND), wall), devices, jobs, _WORKING)
 
-    def past(self, days: float) -> Iterator[Snapshot]:
-        """Up to the start, in ever finer steps."""
+    def past(self, days: float, for_prometheus: bool = False) -> Iterator[Snapshot]:
+        """Up to the start, in ever finer steps. Prometheus's rates need two samples in five minutes, and even ones."""
         seconds = round(days * 86400 / LONGEST_STEP_SECONDS) * LONGEST_STEP_SECONDS
-        fine = min(seconds, 86400)
-        for ago in (*range(seconds, fine, -LONGEST_STEP_SECONDS), *range(fine, 900, -150), *range(900, 0, -15)):
+        fine, finest = (seconds, min(seconds, 3600)) if for_prometheus else (min(seconds, 86400), 900)
+        for ago in (*range(seconds, fine, -LONGEST_STEP_SECONDS), *range(fine, finest, -150), *range(finest, 0, -15)):
             yield self.advance(self._start - ago)

@@ -35,7 +35,7 @@ class SimulatedNode:
         self._node = node
         self._fault_told = False
         model = node.model
-        card = Card("", 0, 0, model.name, "simulated", "", model.memory_bytes, power_limit_watts=model.limit_watts)
+        card = Card("", 0, 0, model.name, node.driver, "", model.memory_bytes, power_limit_watts=model.limit_watts)
         self._cards = [
             card._replace(uuid=f"GPU-{node.name}-{i}", gpu=i, minor=i, bus_id=f"00000000:{i + 1:02X}:00.0")
             for i in range(_GPUS)
@@ -60,7 +60,10 @@ class SimulatedNode:
             loads[failing] = loads[failing]._replace(busy=0)
             xids = [] if self._fault_told else [Xid(self._cards[failing].uuid, _FAULT_XID)]
             self._fault_told = True
-        readings = tuple(self._reading(gpu, load, at) for gpu, load in loads.items())
+        working = [owners[_pid(gpu)] for gpu, load in loads.items() if load.busy]
+        readings = tuple(
+            self._reading(gpu, load, at, working.count(owners.get(_pid(gpu))) > 1) for gpu, load in loads.items()
+        )
         return DeviceSample(readings, xids=tuple(xids)), JobSample(jobs, owners)
 
     def _running_job(self, run: _Run, lane: JobSlot) -> RunningJob:
@@ -71,7 +74,7 @@ class SimulatedNode:
         job = Job(str(run.id), uid, habit.user, "slurm", habit.account, self._node.partition, "scheduler", habit.app)
         return RunningJob(job, frozenset((self._cards[gpu].uuid, "") for gpu in lane.gpus), "device-filter")
 
-    def _reading(self, gpu: int, load: Load, at: float) -> Reading:
+    def _reading(self, gpu: int, load: Load, at: float, has_peers: bool) -> Reading:
         model = self._node.model
         work = load.busy * load.intensity
         watts = round(model.idle_watts + (model.limit_watts - model.idle_watts) * (work + 0.05 * load.busy), 1)
@@ -86,15 +89,26 @@ class SimulatedNode:
             (Sensor.POWER,): watts,
             (Sensor.POWER_LIMIT,): model.limit_watts,
             (Sensor.TEMPERATURE,): round(31 + 45 * work + gpu + 17 * ailing),
+            (Sensor.MEMORY_TEMPERATURE,): round(35 + 48 * work + gpu + 12 * ailing),
+            (Sensor.FAN_SPEED,): round(0.3 + 0.5 * work, 2),
             (Sensor.CLOCK, "sm"): 1_410_000_000 if load.busy else 210_000_000,
             (Sensor.RECENT_ECC_ERRORS, "uncorrected"): 2 * faulty,
             (Sensor.REMAP_PENDING,): int(faulty),
             (Sensor.RECOVERY_ACTION,): int(faulty),
         }
+        for direction, share in (("transmit", 0.1), ("receive", 0.9)):
+            values[Sensor.PCIE_TRAFFIC, direction] = round(share * 4e9 * work)
+            values[Sensor.NVLINK_TRAFFIC, direction] = round(6e10 * work * has_peers)
+        if model.counts_sms:
+            shares = {Sensor.SM_ACTIVITY: 1, Sensor.TENSOR_ACTIVITY: 0.6 * load.intensity, Sensor.MEMORY_BANDWIDTH: 0.4}
+            values |= {(sensor,): round(share * work, 2) for sensor, share in shares.items()}
         processes = (Process(_pid(gpu), used),) if used else ()
         hot_seconds = round(0.2 * min(max(0, at + 2 * 86400), 2 * 86400 + _FAULT_AT)) * ailing
-        totals: SensorValues = {(Sensor.THROTTLED_TIME, "sw_thermal"): hot_seconds}
-        activity = Activity(load.busy, processes, None, 0.5 * work)
+        totals: SensorValues = {
+            (Sensor.THROTTLED_TIME, "sw_thermal"): hot_seconds,
+            (Sensor.ECC_ERRORS, "uncorrected"): 2 * faulty,
+        }
+        activity = Activity(load.busy, processes, work if model.counts_sms else None, 0.5 * work)
         return Reading(self._cards[gpu], {"": activity}, values, watts, faulty=faulty, totals=totals)
 
 
