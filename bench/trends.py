@@ -26,6 +26,7 @@ LEVELS = {
     ],
     "account": [f'account="account{number}"' for number in range(50)],
     "partition": [f'partition="p{number}"' for number in range(4)],
+    "cluster": [f'model="m{kind}"' for kind in range(2)],
 }
 
 
@@ -33,6 +34,10 @@ def load(directory, now):
     chance = random.Random(1)
     with (directory / "past.txt").open("w") as file:
         file.write(f'gpuledger_build_info{{cluster="simulated"}} 1 {now}\n')
+        file.writelines(
+            f'cluster:gpuledger_gpus:count{{cluster="simulated"}} 8000 {at}\n'
+            for at in range(now - DAYS * 86400, now, 60)
+        )
         for grain, kept in KEPT.items():
             stamps = range(now - kept + 17, now, int(seconds(grain)))
             for level, rows in LEVELS.items():

@@ -26,16 +26,19 @@ def _nodes(query: str, text: str) -> str:
     return rewritten(rewritten(count, "text", "([0-9]+)", text % "$1 nodes"), "text", text % "1 nodes", text % "1 node")
 
 
-def readings(matchers: str = CLUSTER, width: int = 4, height: int = 3) -> Any:
+def readings(matchers: str = CLUSTER, width: int = 4, height: int = 3, one_cluster: bool = False) -> Any:
     failing = (
         f'gpuledger_collector_success{{{matchers}, collector!="store"}} == 0 or gpuledger_gpu_up{{{matchers}}} == 0'
     )
-    lines = (
+    lines = [
         f"({labelled(f'vector({_MISSING})', 'text', 'no live data')} unless on () gpuledger_build_info{{{matchers}}})",
         _nodes(silent_nodes(matchers), "%s silent"),
         _nodes(failing, "%s not fully read"),
         labelled(f"{_SIMULATED} * group({last('simulated', matchers)})", "text", "simulated"),
-    )
+    ]
+    if one_cluster:
+        several = f"{_MISSING} * group(count(group by (cluster) ({last('build_info', matchers)})) > 1)"
+        lines.append(labelled(several, "text", "choose one cluster"))
     query = f"{' or '.join(lines)} or on () {labelled(f'vector({_FINE})', 'text', 'measured')}"
     about = "Whether the nodes answer now, and whether they are `gpuledger demo`. Health names those that fail."
     style = levels("text", (_SIMULATED, "yellow"), (_PARTIAL, "orange"), (_MISSING, "red"))

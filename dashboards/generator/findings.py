@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from gpuledger.assets.dashboard_settings import STUCK_CHECK_MINUTES
 from gpuledger.definitions.idle import FINDING_AFTER_SECONDS
 
 from dashboards.generator import job_states, xids
@@ -29,9 +28,10 @@ def used() -> str:
 
 
 def was_stuck() -> str:
-    """Now, or at any time in the job's life."""
-    stuck = job_states.stuck(THE_JOB, ITS_NODES)
-    return f"group by ({DEVICE}) ({stuck} or last_over_time({stuck}[${{job_age}}m:{STUCK_CHECK_MINUTES}m]))"
+    """Now, or when the job ended. The extra second keeps the offset above zero."""
+    at_its_end = job_states.looked_stuck_for_long(THE_JOB, ITS_NODES, "${job_shift}m1s")
+    ended = f"{at_its_end} unless on () gpuledger_job_gpu_info{{{THE_JOB}}}"
+    return f"group by ({DEVICE}) ({job_states.stuck(THE_JOB, ITS_NODES)} or {ended})"
 
 
 def _findings() -> dict[str, tuple[str, str]]:

@@ -106,7 +106,7 @@ def _wear() -> Any:
     )
     rows = or_else(f"topk by (kind) (10, ({every}) > 0)", "kind", "none counted", every)
     frame = Frame("Errors in the cards' lives", "The 10 cards with the most of each kind.", 12, 7)
-    return listing(frame, {"instance": "Node", "gpu": "GPU", "kind": "Kind"}, [Column("Count", rows, WHOLE)])
+    return listing(frame, {"instance": "Node", "gpu": "GPU", "kind": "Error"}, [Column("Count", rows, WHOLE)])
 
 
 def _software() -> list[Any]:

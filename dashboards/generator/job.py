@@ -33,15 +33,15 @@ def _efficiency(by: str = "") -> str:
 
 
 def _life() -> list[Any]:
-    """In minutes before the range's end. The graphs take their time axis from these."""
+    """The job's nodes, and the graphs' time axis: how many minutes it spans, and how many ago it ends."""
     age = f"ceil((time() - {_START}) / 60) + 2 or ceil(vector($__range_s / 60))"
     shift = f"clamp_min(floor((time() - {_END}) / 60) - 2, 0) or vector(0)"
     # Grafana counts a panel's own range back from the present, even if the dashboard's ends earlier.
     present = f"max(max_over_time(timestamp({REPORTING})[365d:1h] offset -365d1h))"
-    span = f"vector($job_age - $job_shift) + (ceil(({present} - time()) / 60) + 60 or vector(0))"
+    span = f"({age}) - $job_shift + (ceil(({present} - time()) / 60) + 60 or vector(0))"
     nodes = computed("job_nodes", f"group by (instance) ({last('job_info', THE_JOB)})", "instance")
     nodes.multi(True).include_all(True).current(VariableOption(True, "All", "$__all"))
-    return [nodes, computed("job_age", age), computed("job_shift", shift), computed("job_span", span)]
+    return [nodes, computed("job_shift", shift), computed("job_span", span)]
 
 
 def _tiles() -> list[Any]:

@@ -37,12 +37,20 @@ def _narrowed(query: str, jobs: str, cards: str = "") -> str:
     return re.sub(r"(gpuledger_(job|gpu)_\w+)(?:\{(.*?)\})?", selector, " ".join(query.split()))
 
 
-def stuck(jobs: str, cards: str) -> str:
-    """It has looked so for the site's `stuck_after`."""
+def _looks_stuck(jobs: str, cards: str) -> str:
     variables: dict[str, Any] = {name: f"${name}" for name in ("stuck_power_ratio", "stuck_memory_ratio")}
-    looks = f"({_narrowed(stuck_promql(SiteSettings(**variables)), jobs, cards)})"
-    checks = f"count_over_time({looks}[${{stuck_window}}m:{STUCK_CHECK_MINUTES}m])"
-    return f"({checks} >= $stuck_checks and last_over_time({looks}[5m:1m]) and gpuledger_job_gpu_info{{{jobs}}})"
+    return f"({_narrowed(stuck_promql(SiteSettings(**variables)), jobs, cards)})"
+
+
+def looked_stuck_for_long(jobs: str, cards: str, ago: str = "") -> str:
+    """For the site's `stuck_after`."""
+    window = f"[${{stuck_window}}m:{STUCK_CHECK_MINUTES}m]" + (f" offset {ago}" if ago else "")
+    return f"count_over_time({_looks_stuck(jobs, cards)}{window}) >= $stuck_checks"
+
+
+def stuck(jobs: str, cards: str) -> str:
+    still = f"last_over_time({_looks_stuck(jobs, cards)}[5m:1m]) and gpuledger_job_gpu_info{{{jobs}}}"
+    return f"({looked_stuck_for_long(jobs, cards)} and {still})"
 
 
 def dormant(jobs: str) -> str:

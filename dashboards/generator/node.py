@@ -95,7 +95,7 @@ def build() -> Board:
     slowed = f"max by (gpu, reason) {rate(f'gpuledger_gpu_throttled_seconds_total{{{_NODE}}}')}"
     driver = f'group by (text) (label_join(gpuledger_gpu_info{{{_NODE}}}, "text", "", "driver"))'
     panels = [
-        readings(_NODE, 6),
+        readings(_NODE, 6, one_cluster=True),
         notices(Frame("Driver", "Its version.", 6), driver, {}),
         figure(
             Frame("Power now", "Of all its cards.", 6), f"sum(gpuledger_gpu_power_watts{{{_NODE}}})", {"unit": "watt"}

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from dashboards.generator.job_states import DEVICE
 from dashboards.generator.panels import Frame, graph
 from dashboards.generator.queries import rewritten
+from dashboards.generator.styles import NO_DATA
 
-NEEDS_HOPPER = "no data: cards before Hopper do not report it"
-UNSUPPORTED = "no data: not every card reports it"
+NEEDS_HOPPER = f"{NO_DATA} (cards report this from Hopper on)"
 
 
 class Sensor(NamedTuple):
@@ -16,13 +16,11 @@ class Sensor(NamedTuple):
     metrics: tuple[str, ...]
     """The card's, and that of a MIG instance if there is one."""
     unit: str
-    absent: str = UNSUPPORTED
+    absent: str = NO_DATA
     matchers: str = ""
 
 
-def _of_instances_too(
-    title: str, about: str, name: str, unit: str = "percentunit", absent: str = UNSUPPORTED
-) -> Sensor:
+def _of_instances_too(title: str, about: str, name: str, unit: str = "percentunit", absent: str = NO_DATA) -> Sensor:
     return Sensor(title, about, (f"gpu_{name}", f"mig_{name}"), unit, absent)
 
 

@@ -11,7 +11,7 @@ from dashboards.generator.boards import link
 from dashboards.generator.panels import Frame, new_panel, transformed, with_legend
 from dashboards.generator.styles import NOTHING, Style, properties, words
 
-_WIDTHS = {"GPU": 85, "Job": 100, "User": 115, "Node": 115, "Model": 200, "Fault": 250, "State": 125}
+_WIDTHS = {"GPU": 85, "Job": 100, "User": 115, "Node": 115, "Model": 200, "Fault": 250, "Error": 220, "State": 125}
 
 
 class Column(NamedTuple):

@@ -39,7 +39,7 @@ def troubled_jobs(minute):
         5: [work(CARDS[5], 0.9 * (minute < 100))],
         6: [work(CARDS[6], 0.9, gib=79)],
         7: [work(CARDS[7], None)],
-        8: [work(CARDS[8], 0.9)],
+        8: [work(CARDS[8], **spinning) if 60 < minute < 150 else work(CARDS[8], 0.9)],
         9: [work(CARDS[9], **spinning) if minute > MINUTES - 20 else work(CARDS[9], 0.9)],
         10: [work(CARDS[10], 0.9 * (minute > MINUTES - 2))],
     }
@@ -196,7 +196,8 @@ def test_a_jobs_graphs_span_its_life(server):
         assert life[0] - 300 < since <= life[0] and life[1] <= until < life[1] + 300
 
 
-def test_one_id_in_two_clusters_is_said_to_be_so(server):
+def test_a_job_or_node_of_one_name_in_two_clusters_is_said_to_be_so(server):
+    assert "choose one cluster" in View(server, "node", HOUR, END, instance="n1").column("Readings", "text")
     assert any(
         "Several jobs" in text for text in View(server, "job", HOUR, END, jobid="3").column("Findings", "finding")
     )
