@@ -42,7 +42,8 @@ def _findings() -> dict[str, tuple[str, str]]:
     quiet = last("job_quiet_seconds", THE_JOB)
     all_quiet = f"min({quiet}) >= {FINDING_AFTER_SECONDS} and max({last('job_dormant_seconds_total', THE_JOB)}) > 0"
     size = " or ".join(last(f"{kind}_memory_total_bytes", ITS_NODES) for kind in ("gpu", "mig"))
-    full = f"{last('job_memory_peak_bytes', THE_JOB)} >= on ({NODE}, uuid, mig) group_left () 0.95 * ({size})"
+    device = f"{NODE}, uuid, mig"
+    full = f"{last('job_memory_peak_bytes', THE_JOB)} >= on ({device}) group_left () 0.95 * max by ({device}) ({size})"
     live = f"gpuledger_job_gpu_info{{{THE_JOB}}}"
     jobs = f"count(group by (cluster, user) ({last('job_info', THE_JOB)}))"
     return {

@@ -118,6 +118,12 @@ def test_the_account_filter_holds_for_every_table(server):
     assert view.figure("Users") == 1
 
 
+def imported(directory, lines):
+    (directory / "past.txt").write_text("".join(lines) + "# EOF\n")
+    backfill.load(directory, directory / "past.txt")
+    return servers.prometheus(directory, {})
+
+
 def test_only_a_whole_week_goes_unmarked(tmp_path):
     """Three weeks from a Monday: whole, short of three hours, and unfinished."""
     monday, labels = 1_699_833_600, '{cluster="c",account="lab",state="busy"}'
@@ -127,11 +133,16 @@ def test_only_a_whole_week_goes_unmarked(tmp_path):
         for level in ("cluster", "account")
         for hour in recorded
     ]
-    (tmp_path / "past.txt").write_text("".join(lines) + "# EOF\n")
-    backfill.load(tmp_path, tmp_path / "past.txt")
-    with servers.prometheus(tmp_path, {}) as prometheus:
+    with imported(tmp_path, lines) as prometheus:
         weeks = View(prometheus, "users", 86400, monday + 16 * 86400 - 1).column("GPU-hours by week", "shown")
     assert weeks == {"2023-11-13": 168, "2023-11-20 (partial)": 165, "2023-11-27 (partial)": 48}
+
+
+def test_steps_from_before_the_gpus_were_counted_are_still_plotted(tmp_path):
+    steps = 'cluster:gpuledger_gpu_seconds:step1m{state="busy"} 120'
+    with imported(tmp_path, [f"{steps} {START + 60 * minute + 17}\n" for minute in range(60)]) as prometheus:
+        ((_, busy),) = View(prometheus, "cluster", 3600, START + 3600).rows("GPUs in each state")
+    assert busy == approx([2] * 6)
 
 
 def test_every_metric_is_on_a_dashboard_or_has_a_reason_not_to_be():
