@@ -5,11 +5,12 @@ Each call returns what the command of the same name prints as JSON, and raises `
 
 import getpass
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
 
 from gpuledger.analysis import advice_query, job_search, ranks, reconcile, status, whatif
+from gpuledger.analysis.differences import MIN_DIFFERENCE
 from gpuledger.analysis.replay import Policy
 from gpuledger.analysis.report import BY, ReportBuilder, ReportQuery
 from gpuledger.common.errors import Problem, UsageError
@@ -148,8 +149,8 @@ class Connection:
         return jobs[0] if len(jobs) == 1 else {"jobs": jobs, "rows": [row for each in jobs for row in each["rows"]]}
 
     @_naming_damage
-    def top(self, *, user: str | None = None) -> Document:
-        return status.document(self.history.seats(), user)
+    def top(self, *, user: str | None = None, sort: str = "node", only: str | Collection[str] = ()) -> Document:
+        return status.select(status.document(self.history.seats(), user), sort, only)
 
     @_naming_damage
     def advise(
@@ -210,7 +211,13 @@ class Connection:
 
 
 def top_of_node(
-    url: str, site: SiteSettings | None = None, *, user: str | None = None, pseudonyms: str | None = None
+    url: str,
+    site: SiteSettings | None = None,
+    *,
+    user: str | None = None,
+    pseudonyms: str | None = None,
+    sort: str = "node",
+    only: str | Collection[str] = (),
 ) -> Document:
     """`top`, straight from one node's exporter. `site` has the credentials for it, if any."""
     from gpuledger.history import exporter
@@ -220,11 +227,17 @@ def top_of_node(
     statuses = exporter.seats(Client(url, site))
     if pseudonyms:
         statuses = masked_seats(statuses, Pseudonyms(pseudonyms, site.mask_accounts_and_pods))
-    return status.document(statuses, user)
+    return status.select(status.document(statuses, user), sort, only)
 
 
-def ranks_of_stacks(files: Path | Iterable[Path], *, threshold: float = 0.9, min_share: float = 0) -> Document:
-    return ranks.of_stacks(_paths(files), threshold, min_share)
+def ranks_of_stacks(
+    files: Path | Iterable[Path],
+    *,
+    threshold: float | None = None,
+    min_share: float = 0,
+    min_difference: float = MIN_DIFFERENCE,
+) -> Document:
+    return ranks.of_stacks(_paths(files), threshold, min_share, min_difference)
 
 
 def _paths(given: Path | Iterable[Path]) -> list[str]:

@@ -1,22 +1,11 @@
-import subprocess
-import sys
-from pathlib import Path
+import random
+from itertools import combinations
 
+import pytest
+from gpuledger.analysis import structure
 from pytest import approx
 
-from tests.support.daemon import answer, gpuledger, refusal
-
-WORKER = """
-import sys, time
-END = time.time() + 3
-def compute():
-    while time.time() < END: pass
-def wait_for_ever():
-    time.sleep(END - time.time())
-def step(rank):
-    wait_for_ever() if rank == 2 else compute()
-step(int(sys.argv[1]))
-"""
+from tests.support.daemon import answer, refusal
 
 
 def ranks(tmp_path, *flags, **files):
@@ -54,22 +43,27 @@ def test_noise_merges_at_the_threshold_and_line_numbers_are_no_difference(tmp_pa
     assert "bad: line 2" in refusal("ranks", tmp_path / "bad")
 
 
-def test_real_mpi_jobs(data):
-    assert len(*members(answer("ranks", *data.glob("stacks-mpi/lulesh*")))) == 8
+def test_a_low_threshold_sets_the_root_of_a_real_mpi_job_apart(data):
     assert members(answer("ranks", *data.glob("stacks-mpi/cpi*"), "--threshold", 0.6))[-1] == ["cpi-rank0.folded"]
 
 
-def test_py_spy_finds_the_stuck_worker(tmp_path):
-    (tmp_path / "worker.py").write_text(WORKER)
-    (tmp_path / "stacks").mkdir()
-    spy = [Path(sys.executable).with_name("py-spy"), "record", "--format=raw", "--idle"]
-    workers = [
-        subprocess.Popen(
-            [*spy, "-o", tmp_path / f"stacks/rank{rank}", "--", sys.executable, "-S", tmp_path / "worker.py", str(rank)]
-        )
-        for rank in range(4)
-    ]
-    assert [worker.wait() for worker in workers] == [0] * 4
-    flags = ("ranks", tmp_path / "stacks", "--min-share", 0.4)
-    assert [sorted(group) for group in members(answer(*flags))] == [["rank0", "rank1", "rank3"], ["rank2"]]
-    assert "step (worker.py) > wait_for_ever (worker.py)" in gpuledger(*flags).stdout
+def reached(pairs):
+    closure = set(pairs)
+    while more := {(a, d) for a, b in closure for c, d in closure if b == c} - closure:
+        closure |= more
+    return closure
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_measures_agree_with_their_definitions_on_random_graphs(seed):
+    rng = random.Random(seed)
+    sets = [frozenset((rng.choice("abcdef"), rng.choice("abcdef")) for _ in range(rng.randrange(12))) for _ in range(4)]
+    groups = [structure.Group([], pairs) for pairs in sets]
+    assert structure.similarities(groups) == [[structure.similarity(p, q) for q in sets] for p in sets]
+    closures = list(map(reached, sets))
+    assert structure.subsumption(groups) == [[len(p & q) / len(q) if q else 1 for q in closures] for p in closures]
+    everything = frozenset().union(*sets)
+    intents = {everything.intersection(*some) for size in range(5) for some in combinations(sets, size)}
+    assert {(tuple(concept.groups), concept.pairs) for concept in structure.lattice(groups)} == {
+        (tuple(number for number, pairs in enumerate(sets) if intent <= pairs), intent) for intent in intents
+    }

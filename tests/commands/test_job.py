@@ -73,6 +73,8 @@ def test_each_finding_from_each_source_and_ids_as_typed(sources):
         ranks = answer("ranks", "--job", 102, *source)
         assert (ranks["imbalance"], ranks["stragglers"]) == (approx(0.75), [f"n1 GPU {gpu}" for gpu in (1, 2, 3)])
         assert [len(group["members"]) for group in ranks["groups"]] == [1, 3]
+        assert ranks["verdict"].startswith("n1 GPU 1, n1 GPU 2 and n1 GPU 3 lag: busy 0% of the time, against ")
+    assert gpuledger("ranks", 102, *sources[-1]).stdout.startswith(ranks["verdict"])
 
 
 def test_a_job_that_the_period_cuts_says_so(sources):

@@ -139,7 +139,7 @@ def test_a_running_daemon_is_read_up_to_its_last_interval_and_top_agrees(driver,
     for source in (state, ("--exporter", daemon.url)):
         top = answer("top", *source)
         assert [(row["gpu"], row["job"], row["state"]) for row in top["rows"]] == [(0, "11", "busy"), (1, "11", "idle")]
-        assert top["users"] == [{"user": str(ALICE), "jobs": 1, "gpus": 2, "idle_gpus": 1}]
+        assert top["users"] == [{"user": str(ALICE), "jobs": 1, "gpus": 2, "idle_gpus": 1, "stuck_gpus": 0}]
     assert "train.py" in gpuledger("top", *state).stdout
     assert daemon.scrape().value("collector_success", collector="store") == 1
     daemon.stop()

@@ -1,13 +1,15 @@
 """Groups processes by their caller-callee pairs, after Weber et al., "Structural Clustering" (IPDPS 2016)."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 from gpuledger.common.errors import Problem
-from gpuledger.inputs.stacks import Pairs
+from gpuledger.inputs.stacks import Call, Pairs
 
 MAX_GROUPS, MAX_CONCEPTS = 256, 256
+_MOST_CLOSURE_BITS, _MOST_CLOSURE_COMPARISONS = 1 << 30, 10_000_000
 
 
 class Group(NamedTuple):
@@ -29,6 +31,24 @@ def similarity(one: Pairs, other: Pairs) -> float:
     return shared / (len(one) + len(other) - shared) if one or other else 1.0
 
 
+def similarities(groups: Sequence[Group]) -> list[list[float]]:
+    """`similarity` of every two groups, from a bit for each pair that several have."""
+    counts = Counter(pair for group in groups for pair in group.pairs)
+    shared = {pair: bit for bit, pair in enumerate(pair for pair, count in counts.items() if count > 1)}
+    masks = []
+    for group in groups:
+        mask = bytearray(len(shared) // 8 + 1)
+        for bit in (shared[pair] for pair in group.pairs if pair in shared):
+            mask[bit // 8] |= 1 << bit % 8
+        masks.append(int.from_bytes(mask, "little"))
+    matrix = [[1.0] * len(groups) for _ in groups]
+    for p, q in combinations(range(len(groups)), 2):
+        both = (masks[p] & masks[q]).bit_count()
+        if either := len(groups[p].pairs) + len(groups[q].pairs) - both:
+            matrix[p][q] = matrix[q][p] = both / either
+    return matrix
+
+
 def group(processes: Mapping[str, Pairs], threshold: float) -> list[Group]:
     """The largest first. A set joins the group whose first set is most like it, so near-equals cannot form a chain."""
     equal: dict[Pairs, list[str]] = defaultdict(list)
@@ -47,20 +67,45 @@ def group(processes: Mapping[str, Pairs], threshold: float) -> list[Group]:
     return sorted(groups, key=lambda group: (-len(group.members), group.members[0]))
 
 
+def _depth_first(edges: Mapping[str, list[str]], start: str, seen: set[str]) -> Iterator[str]:
+    """What is reached from `start` and was not `seen`, each after all that it leads to."""
+    path = [] if start in seen else [(start, iter(edges.get(start, ())))]
+    seen.add(start)
+    while path:
+        node, onward = path[-1]
+        if (following := next((each for each in onward if each not in seen), None)) is None:
+            path.pop()
+            yield node
+        else:
+            seen.add(following)
+            path.append((following, iter(edges.get(following, ()))))
+
+
 def _closure(pairs: Pairs, bits: dict[str, int]) -> dict[str, int]:
     """For each caller, a bit for everything that it calls, directly or not."""
-    callers, reach = defaultdict(list), defaultdict[str, int](int)
+    callers, callees = defaultdict(list), defaultdict(list)
     for caller, callee in pairs:
         callers[callee].append(caller)
-        reach[caller] |= bits.setdefault(callee, 1 << len(bits))
-    changed = dict.fromkeys(reach)
-    while changed:
-        callee, _ = changed.popitem()
-        for caller in callers[callee]:
-            if reach[callee] & ~reach[caller]:
-                reach[caller] |= reach[callee]
-                changed[caller] = None
+        callees[caller].append(callee)
+    # Kosaraju's algorithm gives the functions that call each other together, and after all that they call.
+    seen: set[str] = set()
+    order = [function for start in callers for function in _depth_first(callers, start, seen)]
+    reach: dict[str, int] = {}
+    seen.clear()
+    for start in reversed(order):
+        component, reached = list(_depth_first(callees, start, seen)), 0
+        for callee in (callee for caller in component for callee in callees.get(caller, ())):
+            reached |= reach.get(callee, 0) | 1 << bits.setdefault(callee, len(bits))
+        if reached:
+            reach.update(dict.fromkeys(component, reached))
     return reach
+
+
+def is_subsumption_affordable(groups: Sequence[Group]) -> bool:
+    """A transitive closure grows with the square of the functions."""
+    callers = sum(len({caller for caller, _ in group.pairs}) for group in groups)
+    callees = len({callee for group in groups for _, callee in group.pairs})
+    return callers * callees <= _MOST_CLOSURE_BITS and callers * len(groups) <= _MOST_CLOSURE_COMPARISONS
 
 
 def subsumption(groups: Sequence[Group]) -> list[list[float]]:
@@ -87,15 +132,26 @@ def distinctions(groups: Sequence[Group]) -> list[tuple[Pairs, Pairs]]:
 
 def lattice(groups: Sequence[Group]) -> list[Concept] | None:
     """From the top down; None past MAX_CONCEPTS."""
-    intents = {frozenset().union(*(group.pairs for group in groups))}
-    for group in groups:
-        intents |= {intent & group.pairs for intent in intents}
-        if len(intents) > MAX_CONCEPTS:
+    holders: dict[Call, int] = defaultdict(int)
+    for number, group in enumerate(groups):
+        for pair in group.pairs:
+            holders[pair] |= 1 << number
+    by_holders = defaultdict(list)
+    for pair, mask in holders.items():
+        by_holders[mask].append(pair)
+    masks = {(1 << len(groups)) - 1}
+    for mask in by_holders:
+        masks |= {mask & other for other in masks}
+        if len(masks) > MAX_CONCEPTS:
             return None
-    extents = {intent: frozenset(i for i, group in enumerate(groups) if intent <= group.pairs) for intent in intents}
-    order = sorted(intents, key=lambda intent: (-len(extents[intent]), sorted(extents[intent])))
-    above = [{i for i, other in enumerate(order) if extents[other] > extents[intent]} for intent in order]
+    extents = {mask: [number for number in range(len(groups)) if mask >> number & 1] for mask in masks}
+    order = sorted(masks, key=lambda mask: (-mask.bit_count(), extents[mask]))
+    above = [{i for i, other in enumerate(order) if other & mask == mask != other} for mask in order]
     return [
-        Concept(sorted(extents[intent]), intent, sorted(higher.difference(*(above[i] for i in higher))))
-        for intent, higher in zip(order, above, strict=True)
+        Concept(
+            extents[mask],
+            frozenset(pair for having, pairs in by_holders.items() if having & mask == mask for pair in pairs),
+            sorted(higher.difference(*(above[i] for i in higher))),
+        )
+        for mask, higher in zip(order, above, strict=True)
     ]

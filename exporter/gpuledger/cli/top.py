@@ -1,39 +1,13 @@
 """`gpuledger top`."""
 
 import argparse
-import sys
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from typing import Any
-
-from rich.console import Group, RenderableType
-from rich.live import Live
 
 from gpuledger import api
-from gpuledger.cli import arguments, printing, sources
-from gpuledger.common import units
+from gpuledger.analysis import status
+from gpuledger.cli import arguments, printing, sources, top_live, top_views
 from gpuledger.common.errors import Problem
-from gpuledger.common.units import Column
-
-_GPUS = [
-    *(Column(key, heading) for key, heading in (("node", "Node"), ("device", "GPU"), ("state", "State"))),
-    *(Column(key, heading) for key, heading in (("user", "User"), ("job", "Job"), ("app", "Application"))),
-    Column("utilization", "GPU now", units.percent),
-    Column("efficiency", "Job overall", units.percent),
-    Column("memory_used_bytes", "Memory", units.size),
-    Column("power_watts", "Watts", "{:.0f}".format),
-    Column("held_seconds", "Held for", units.duration),
-    Column("idle_seconds", "Idle for", lambda seconds: units.duration(seconds) if seconds else ""),
-]
-_SPARE = ("power_watts", "held_seconds", "memory_used_bytes", "efficiency", "app")
-_USERS = [
-    Column("user", "User"),
-    Column("jobs", "Jobs", str),
-    Column("gpus", "GPUs", "{:.3g}".format),
-    Column("idle_gpus", "Idle GPUs", "{:.3g}".format),
-]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,23 +15,36 @@ def configure(parser: argparse.ArgumentParser) -> None:
     sources.add_source(parser)
     printing.add_format(parser)
     parser.add_argument("--user", help="only this user's GPUs")
+    parser.add_argument("--idle", action="store_true", help="only GPUs never used, or idle for a minute or more")
+    parser.add_argument("--stuck", action="store_true", help="only GPUs whose job is probably stuck; with --idle, both")
+    parser.add_argument(
+        "--sort",
+        choices=status.SORTS,
+        type=str.lower,
+        default="node",
+        metavar="KEY",
+        help=f"one of {', '.join(status.SORTS)} (default: node)",
+    )
+    parser.add_argument(
+        "--view",
+        choices=["list", "map"],
+        type=str.lower,
+        help="a line or a character for each GPU (default: the list, unless it overflows the live screen)",
+    )
     parser.add_argument("--once", action="store_true", help="print once, as in a pipe")
     parser.add_argument("--interval", type=arguments.duration_between(0.2, 3600), default=2, metavar="SECONDS")
 
 
 def run(options: argparse.Namespace) -> None:
     read = partial(_reader(options), user=options.user)
-    document = read()
-    if options.once or options.format != "table" or not sys.stdout.isatty():
-        printing.print_result(options.format, document, lambda: _tables(document))
-        return
-    with suppress(KeyboardInterrupt), Live(screen=True, auto_refresh=False) as screen:
-        while True:
-            try:
-                screen.update(Group(*_tables(read())), refresh=True)
-            except Problem as problem:
-                screen.update(printing.plain(problem), refresh=True)
-            time.sleep(options.interval)
+    whole = read()
+    only = tuple(kind for kind in status.FILTERS if getattr(options, kind))
+    if options.once or options.format != "table" or not top_live.is_possible():
+        document = status.select(whole, options.sort, only)
+        view = partial(top_views.whole_map, whole) if options.view == "map" else top_views.whole_list
+        printing.print_result(options.format, document, lambda: view(document))
+    else:
+        top_live.run(read, whole, top_views.Choice(options.view, options.sort, only), options.interval)
 
 
 def _reader(options: argparse.Namespace) -> Callable[..., api.Document]:
@@ -74,13 +61,3 @@ def _reader(options: argparse.Namespace) -> Callable[..., api.Document]:
         except Problem:
             return books.top
     return local
-
-
-def _tables(document: dict[str, Any]) -> list[RenderableType]:
-    heading = document["time"] + (", simulated data" if document["simulated"] else "")
-    nodes = ", ".join(document["holder_unknown_on"])
-    doubt = [f"Holder unknown for GPUs on {nodes}: a job or a process there cannot be read."] if nodes else []
-    if not document["rows"]:
-        return [f"{heading}: {document['user']!r} {'is not known to hold a' if nodes else 'holds no'} GPU.", *doubt]
-    users = ["", printing.table(_USERS, document["users"])] if document["users"] else []
-    return [heading, printing.table(_GPUS, document["rows"], _SPARE), *doubt, *users]  # type: ignore[list-item]

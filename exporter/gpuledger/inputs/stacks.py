@@ -1,43 +1,129 @@
-"""Folded stacks, from py-spy or perf, as each process's caller-callee pairs."""
+"""Folded stacks, from py-spy or perf, as each process's caller-callee pairs and their weights."""
 
+import math
 import os
 import re
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import pairwise
+from typing import NamedTuple
 
 from gpuledger.common.errors import Problem
 
-ROOT = "<root>"
-MAX_FILE_BYTES = 256 << 20
-Pairs = frozenset[tuple[str, str]]
+ROOT, SELF = "<root>", "<self>"
+"""The caller of each stack's first frame, and the callee of its last."""
+MAX_FILE_BYTES, MAX_LINE_BYTES = 256 << 20, 4 << 20
+MAX_CALLS = 20_000
+"""A process's rarer calls are dropped."""
+_MAX_CALLS_WHILE_READING = 10 * MAX_CALLS
+_BINS = 61
+_SHORTEST_PERIOD, _LONGEST_PERIOD = 1e5, 1e8
+"""perf weighs a sample by its period, in nanoseconds or cycles."""
+Call = tuple[str, str]
+Pairs = frozenset[Call]
 _PROCESS = re.compile(r'process (\d+):".*?"(?:;|$)')
+_WEIGHT = re.compile(r"\d+([.,]\d+)?([eE][+-]?\d+)?")
 _VARYING = re.compile(r":\d+(?=\)$)|\+0x[0-9a-f]+$|(?<=^thread) \((?:0x)?[0-9A-Fa-f]+\)")
 """Line numbers, offsets and thread ids differ between processes that do the same."""
 
 
+class Profile(NamedTuple):
+    calls: dict[Call, float]
+    """The weight of the stacks that hold each call."""
+    total: float
+    bins: list[float]
+    """The weight of whole stacks, by their checksum."""
+    is_cut: bool
+
+    def pairs(self, min_share: float = 0) -> Pairs:
+        least = min_share * self.total
+        return frozenset(call for call, weight in self.calls.items() if weight >= least and call[1] != SELF)
+
+
+class Recording(NamedTuple):
+    processes: dict[str, Profile]
+    sample_weight: float
+    """1 where the weights count samples. Where they are times, an estimate."""
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self._calls: dict[Call, float] = {}
+        self._bins, self._is_cut = [0.0] * _BINS, False
+
+    def add(self, stack: str, weight: float) -> None:
+        calls = self._calls
+        frames = list(filter(None, map(_function, stack.split(";"))))
+        for call in dict.fromkeys(pairwise((ROOT, *frames, SELF))):  # once, also in a recursion
+            calls[call] = calls.get(call, 0) + weight
+        self._bins[zlib.crc32(";".join(frames).encode()) % _BINS] += weight
+        if len(calls) > _MAX_CALLS_WHILE_READING:
+            self._keep(_MAX_CALLS_WHILE_READING // 4)
+
+    def _keep(self, count: int) -> None:
+        heaviest = sorted(self._calls, key=self._calls.__getitem__, reverse=True)[:count]
+        self._calls, self._is_cut = {call: self._calls[call] for call in heaviest}, True
+
+    def profile(self, known: dict[Call, Call]) -> Profile:
+        """Processes share the `known` calls, so that each name is in memory once."""
+        if len(self._calls) > MAX_CALLS:
+            self._keep(MAX_CALLS)
+        self._calls = {known.setdefault(call, call): weight for call, weight in self._calls.items()}
+        return Profile(self._calls, sum(self._bins), self._bins, self._is_cut)
+
+
 @lru_cache(maxsize=1 << 16)
-def _pairs(stack: str) -> list[tuple[str, str]]:
-    return list(pairwise([ROOT, *(_VARYING.sub("", frame.strip()) for frame in stack.split(";") if frame.strip())]))
+def _function(frame: str) -> str:
+    return _VARYING.sub("", frame.strip())
 
 
 def read(paths: Sequence[str], min_share: float = 0) -> dict[str, Pairs]:
+    return pair_sets(read_recording(paths).processes, min_share)
+
+
+def pair_sets(processes: dict[str, Profile], min_share: float) -> dict[str, Pairs]:
+    known: dict[Pairs, Pairs] = {}
+    return {name: known.setdefault(pairs := each.pairs(min_share), pairs) for name, each in processes.items()}
+
+
+def read_recording(paths: Sequence[str]) -> Recording:
     """By the file's name, or by its path where names repeat. A folder stands for the files in it."""
+    processes, known, weights = {}, dict[Call, Call](), Counter[float]()
     try:
-        files = list(dict.fromkeys(file for path in paths for file in _files_at(path)))
+        files = list(dict.fromkeys(os.path.normpath(file) for path in paths for file in _files_at(path)))
         repeated = len(set(map(os.path.basename, files))) < len(files)
-        processes, known = {}, dict[Pairs, Pairs]()
         for file in files:
-            found = _processes(file, min_share)
-            for pid, pairs in found.items():
-                name = (file if repeated else os.path.basename(file)) + (f":{pid}" if len(found) > 1 else "")
-                processes[name] = known.setdefault(pairs, pairs)
+            tallies: dict[str, _Tally] = defaultdict(_Tally)
+            for pid, stack, weight in _stacks(file):
+                tallies[pid].add(stack, weight)
+                weights[weight if weight < 100 and weight.is_integer() else _rounded(weight)] += 1
+            if not tallies:
+                raise Problem(f"{file} has no samples; for a process that waits, give py-spy --idle")
+            for pid, tally in tallies.items():
+                name = (file if repeated else os.path.basename(file)) + (f":{pid}" if len(tallies) > 1 else "")
+                processes[name] = tally.profile(known)
     except OSError as error:
         raise Problem(f"cannot read {error.filename}: {error.strerror}") from error
     if not processes:
         raise Problem(f"there is no file in {', '.join(paths)}")
-    return processes
+    return Recording(processes, _sample_weight(weights))
+
+
+def _rounded(weight: float) -> float:
+    """So that there are few distinct weights to count."""
+    return float(f"{weight:.3g}")
+
+
+def _sample_weight(lines_by_weight: Counter[float]) -> float:
+    """Many stacks are seen only once, so the lower quartile of the lines' weights is about one sample's."""
+    left = lines_by_weight.total() / 4
+    for weight in sorted(lines_by_weight):
+        if (left := left - lines_by_weight[weight]) <= 0:
+            break
+    are_counts = weight < _SHORTEST_PERIOD and all(each.is_integer() for each in lines_by_weight)
+    return 1.0 if are_counts else min(weight, _LONGEST_PERIOD)
 
 
 def _files_at(path: str) -> list[str]:
@@ -46,35 +132,33 @@ def _files_at(path: str) -> list[str]:
     return sorted(entry.path for entry in os.scandir(path) if entry.is_file() and not entry.name.startswith("."))
 
 
-def _processes(path: str, min_share: float) -> dict[str, Pairs]:
-    """`py-spy record --subprocesses` puts several into one file."""
+def _lines(path: str) -> Iterator[tuple[int, str]]:
+    too_large = Problem(f"{path} is past the limit of {MAX_FILE_BYTES >> 20} MiB")
+    if os.path.getsize(path) > MAX_FILE_BYTES:
+        raise too_large
     with open(path, encoding="utf-8-sig", errors="replace") as file:
-        text = "" if os.path.getsize(path) > MAX_FILE_BYTES else file.read(MAX_FILE_BYTES)
-    if os.path.getsize(path) > MAX_FILE_BYTES or len(text) == MAX_FILE_BYTES:
-        raise Problem(f"{path} is past the limit of 256 MiB")
-    if "\0" in text:
-        raise Problem(f"{path} is not UTF-8 text: it must hold folded stacks")
-    stacks: dict[str, Counter[str]] = defaultdict(Counter)
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        size = 0  # a pipe has none to ask for
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), ""), 1):
+            if "\0" in line:
+                raise Problem(f"{path} is not UTF-8 text: it must hold folded stacks")
+            if len(line) > MAX_LINE_BYTES:
+                raise Problem(f"{path}: line {number} is past the limit of {MAX_LINE_BYTES >> 20} MiB for one stack")
+            if (size := size + len(line)) > MAX_FILE_BYTES:
+                raise too_large
+            yield number, line.strip()
+
+
+def _stacks(path: str) -> Iterator[tuple[str, str, float]]:
+    """With each its process, since `py-spy record --subprocesses` puts several into one file, and its weight."""
+    for number, line in _lines(path):
         if not line or line.startswith("#") or line.isdecimal():  # py-spy writes samples with no frame so
             continue
-        stack, _, weight = line.replace("\t", " ").rpartition(" ")
-        if not (stack and re.fullmatch(r"\d+([.,]\d+)?([eE][+-]?\d+)?", weight)):
+        stack, _, count = line.replace("\t", " ").rpartition(" ")
+        weight = float(count.replace(",", ".")) if stack and _WEIGHT.fullmatch(count) else math.inf
+        if weight > 1e18 or 0 < weight < 1e-18:
             raise Problem(f"{path}: line {number} is not frames joined by `;`, a space and a count: {line!r:.80}")
-        pid = ""
-        while process := _PROCESS.match(stack):
-            pid, stack = process[1], stack[process.end() :]
-        if amount := float(weight.replace(",", ".")):
-            stacks[pid].update({stack: amount})
-    if not stacks:
-        raise Problem(f"{path} has no samples; for a process that waits, give py-spy --idle")
-    return {pid: _frequent_pairs(weights, min_share) for pid, weights in stacks.items()}
-
-
-def _frequent_pairs(stacks: Counter[str], min_share: float) -> Pairs:
-    weights: dict[tuple[str, str], float] = defaultdict(float)
-    for stack, weight in stacks.items():
-        for pair in set(_pairs(stack)):
-            weights[pair] += weight
-    least = min_share * sum(stacks.values())
-    return frozenset(pair for pair, weight in weights.items() if weight >= least)
+        pid, start = "", 0
+        while process := _PROCESS.match(stack, start):
+            pid, start = process[1], process.end()
+        if weight:
+            yield pid, stack[start:], weight
