@@ -2,6 +2,6 @@
 
 from gpuledger import _compat
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _compat.install()

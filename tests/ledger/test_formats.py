@@ -1,4 +1,4 @@
-"""A ledger that 0.1.0 wrote, under today's daemon and commands. format-1/README.md says what it holds."""
+"""Ledgers that older versions wrote, under today's daemon and commands. Each folder's README says what it holds."""
 
 import shutil
 import sqlite3
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from gpuledger.history.ledger_file import LedgerFile
+from gpuledger.jobs.records import HostUsage
 from gpuledger.ledger import migrations
 from gpuledger.ledger.store import Store
 from gpuledger.settings.config import Config
@@ -16,6 +17,7 @@ from pytest import approx
 
 from tests.support.daemon import answer, gpuledger, refusal
 from tests.support.node import ALICE
+from tests.support.rig import A, B, Rig, census, job, key, reading
 from tests.support.scrape import Scrape
 
 RELEASED = Path(__file__).with_name("format-1")
@@ -125,3 +127,24 @@ def test_an_upgraded_ledger_has_the_tables_of_a_new_one(state):
             new.execute("SELECT type, name FROM sqlite_master")
         )
         assert migrations.columns_of(old) == migrations.columns_of(new)
+
+
+def test_format_2_is_read_as_it_is_and_goes_on_after_its_upgrade(tmp_path):
+    state = shutil.copytree(RELEASED.with_name("format-2"), tmp_path / "state")
+
+    def hours():
+        rows = answer("report", "--by", "account", "--state-dir", state, *PERIOD)["rows"]
+        return {row["account"]: (3600 * row["allocated_hours"], 3600 * row["busy_hours"]) for row in rows}
+
+    assert hours() == {"lab": approx((600, 300)), "other": approx((500, 500))}
+    assert len(answer("job", 11, "--state-dir", state, *PERIOD)["runs"]) == 2
+
+    again = job(11, "alice", A, account="other")
+    cards, jobs = [reading(A, 1, 100, watts=200), reading(B, 0)], census(again, pids={100: again})
+    rig = Rig(state, interval=10, node="gpu1")
+    rig.wait(1300)
+    assert rig.run(0, cards, jobs).series.items() >= Scrape((state / "last.prom").read_text()).series.items()
+    rig.step(cards, jobs, hosts={key(again): HostUsage(cpu=5_000_000)})
+    assert rig.scrape().value("job_cpu_seconds_total") == 5
+    assert hours() == {"lab": approx((600, 300)), "other": approx((510, 510))}
+    assert (version(state / "ledger.db"), version(state / "ledger.db.format-2")) == (migrations.FORMAT_VERSION, 2)

@@ -17,7 +17,7 @@ DEVICES = [(uuid, mig) for uuid in UUIDS for mig in ("", "1", "2")]
 
 ratios = st.none() | st.floats(0, 1)
 processes = st.builds(Process, st.integers(1, 6), st.none() | st.integers(0, 1 << 36), st.booleans(), ratios)
-activities = st.builds(Activity, ratios, st.none() | st.lists(processes, max_size=4).map(tuple), *[ratios] * 3)
+activities = st.builds(Activity, ratios, st.none() | st.lists(processes, max_size=4).map(tuple), *[ratios] * 4)
 
 
 @st.composite

@@ -11,6 +11,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families 
 from pytest import approx
 
 from scripts import servers, tools
+from tests.support.cgroup_files import V2, fill
 from tests.support.node import ALICE, BOB, SCOPE
 from tests.support.scrape import Scrape
 from tests.support.waiting import until
@@ -31,6 +32,7 @@ def everything(driver, node, serve, request):
     node.slurm_record(11, ALICE, "0")
     node.slurm_task(11, 100, ALICE)
     node.write(node.cgroups / SCOPE / "job_11/step_0/user/cgroup.freeze", "1\n")
+    fill(node.cgroups / SCOPE / "job_11", V2)
     for pid in (200, 201):
         node.process(pid, BOB, argv=["python", "eval.py"])
     for pid in (100, 200, 999):
@@ -40,6 +42,7 @@ def everything(driver, node, serve, request):
     instance.monitor(any=90)
     daemon = serve(*getattr(request, "param", ()))
     daemon.when(lambda scrape: len(scrape.holdings()) == 3 and scrape.select("blind_spot_info"))
+    daemon.when(lambda scrape: scrape.select("job_cpu_seconds_total"))
     with driver.changing():
         instance.end(201)
         first.xid(31)
@@ -62,8 +65,8 @@ def test_the_golden_scrape_pins_every_name_and_label(everything):
         GOLDEN.write_text("".join(sorted(line for line in lines if "# HELP" not in line)))
     assert pinned(text) == pinned(GOLDEN.read_text())
     absent = {name for name in FAMILIES if f"# TYPE {PREFIX}{name} " not in text}
-    # tests/history/test_requeues.py and tests/ledger/test_whose_work.py pin the others.
-    assert {name for name in absent if not name.startswith(("job_run_", "job_other_work_"))} == {"simulated"}
+    elsewhere = "job_run_|job_other_work_|(job|user)_stuck_|job_throttled_|job_blocked_"  # in tests/history and ledger
+    assert {name for name in absent if not re.match(elsewhere, name)} == {"simulated"}
 
 
 @pytest.mark.parametrize("everything", [("--compat", "dcgm", "--compat", "jobstats")], indirect=True)

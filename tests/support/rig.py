@@ -59,10 +59,10 @@ class Rig:
         self.now = Moment(f"boot at {self.now}", SECOND, self.now.wall + seconds)
         self.restart()
 
-    def step(self, readings, seen, seconds=None):
+    def step(self, readings, seen, seconds=None, hosts=None):
         self.wait(self.interval if seconds is None else seconds)
         survey = readings if isinstance(readings, DeviceSample) else DeviceSample(tuple(readings))
-        self.snapshot = self.pipeline.enter(self.now, survey, seen, {})
+        self.snapshot = self.pipeline.enter(self.now, survey, seen, {}, hosts)
         self._fresh = False
         return self.snapshot
 

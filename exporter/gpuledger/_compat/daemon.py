@@ -9,7 +9,7 @@ from typing import Any
 from gpuledger.daemon.poller import Poller, PollResult
 from gpuledger.daemon.settings import Settings
 from gpuledger.devices.records import DeviceKey, DeviceSample
-from gpuledger.jobs.records import JobKey, JobSample, RunningJob
+from gpuledger.jobs.records import Hosts, JobKey, JobSample, RunningJob
 from gpuledger.ledger import live_record
 from gpuledger.ledger.account_table import AccountTable, SavedJob
 from gpuledger.ledger.accounts import Changes, GpuAccount, Holding, Moment, SavedState
@@ -32,9 +32,11 @@ class Books(Ledger):
         survey: DeviceSample,
         census: JobSample | None,
         saved: Mapping[JobKey, SavedJob] | None = None,
+        hosts: Hosts | None = None,
     ) -> Changes:
         new = census.jobs.keys() - self.accounts.jobs.keys() if census else ()
-        return super().book(now, survey, census, {key: job for key in new if (job := self._recall(key, now.wall))})
+        recalled = {key: job for key in new if (job := self._recall(key, now.wall))}
+        return super().book(now, survey, census, recalled, hosts)
 
 
 class Register(AccountTable):

@@ -70,7 +70,8 @@ def run(
                     pipeline.book(*interval)
                 if retiring := retirement.requested(settings.state_dir):
                     pipeline.retire(set() if polled.released else retiring, polled.intervals[-1][1])
-                snapshot = pipeline.enter(*polled.intervals[-1], polled.collectors)._replace(released=polled.released)
+                snapshot = pipeline.enter(*polled.intervals[-1], polled.collectors, polled.hosts)
+                snapshot = snapshot._replace(released=polled.released)
                 routes.publish(settings.mask(snapshot))
             retirement.acknowledge(settings.state_dir, retiring)
             errors.note(snapshot)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Set
 
 from gpuledger.devices.records import DeviceSample
-from gpuledger.jobs.records import JobKey, JobSample
+from gpuledger.jobs.records import Hosts, JobKey, JobSample
 from gpuledger.ledger import clock
 from gpuledger.ledger.account_table import SavedJob
 from gpuledger.ledger.accounts import SECOND, Accounts, Changes, Moment, SavedState, States
@@ -35,10 +35,10 @@ class Pipeline:
         self._clock_is_wrong = False
         self._publishable = Accounts.empty() if self.books.is_behind else self.books.accounts.copy()
 
-    def book(self, now: Moment, survey: DeviceSample, census: JobSample | None) -> None:
+    def book(self, now: Moment, survey: DeviceSample, census: JobSample | None, hosts: Hosts | None = None) -> None:
         """An interval that is committed and published with the next one entered."""
         now = self._follow_clock(now)
-        changes = self.books.book(now, survey, census, self._saved_jobs(census, now))
+        changes = self.books.book(now, survey, census, self._saved_jobs(census, now), hosts)
         if self._store:
             self._store.add(changes)
         if self.books.is_behind:
@@ -80,11 +80,16 @@ class Pipeline:
         return {key: saved for key in new if (saved := self._store.recall(key, now.wall))}
 
     def enter(
-        self, now: Moment, survey: DeviceSample, census: JobSample | None, collectors: Mapping[str, CollectorStatus]
+        self,
+        now: Moment,
+        survey: DeviceSample,
+        census: JobSample | None,
+        collectors: Mapping[str, CollectorStatus],
+        hosts: Hosts | None = None,
     ) -> Snapshot:
         """Books an interval, commits all that is booked, and returns what may now be published."""
         before = Counters.of(self._publishable if self.books.is_behind else self.books.accounts)
-        self.book(now, survey, census)
+        self.book(now, survey, census, hosts)
         if self._store:
             started = time.monotonic()
             error = self._store.commit(self.books.accounts)

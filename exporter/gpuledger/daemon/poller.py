@@ -3,6 +3,7 @@
 import socket
 import time
 from mmap import mmap
+from types import MappingProxyType
 from typing import NamedTuple
 
 from gpuledger.daemon import workers
@@ -10,7 +11,7 @@ from gpuledger.daemon.driver_watchdog import DriverWatchdog
 from gpuledger.daemon.settings import Settings
 from gpuledger.devices.records import Card, DeviceKey, DeviceSample
 from gpuledger.jobs.procfs import boot_id
-from gpuledger.jobs.records import JobSample
+from gpuledger.jobs.records import Hosts, JobSample
 from gpuledger.ledger import state_dir
 from gpuledger.ledger.accounts import SECOND, Accounts, Holders, Moment
 from gpuledger.outputs.snapshot import CollectorStatus
@@ -26,6 +27,8 @@ class PollResult(NamedTuple):
     intervals: list[tuple[Moment, DeviceSample, JobSample | None]]
     collectors: dict[str, CollectorStatus]
     released: bool
+    hosts: Hosts = MappingProxyType({})
+    """The new readings, which belong to the last interval."""
 
 
 class Poller:
@@ -37,6 +40,7 @@ class Poller:
         self._devices = DeviceSample()
         self._jobs: JobSample | None = None
         self._request: _Request = [], {}
+        self._hosts: Hosts = {}
         self._quiet_intervals = self._unasked_intervals = 0
 
     @property
@@ -75,13 +79,14 @@ class Poller:
             "devices": CollectorStatus(devices.error, max(0, reading_seconds)),
             "jobs": CollectorStatus(error, time.monotonic() - read_at),
         }
-        return PollResult(intervals, collectors, released)
+        hosts, self._hosts = self._hosts, {}
+        return PollResult(intervals, collectors, released, hosts)
 
     def _ask_for_jobs(self) -> str:
         """Returns the error, if any."""
         intervals, self._unasked_intervals = self._unasked_intervals, 0
         try:
-            self._jobs = self._jobs_worker.ask((*self._request, intervals))
+            self._jobs, self._hosts = self._jobs_worker.ask((*self._request, intervals))
         except workers.WorkerUnresponsive as failure:
             self._jobs = None
             return str(failure)

@@ -13,6 +13,8 @@ from gpuledger.daemon.settings import Settings
 from gpuledger.devices.collector import DeviceCollector
 from gpuledger.devices.records import Card, DeviceKey
 from gpuledger.jobs.collector import JobCollector
+from gpuledger.jobs.host.monitor import HostMonitor
+from gpuledger.jobs.procfs import Procfs
 
 ROLES = ("devices", "jobs")
 PATIENCE_SECONDS = 5.0
@@ -31,7 +33,11 @@ def run(role: str, connection: socket.socket, settings: Settings, in_driver: mma
         ipc.answer_requests(connection, tuple, Batcher(devices.survey, settings.interval, bell).keep)
     else:
         jobs = JobCollector(settings.procfs, settings.cgroupfs, settings.config)
-        ipc.answer_requests(connection, _decode_job_request, reporting_changes(jobs, settings.interval, bell))
+        take = reporting_changes(jobs, settings.interval, bell)
+        hosts = HostMonitor(Procfs(settings.procfs), settings.interval)
+        ipc.answer_requests(
+            connection, _decode_job_request, lambda *request: (take(*request), hosts.take(jobs.host_sources))
+        )
 
 
 def encode_job_request(request: JobRequest) -> object:

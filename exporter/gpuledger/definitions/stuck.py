@@ -3,17 +3,28 @@
 Work on another engine, such as the video encoder, can look the same, and so rules this out.
 """
 
-from gpuledger.settings.site import SiteSettings
+from typing import Protocol
 
 _ALWAYS_BUSY = 0.95
 
 
-def looks_stuck(busy_share: float, power_share: float, memory_share: float, site: SiteSettings) -> bool:
+class Thresholds(Protocol):
+    """The daemon's config has them for the books, and site.yml for the alert."""
+
+    @property
+    def stuck_after(self) -> float: ...
+    @property
+    def stuck_power_ratio(self) -> float: ...
+    @property
+    def stuck_memory_ratio(self) -> float: ...
+
+
+def looks_stuck(busy_share: float, power_share: float, memory_share: float, site: Thresholds) -> bool:
     """The power is a share of the card's limit. It counts once it has lasted for `site.stuck_after`."""
     return busy_share > _ALWAYS_BUSY and power_share < site.stuck_power_ratio and memory_share < site.stuck_memory_ratio
 
 
-def stuck_promql(site: SiteSettings) -> str:
+def stuck_promql(site: Thresholds) -> str:
     """Its value is the share of the power limit."""
     return (
         "gpuledger_job_gpu_info * on (cluster, instance, uuid) group_left () (\n"

@@ -73,6 +73,7 @@ class Activity(NamedTuple):
 
     It may be left unread while the device is not in use, or while its one job's kernels show that job to be at work.
     """
+    tensor_active: float | None = None
 
 
 class Reading(NamedTuple):

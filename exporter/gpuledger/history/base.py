@@ -6,7 +6,16 @@ from typing import Protocol
 
 from gpuledger.history.grouping import GroupedTotals
 from gpuledger.history.periods import equal_parts
-from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, JobHistory, NodeName, Steps, UsageRecord
+from gpuledger.history.records import (
+    Capacity,
+    DeviceInfo,
+    DeviceStatus,
+    HostRecord,
+    JobHistory,
+    NodeName,
+    Steps,
+    UsageRecord,
+)
 from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES
 
@@ -57,6 +66,10 @@ class History(Protocol):
 
     def job(self, job_id: str, period: Period) -> JobHistory:
         """In stretches of a few minutes. The ID may be an array's, or one of its tasks'."""
+
+    def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
+        """One job's use of its nodes' hosts, in stretches of a few minutes. The ID is that of its records."""
+        return []
 
     def capacity(self, period: Period, steps: int) -> Capacity: ...
 

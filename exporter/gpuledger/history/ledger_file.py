@@ -11,11 +11,21 @@ from typing import Any
 from gpuledger.common.errors import Problem
 from gpuledger.definitions.idle import efficiency
 from gpuledger.devices.records import Card
-from gpuledger.history import ledger_spans
+from gpuledger.history import ledger_hosts, ledger_spans
 from gpuledger.history import ledger_sql as sql
 from gpuledger.history.base import EVERYTHING, Filters, chosen
 from gpuledger.history.periods import united
-from gpuledger.history.records import Capacity, DeviceInfo, DeviceStatus, Fault, JobHistory, Steps, UsageRecord, added
+from gpuledger.history.records import (
+    Capacity,
+    DeviceInfo,
+    DeviceStatus,
+    Fault,
+    HostRecord,
+    JobHistory,
+    Steps,
+    UsageRecord,
+    added,
+)
 from gpuledger.inputs.times import Period
 from gpuledger.ledger import database, inspection, live_record, tables
 from gpuledger.ledger.accounts import SECOND, SavedState
@@ -88,6 +98,10 @@ class LedgerFile:
                     found.running.add(name)
         return found
 
+    def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
+        with self._reading() as db:
+            return list(ledger_hosts.of_job(db, jobid, self.node, life))
+
     def _stretches(
         self, db: sqlite3.Connection, period: Period, condition: str, values: Columns
     ) -> list[list[UsageRecord]]:
@@ -105,7 +119,7 @@ class LedgerFile:
         for saved in tables.select(db, f"SELECT * FROM holdings WHERE id IN ({listed})"):
             if live := ahead.get(serial := saved["id"]):
                 edges = {"since": max(saved["until"], live["since"]), "until": live["until"]}
-                spans[serial].append(edges | {name: live[name] - saved[name] for name in USAGE_COLUMNS})
+                spans[serial].append(edges | {name: live[name] - saved[name] for name in USAGE_COLUMNS if name in live})
                 totals[serial] = totals[serial]._replace(
                     until=live["until"],
                     quiet=live["quiet"] / SECOND,
@@ -180,6 +194,7 @@ class LedgerFile:
                     held_seconds=holding.until - holding.since,
                     efficiency=efficiency(holding.usage.busy, holding.usage.idle),
                     quiet_seconds=holding.quiet / SECOND,
+                    stuck_seconds=holding.stuck_for / SECOND,
                     unmeasured_seconds=holding.usage.unmeasured / SECOND,
                     is_measured=is_read and bool(holding.usage.busy or holding.quiet),
                 )
@@ -192,12 +207,12 @@ def _cut(total: UsageRecord, span: Columns, period: Period) -> UsageRecord:
         until=min(span["until"], period.until),
         quiet=total.quiet if total.until <= min(span["until"], period.until) else None,
         joules=None if total.joules is None else share * span["energy"] * 1000,
-        **{name: share * span[name] for name in ("busy", "idle", "unmeasured", "dormant", "memory_active")},
+        **{name: share * span.get(name, 0) for name in sql.TIMES},
     )
 
 
 def _joined(stretches: list[UsageRecord]) -> UsageRecord:
     first = stretches[0]
-    grown = ("busy", "idle", "unmeasured", "dormant", "memory_active", *(() if first.joules is None else ("joules",)))
+    grown = (*sql.TIMES, *(() if first.joules is None else ("joules",)))
     sums: dict[str, Any] = {field: sum(getattr(use, field) for use in stretches) for field in grown}
     return first._replace(until=stretches[-1].until, quiet=stretches[-1].quiet, **sums)

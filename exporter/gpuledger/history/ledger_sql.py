@@ -5,11 +5,15 @@ from typing import Any
 
 from gpuledger.history.base import Filters
 from gpuledger.history.records import UsageRecord
-from gpuledger.ledger.migrations import version_of
+from gpuledger.ledger.migrations import columns_in_format, version_of
 
+TIMES = (
+    *("busy", "idle", "unmeasured", "dormant", "memory_active"),
+    *("stuck", "sm_active", "tensor_active", "overheated", "braked"),
+)
 FIELDS = {
     **{name: f"j.{name}" for name in ("jobid", "user", "account", "partition", "app", "scheduler", "array_id")},
-    **{name: f"h.{name} / 1e6" for name in ("busy", "idle", "unmeasured", "dormant", "memory_active")},
+    **{name: f"h.{name} / 1e6" for name in TIMES},
     "cluster": "''",
     "node": ":node",
     "model": "g.model",
@@ -50,7 +54,11 @@ _OF_A_JOB = ("user", "account", "partition", "app")
 
 def record(db: sqlite3.Connection) -> str:
     """RECORD, as far as the file's format has it."""
-    return RECORD if version_of(db) > 1 else RECORD.replace(FIELDS["other_work_at"], "NULL")
+    columns = columns_in_format(version_of(db))
+    lacking = {name: "0.0" for name in TIMES if f"holdings.{name}" not in columns}
+    if "holdings.other_work_at" not in columns:
+        lacking["other_work_at"] = "NULL"
+    return ", ".join(lacking.get(name, FIELDS[name]) for name in UsageRecord._fields)
 
 
 def of_jobs(filters: Filters) -> tuple[str, dict[str, Any]]:

@@ -14,6 +14,7 @@ from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
     DeviceStatus,
+    HostRecord,
     JobHistory,
     NodeName,
     Steps,
@@ -71,6 +72,9 @@ class Ledgers(History):
             whole.faults.extend(faults)
             whole.running.update(running)
         return whole
+
+    def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
+        return [host for file in self._files for host in file.hosts(jobid, life)]
 
     def capacity(self, period: Period, steps: int) -> Capacity:
         parts = [file.capacity(period, steps) for file in self._files]

@@ -9,6 +9,7 @@ from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
     DeviceStatus,
+    HostRecord,
     JobHistory,
     JobName,
     NodeName,
@@ -80,6 +81,10 @@ class MaskedHistory(History):
             [fault._replace(job=self._renamed(fault.job)) for fault in faults],
             set(map(self._renamed, running)),
         )
+
+    def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
+        jobid = next(iter(self._originals("jobid", [jobid], life)), jobid)
+        return [host._replace(job=self._renamed(host.job)) for host in self._history.hosts(jobid, life)]
 
     def _renamed(self, job: JobName) -> JobName:
         return self._mask.jobid(job[0]), self._mask.user(job[1]), *job[2:]

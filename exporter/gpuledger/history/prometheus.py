@@ -15,6 +15,7 @@ from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
     DeviceStatus,
+    HostRecord,
     JobHistory,
     KnownCard,
     NodeCapacity,
@@ -79,6 +80,9 @@ class Prometheus(History):
 
     def job(self, job_id: str, period: Period) -> JobHistory:
         return prometheus_job.fetch(self._client, self._matchers, job_id, period)
+
+    def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
+        return prometheus_job.hosts(self._client, f"jobid={quoted(jobid)}, {self._matchers}", life)
 
     def _stepped(self, period: Period, steps: int, nodes: str = "", users: str = "") -> Iterator[tuple[int, Window]]:
         """The windows, each with the number of the step that it lies in. One step has the windows of `uses`."""

@@ -9,13 +9,22 @@ from itertools import pairwise
 from gpuledger.common.promql import quoted
 from gpuledger.history import series
 from gpuledger.history.client import Client, Labels, pick
-from gpuledger.history.records import Fault, JobHistory, UsageRecord
+from gpuledger.history.records import Fault, HostRecord, JobHistory, JobName, UsageRecord
 from gpuledger.history.window import Window
 from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Period
+from gpuledger.jobs.records import HOST_COUNTERS
+from gpuledger.outputs.families import FAMILIES
+from gpuledger.outputs.samples import HOST_METRICS, THROTTLE_REASONS
 from gpuledger.settings.site import pattern
 
-_MAX_STEPS, _SHORTEST_STEP_SECONDS = 600, 30
+_MAX_STEPS, _SHORTEST_STEP_SECONDS, _SHORTEST_HOST_STEP_SECONDS = 600, 30, 120
+_IN_DETAIL = {
+    "sm_active_seconds_total": "sm_active",
+    "tensor_active_seconds_total": "tensor_active",
+    "throttled_seconds_total": "",
+}
+"""More counters, which only one job's history needs."""
 _LONGEST_SEARCH_SECONDS = 800 * DAY
 _LAST_SCRAPE_SECONDS = 600
 """A job's last seconds are scraped after its end."""
@@ -85,10 +94,9 @@ def _steps(
     client: Client, kind: str, matchers: str, life: Period, is_new: Callable[[Labels], bool]
 ) -> list[tuple[Labels, dict[tuple[float, float], dict[str, float]]]]:
     """For each holding, what its counters gained between one value and the next."""
-    step = max(_SHORTEST_STEP_SECONDS, math.ceil(life.seconds / _MAX_STEPS))
-    start = life.until - math.ceil(life.seconds / step) * step
+    start, step = _grid(life, _SHORTEST_STEP_SECONDS)
     holdings: dict[tuple[str, ...], tuple[Labels, dict[tuple[float, float], dict[str, float]]]] = {}
-    for counter, field in series.JOB_COUNTERS.items():
+    for counter, field in (series.JOB_COUNTERS | _IN_DETAIL).items():
         query = f"last_over_time(gpuledger_{kind}_{counter}{{{matchers}}}[{step}s])"
         for own, samples in client.samples(query, start=start, end=life.until, step=step).items():
             labels = dict(own)
@@ -96,5 +104,33 @@ def _steps(
             if is_new(labels):
                 samples = [(start - step, 0.0), *samples]
             for (since, before), (until, after) in pairwise(samples):
-                steps[since, until][field or labels["state"]] = after - before if after >= before else after
+                name = field or labels.get("state") or THROTTLE_REASONS[labels["reason"]]
+                steps[since, until][name] = after - before if after >= before else after
     return list(holdings.values())
+
+
+def hosts(client: Client, matchers: str, life: Period) -> list[HostRecord]:
+    """The daemon reads the host twice a minute, so shorter steps would show rates that come and go."""
+    life = Period(life.since, life.until + _SHORTEST_HOST_STEP_SECONDS)  # the last reading is scraped after the end
+    start, step = _grid(life, _SHORTEST_HOST_STEP_SECONDS)
+    found: dict[tuple[JobName, str], dict[Period, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    for field, (family, own, _) in HOST_METRICS.items():
+        chosen = "".join(f"{FAMILIES[family].labels[-1]}={quoted(value)}, " for value in own)
+        query = f"last_over_time(gpuledger_{family}{{{chosen}{matchers}}}[{step}s])"
+        for labels, samples in client.samples(query, start=start, end=life.until, step=step).items():
+            named = dict(labels)
+            steps = found[(named["jobid"], named["user"], named.get("cluster", "")), series.node_of(named)]
+            for (since, before), (until, after) in pairwise([(samples[0][0], 0.0), *samples]):
+                is_gain = field in HOST_COUNTERS and after >= before
+                steps[Period(since, until)][field] = after - before if is_gain else after
+    return [
+        HostRecord(job, node, at.since, at.until, **figures)
+        for (job, node), steps in found.items()
+        for at, figures in sorted(steps.items())
+    ]
+
+
+def _grid(life: Period, shortest_step: int) -> tuple[float, int]:
+    """The start and the step of a range query that ends with the life."""
+    step = max(shortest_step, math.ceil(life.seconds / _MAX_STEPS))
+    return life.until - math.ceil(life.seconds / step) * step, step

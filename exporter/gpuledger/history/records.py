@@ -38,6 +38,13 @@ class UsageRecord(NamedTuple):
     """Tells a job's runs on one node apart."""
     quiet: float | None = None
     """How long the job had done nothing on the device at `until`, where that is known."""
+    stuck: float = 0.0
+    """A part of `busy`."""
+    sm_active: float = 0.0
+    """This and the rest may be left at 0 except in one job's history."""
+    tensor_active: float = 0.0
+    overheated: float = 0.0
+    braked: float = 0.0
 
     @property
     def held(self) -> float:
@@ -68,6 +75,31 @@ class Fault(NamedTuple):
     job: JobName
     uuid: str
     xid: int
+
+
+class HostRecord(NamedTuple):
+    """One job's use of one node's host over one stretch of time. Times are seconds, and None is "not measured".
+
+    A stretch of no length holds what was counted before the job was first read.
+    """
+
+    job: JobName
+    node: str
+    since: float
+    until: float
+    cpu: float | None = None
+    oom_kills: float | None = None
+    read_bytes: float | None = None
+    written_bytes: float | None = None
+    cpu_pressure: float | None = None
+    memory_pressure: float | None = None
+    io_pressure: float | None = None
+    blocked: float | None = None
+    cores: float | None = None
+    """This and the rest are as they stood at its end."""
+    memory_bytes: float | None = None
+    memory_peak_bytes: float | None = None
+    memory_limit_bytes: float | None = None
 
 
 class JobHistory(NamedTuple):

@@ -17,6 +17,7 @@ HOLDING = ("jobid", "user", "uuid", "mig")
 JOB_COUNTERS = {
     "gpu_seconds_total": "",
     "dormant_seconds_total": "dormant",
+    "stuck_seconds_total": "stuck",
     "energy_joules_total": "joules",
     "memory_active_seconds_total": "memory_active",
 }
@@ -39,6 +40,7 @@ FOR_STATUS = (
     *(f"job_{name}" for name in ("info", "gpu_info", "gpu_seconds_total", "quiet_seconds", "memory_used_bytes")),
     *("job_start_timestamp_seconds", run_series.EDGES[0], "gpu_up", "gpu_power_watts", "gpu_memory_unattributed_bytes"),
     "collector_success",
+    "job_stuck_for_seconds",
 )
 
 
@@ -98,6 +100,7 @@ class RecordBuilder:
                 *(amounts.get(field, 0.0) for field in ("busy", "idle", "unmeasured", "dormant")),
                 *(amounts.get("joules"), amounts.get("memory_active", 0.0), self._peaks.get(pick(labels, *HOLDING))),
                 *(self._other_work.get(pick(labels, *HOLDING)), 0.0, self._quiet.get(pick(labels, *HOLDING))),
+                *(amounts.get(field, 0.0) for field in UsageRecord._fields[UsageRecord._fields.index("stuck") :]),
             )
         )
 
@@ -125,6 +128,7 @@ def devices(vectors: Vectors) -> dict[tuple[str, ...], DeviceInfo]:
 def seats(vectors: Vectors, now: float) -> list[DeviceStatus]:
     of_device = {name: values(vector, "uuid", "mig") for name, vector in vectors.items()}
     of_holding = {name: values(vectors[f"job_{name}"], *HOLDING) for name in ("quiet_seconds", "memory_used_bytes")}
+    stuck = values(vectors.get("job_stuck_for_seconds", ()), *HOLDING)
     seconds = values(vectors["job_gpu_seconds_total"], *HOLDING, "state")
     jobs = descriptions(vectors["job_info"], "jobid", "user")
     both = (*vectors["job_start_timestamp_seconds"], *vectors.get(run_series.EDGES[0], ()))
@@ -164,6 +168,7 @@ def seats(vectors: Vectors, now: float) -> list[DeviceStatus]:
                     efficiency=efficiency(busy, idle),
                     quiet_seconds=of_holding["quiet_seconds"].get(holding),
                     unmeasured_seconds=unmeasured,
+                    stuck_seconds=stuck.get(holding, 0.0),
                     is_measured=status.utilization is not None or memory == 0,  # no process, so no work
                 )
             )

@@ -69,14 +69,7 @@ class JobCgroup:
     def members(self) -> Iterator[tuple[str, list[int]]]:
         """Each directory that has processes, with the first few hundred of them."""
         for top in self.directories:
-            queue = [top]
-            for directory in queue:
-                listed = files.read_or_empty(f"{directory}/cgroup.procs")
-                words = listed.split()[: -1 if len(listed) == 4096 else None]
-                if pids := [int(word) for word in words if word.isdecimal() and word != "0"]:
-                    yield directory, pids
-                if len(queue) < _MAX_DIRECTORIES:
-                    queue += sorted(entry.path for entry in files.subdirectories(directory))[:_MAX_DIRECTORIES]
+            yield from members_below(top)
 
     def directory_in(self, hierarchy: str) -> str | None:
         return next((path for path in self.directories if f"/{hierarchy}/" in path), None)
@@ -127,6 +120,10 @@ class CgroupFinder:
         while (job is None or job.may_host) and (found := self._locate_in(job, names)):
             job, names = found
         return job
+
+    def directories_of(self, path: str) -> tuple[str, ...]:
+        """A cgroup's directory in each hierarchy that has it."""
+        return tuple(filter(os.path.isdir, (f"{top}{path}" for top in self._hierarchies())))
 
     def _list_jobs(self, outer: JobCgroup | None, known: dict[str, JobCgroup], gone: set[str]) -> None:
         found: dict[str, tuple[CgroupLayout, dict[str, int]]] = {}
@@ -233,6 +230,23 @@ class CgroupFinder:
     def _is_trusted(self, path: str) -> bool:
         owner = files.owner(path) or 0
         return owner < FIRST_PERSONAL_UID or owner == files.owner(self._root)
+
+
+def directories_below(top: str) -> Iterator[str]:
+    """Itself first."""
+    queue = [top]
+    for directory in queue:
+        yield directory
+        if len(queue) < _MAX_DIRECTORIES:
+            queue += sorted(entry.path for entry in files.subdirectories(directory))[:_MAX_DIRECTORIES]
+
+
+def members_below(top: str) -> Iterator[tuple[str, list[int]]]:
+    for directory in directories_below(top):
+        listed = files.read_or_empty(f"{directory}/cgroup.procs")
+        words = listed.split()[: -1 if len(listed) == 4096 else None]
+        if pids := [int(word) for word in words if word.isdecimal() and word != "0"]:
+            yield directory, pids
 
 
 def _full_name(outer: JobCgroup | None, name: str) -> str:

@@ -6,8 +6,9 @@ from gpuledger.devices.records import Card, DeviceKey
 from gpuledger.jobs.cgroups import CgroupFinder, JobCgroup
 from gpuledger.jobs.evidence import Inventory
 from gpuledger.jobs.grants.device_files import device_files
-from gpuledger.jobs.placement import ProcessPlacer
-from gpuledger.jobs.process_trees import TreeFinder
+from gpuledger.jobs.host.monitor import HostSource
+from gpuledger.jobs.placement import Placement, ProcessPlacer
+from gpuledger.jobs.process_trees import ProcessTree, TreeFinder
 from gpuledger.jobs.procfs import Procfs, Status
 from gpuledger.jobs.records import JobKey, JobSample, RunningJob
 from gpuledger.jobs.scheduled import JobState, ScheduledJob
@@ -38,6 +39,8 @@ class JobCollector:
         self._sample = JobSample({}, {})
         self._watcher = JobWatcher()
         self._alarm: ChangeAlarm | None = None
+        self.host_sources: dict[JobKey, HostSource] = {}
+        """For each job of the last sample."""
 
     def report_changes(self, on_change: Callable[[], None], interval: float) -> None:
         """From now on, `on_change` is called on a thread once a job may have begun or ended since the last sample."""
@@ -106,6 +109,7 @@ class JobCollector:
                 jobs.setdefault(_key(found), found)
             else:
                 unnamed, settling = unnamed | pids[pid], True
+        self.host_sources = _host_sources(running, placements, owners)
         return JobSample(jobs, owners, frozenset(unnamed), self._report_blind_spots(), settling)
 
     def _running(self) -> dict[JobCgroup, RunningJob | None]:
@@ -140,6 +144,20 @@ class JobCollector:
         ):
             spots.add("pid-namespace")
         return tuple(sorted(spots))
+
+
+def _host_sources(
+    running: dict[JobCgroup, RunningJob | None], placements: dict[int, Placement], owners: dict[int, JobKey | None]
+) -> dict[JobKey, HostSource]:
+    sources: dict[JobKey, HostSource] = {}
+    for cgroup, found in running.items():
+        if found:
+            leader = cgroup.top.pid if isinstance(cgroup, ProcessTree) else None
+            sources.setdefault(_key(found), HostSource(cgroup, tuple(cgroup.directories), leader))
+    for pid, key in owners.items():
+        if key and (source := sources.get(key) or placements[pid].host):
+            sources[key] = source._replace(gpu_pids=(*source.gpu_pids, placements[pid].process.pid))
+    return sources
 
 
 def _key(found: RunningJob) -> JobKey:

@@ -22,6 +22,11 @@ def container_of(cgroup_paths: list[str], uid: int) -> tuple[str, int] | None:
     return None
 
 
+def container_path(cgroup_paths: list[str]) -> str | None:
+    """The container's own cgroup."""
+    return next((path[: match.end()].rstrip("/") for path in cgroup_paths if (match := _CONTAINER.search(path))), None)
+
+
 def real_user(procfs: Procfs, process: Status, cgroup_paths: list[str]) -> int:
     """A uid that exists only for a user namespace is nobody's. It stands for whoever made that namespace."""
     mapping = procfs.uid_mapping(process)

@@ -6,7 +6,8 @@ from gpuledger.devices.records import DeviceKey
 from gpuledger.jobs import unscheduled
 from gpuledger.jobs.apps import app_name
 from gpuledger.jobs.cgroups import CgroupFinder, JobCgroup
-from gpuledger.jobs.containers import container_of, real_user
+from gpuledger.jobs.containers import container_of, container_path, real_user
+from gpuledger.jobs.host.monitor import HostSource
 from gpuledger.jobs.process_trees import TreeFinder
 from gpuledger.jobs.procfs import Procfs, Status
 from gpuledger.jobs.records import Job, RunningJob
@@ -23,6 +24,8 @@ class Placement(NamedTuple):
     own_job: RunningJob | None = None
     paths: tuple[str, ...] = ()
     """The cgroup paths by which it was found in its job."""
+    host: HostSource | None = None
+    """Of a job of its own."""
 
 
 class ProcessPlacer:
@@ -66,10 +69,15 @@ class ProcessPlacer:
         if before and before.own_job and before.process.uid == process.uid:
             return before  # even if its launcher has gone
         uid = real_user(procfs, process, paths)
-        container = container_of(paths, uid)
-        job_id, uid = container or (unscheduled.job_id(procfs, unscheduled.launcher(procfs, process)), uid)
+        if container := container_of(paths, uid):
+            job_id, uid = container
+            host = HostSource(job_id, self._cgroups.directories_of(container_path(paths) or ""))
+        else:
+            leader = unscheduled.launcher(procfs, process)
+            job_id = unscheduled.job_id(procfs, leader)
+            host = HostSource(job_id, leader=leader.pid)
         job = Job(job_id, uid, self._users.name(uid), app=app_name(procfs, process))
-        return Placement(process, own_job=RunningJob(job))
+        return Placement(process, own_job=RunningJob(job), host=host)
 
     def _cgroup_at(self, paths: list[str], before: JobCgroup | None) -> JobCgroup | None:
         # On cgroup v1 an inner scheduler uses only some of the hierarchies.

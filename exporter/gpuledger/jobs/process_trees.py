@@ -31,10 +31,7 @@ class ProcessTree(JobCgroup):
         return now is not None and now.parent == self.daemon.pid
 
     def members(self) -> Iterator[tuple[str, list[int]]]:
-        pids = [self.top.pid]
-        for pid in pids:
-            yield str(pid), [pid]
-            pids += self._procfs.children(pid)[: _MAX_PROCESSES - len(pids)]
+        return ((str(pid), [pid]) for pid in self._procfs.descendants(self.top.pid, _MAX_PROCESSES))
 
 
 class TreeFinder:

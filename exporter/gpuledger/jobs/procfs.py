@@ -92,6 +92,17 @@ class Procfs:
         words = files.read_or_empty(f"{self.root}/{pid}/task/{pid}/children").split()
         return [int(word) for word in words if word.isdecimal()]
 
+    def descendants(self, top: int, most: int) -> list[int]:
+        """Itself first, and each parent before its children."""
+        pids = [top]
+        for pid in pids:
+            pids += self.children(pid)[: most - len(pids)]
+        return pids
+
+    def process(self, pid: int) -> psutil.Process:
+        psutil.PROCFS_PATH = self.root
+        return _Process(pid)
+
     def uid_mapping(self, process: Status) -> UidMapping | None:
         """The block that its own uid is in."""
         rows = re.findall(r"(\d+) +(\d+) +(\d+)", files.read_or_empty(f"{self.root}/{process.pid}/uid_map", 1 << 14))
@@ -139,9 +150,8 @@ class Procfs:
         bounds = ((_ARGUMENTS_START, _ARGUMENTS_END), (_ENVIRONMENT_START, _ENVIRONMENT_END))
         if any(stat.get(end, 0) - stat.get(start, 0) > _MAX_TEXT_BYTES for start, end in bounds):
             return details
-        psutil.PROCFS_PATH = self.root
         try:
-            process = _Process(pid)
+            process = self.process(pid)
             # A rewritten title is padded with empty words.
             details = details._replace(argv=tuple(reversed([*dropwhile(not_, reversed(process.cmdline()))])))
             return details._replace(environment=process.environ()) if with_environment else details

@@ -1,5 +1,6 @@
 """What the rest of the daemon knows of the jobs."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpuledger.devices.blind_spots import DEVICE_BLIND_SPOTS
@@ -29,6 +30,39 @@ class RunningJob(NamedTuple):
     granted: frozenset[DeviceKey] = frozenset()
     source: str = "process"
     suspended: bool = False
+
+
+class HostUsage(NamedTuple):
+    """A job's use of the host. Times are microseconds, and None is "not measured"."""
+
+    cpu: int | None = None
+    oom_kills: int | None = None
+    read_bytes: int | None = None
+    written_bytes: int | None = None
+    cpu_pressure: int | None = None
+    """The time in which some of its tasks waited for a core. The next two are for memory and for storage."""
+    memory_pressure: int | None = None
+    io_pressure: int | None = None
+    blocked: int | None = None
+    """Where the kernel keeps no pressure: an estimate of the time in which a process was in uninterruptible sleep."""
+    cores: float | None = None
+    memory_bytes: int | None = None
+    """Without the page cache."""
+    memory_peak_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+
+    def filled_from(self, other: "HostUsage") -> "HostUsage":
+        return HostUsage._make(theirs if own is None else own for own, theirs in zip(self, other, strict=True))
+
+    def after(self, earlier: "HostUsage") -> "HostUsage":
+        """Itself, with what only the earlier reading knew, and with the higher peak and count of kills."""
+        both = self.filled_from(earlier)
+        higher = (name for name in ("memory_peak_bytes", "oom_kills") if getattr(earlier, name))
+        return both._replace(**{name: max(getattr(both, name), getattr(earlier, name)) for name in higher})
+
+
+HOST_COUNTERS = HostUsage._fields[:8]
+Hosts = Mapping[JobKey, HostUsage]
 
 
 class JobSample(NamedTuple):

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from gpuledger.devices.records import Card, DeviceKey, Xid
-from gpuledger.jobs.records import Job, JobKey, RunningJob
-from gpuledger.ledger import clock
+from gpuledger.jobs.records import HostUsage, Job, JobKey, RunningJob
+from gpuledger.ledger import clock, host
 from gpuledger.ledger.accounts import (
     SECOND,
     Account,
@@ -53,6 +53,8 @@ class AccountTable:
         self._users_charged = {user.key: min(0.0, user.until - wall) for user in users}
         self._missing: dict[str, float] = {}
         self._named_late: dict[JobKey, str] = {}
+        self._host_readings: dict[JobKey, tuple[int, HostUsage]] = {}
+        """The last one, and the run that it was of."""
         self._devices: dict[JobKey, set[DeviceKey]] = {key: set() for key in accounts.jobs}
         for key, device in accounts.holdings:
             self._devices[key].add(device)
@@ -114,6 +116,13 @@ class AccountTable:
         account = self.accounts.jobs[key]
         self._put_job(key, account._replace(xids=counted(account.xids, xid.uuid, [xid.code], at)))
 
+    def note_host(self, key: JobKey, reading: HostUsage, at: float) -> None:
+        if account := self.accounts.jobs.get(key):
+            run, last = self._host_readings.get(key, (0, None))
+            last = last if run == account.run else None
+            self._host_readings[key] = account.run, reading.filled_from(last or reading)
+            self._put_job(key, account._replace(host=host.grown(account.host, last, reading), host_until=at))
+
     def take(
         self, key: JobKey, presence: RunningJob | None, gpu: GpuAccount, device: DeviceKey, share: float, at: float
     ) -> Holding:
@@ -123,7 +132,11 @@ class AccountTable:
         holding = self.accounts.holdings.get((key, device))
         job_serial = self.accounts.jobs[key].serial
         if holding and holding.job_serial == job_serial:
-            return holding if holding.held else holding._replace(since=at, quiet=0, share=share)
+            return (
+                holding
+                if holding.held
+                else holding._replace(since=at, quiet=0, share=share, suspect_for=0, stuck_for=0)
+            )
         self._devices[key].add(device)
         opened = Holding(self._next_serial(), job_serial, gpu.serial, device[1], share, "", True, at, at)
         if holding is None:
@@ -131,8 +144,17 @@ class AccountTable:
         return opened._replace(usage=holding.usage, carried=holding.usage, memory_peak_bytes=holding.memory_peak_bytes)
 
     def charge(
-        self, key: JobKey, device: DeviceKey, holding: Holding, claim: Claim, usage: Usage, quiet: int, at: float
+        self,
+        key: JobKey,
+        device: DeviceKey,
+        holding: Holding,
+        claim: Claim,
+        usage: Usage,
+        quiet: int,
+        at: float,
+        stuck_for: tuple[int, int] = (0, 0),
     ) -> Holding:
+        """`stuck_for` has the holding's last two fields."""
         peak = holding.memory_peak_bytes
         if claim.memory_bytes is not None:
             peak = max(peak or 0, claim.memory_bytes)
@@ -149,6 +171,7 @@ class AccountTable:
             peak,
             holding.other_work_at,
             holding.carried,
+            *stuck_for,
         )
         self._put_holding(key, device, holding)
 
@@ -222,6 +245,7 @@ class AccountTable:
 
     def _forget(self, key: JobKey) -> None:
         self._finished.pop(key, None)
+        self._host_readings.pop(key, None)
         del self.accounts.jobs[key]
         for device in self._devices.pop(key):
             del self.accounts.holdings[key, device]
@@ -232,7 +256,10 @@ class AccountTable:
         for device in held:
             self.release(key, device)
         self._put_job(key, account._replace(ended=at))
+        _, host_reading = self._host_readings.get(key, (0, account.host))
         self._forget(key)
+        if host_reading:
+            self._host_readings[key] = 1, host_reading
         serial = self._next_serial()
         self._put_job(key, JobAccount(serial, account.job, at, xids=account.xids))
         self._devices[key] = set(held)

@@ -8,7 +8,8 @@ from operator import add, sub
 from typing import NamedTuple
 
 from gpuledger.devices.records import Card, DeviceKey
-from gpuledger.jobs.records import Job, JobKey
+from gpuledger.jobs.records import HostUsage, Job, JobKey
+from gpuledger.ledger.host import summed
 
 SECOND = 1_000_000
 
@@ -52,6 +53,11 @@ class Usage(NamedTuple):
     energy: int = 0
     sm_active: int = 0
     memory_active: int = 0
+    stuck: int = 0
+    """A part of `busy`, as are the next two: slowed by heat, and by the power brake."""
+    overheated: int = 0
+    braked: int = 0
+    tensor_active: int = 0
 
     def plus(self, other: "Usage") -> "Usage":
         return Usage._make(map(add, self, other))
@@ -128,14 +134,25 @@ class JobAccount(NamedTuple):
     restarted: float | None = None
     """When this run began, unless it is the first."""
     previous: EndedRun | None = None
+    host: HostUsage | None = None
+    """This run's, as read at `host_until`."""
+    host_until: float | None = None
+    earlier_host: HostUsage | None = None
+    """The sum over the earlier runs."""
 
     @property
     def run_started(self) -> float:
         return self.started if self.restarted is None else self.restarted
 
+    @property
+    def host_of_all_runs(self) -> HostUsage | None:
+        return summed(self.earlier_host, self.host)
+
     def followed_by(self, serial: int, job: Job, at: float) -> "JobAccount":
         previous = EndedRun(self.job, self.run_started, at if self.ended is None else self.ended)
-        return self._replace(serial=serial, job=job, ended=None, run=self.run + 1, restarted=at, previous=previous)
+        return JobAccount(
+            serial, job, self.started, None, self.xids, self.run + 1, at, previous, earlier_host=self.host_of_all_runs
+        )
 
 
 class Holding(NamedTuple):
@@ -163,6 +180,10 @@ class Holding(NamedTuple):
     """When the device last did work that may be the job's and is not seen as its kernels."""
     carried: Usage | None = None
     """The part of `usage` that is from the job's earlier runs."""
+    suspect_for: int = 0
+    """Microseconds for which the job has looked stuck here. It is not saved."""
+    stuck_for: int = 0
+    """The same once it has lasted long enough to count, and 0 before."""
 
     @property
     def run_usage(self) -> Usage:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from gpuledger.devices.records import Activity, DeviceKey, DeviceSample, Reading
 from gpuledger.devices.sensors import SensorValues
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
-from gpuledger.jobs.records import JobKey, JobSample
-from gpuledger.ledger import energy, graphics
+from gpuledger.jobs.records import Hosts, JobKey, JobSample
+from gpuledger.ledger import energy, graphics, work
 from gpuledger.ledger.account_table import AccountTable, SavedJob
 from gpuledger.ledger.accounts import SECOND, Changes, GpuAccount, Holders, Holding, Moment, SavedState, States, Usage
 from gpuledger.ledger.clock import TimeShift
@@ -16,6 +16,7 @@ from gpuledger.ledger.health import named
 from gpuledger.ledger.holders import Claim, claims_on, without_ended
 from gpuledger.ledger.quiet import QuietTimes, has_other_work
 from gpuledger.ledger.shares import Holder, Share, apportion, split
+from gpuledger.ledger.stuck import StuckTimes
 from gpuledger.settings.config import Config
 
 KEEP_HOLDERS_FOR = 60 * SECOND
@@ -42,6 +43,7 @@ class Ledger:
         self.accounts = self._table.accounts
         self.dropped: Counter[str] = Counter()
         self._quiet = QuietTimes(round(config.dormant_after * SECOND))
+        self._stuck = StuckTimes(config)
         self._longest_interval = longest_interval * SECOND
         self.moment = opening.moment
         """The end of the last interval."""
@@ -64,10 +66,12 @@ class Ledger:
         survey: DeviceSample,
         census: JobSample | None,
         saved: Mapping[JobKey, SavedJob] | None = None,
+        hosts: Hosts | None = None,
     ) -> Changes:
         """Book the time since the last call. `census` is None where the jobs could not be read.
 
-        `saved` has what the store knows of those of its jobs that are not in `accounts`.
+        `saved` has what the store knows of those of its jobs that are not in `accounts`. `hosts` has the new
+        readings of the jobs' use of the host.
         """
         last = self.moment or now
         elapsed, rebooted = now.since(last)
@@ -99,10 +103,13 @@ class Ledger:
             span = interval._replace(elapsed=0, observed=False, began=now.wall) if uuid in new_cards else interval
             self._book_card(gpu, readings.get(uuid), span, before)
         self._book_health(survey, before, now.wall)
+        for key, reading in hosts.items() if hosts else ():
+            table.note_host(key, reading, now.wall)
         for device, holdings in before.items():
             for key in holdings.keys() - self.held(device).keys():
                 table.release(key, device)
                 self._quiet.forget(holdings[key])
+                self._stuck.forget(holdings[key])
         holding_jobs = {key for holdings in self._held.values() for key in holdings}
         present = holding_jobs | census.jobs.keys() if census else holding_jobs
         table.end_jobs_except(present, now.wall if observed else last.wall)
@@ -169,6 +176,7 @@ class Ledger:
         meter, millijoules, credible = energy.advance(meter, reading, elapsed, interval.observed)
         if not credible:
             self.dropped["energy"] += 1
+        power_share, (is_hot, is_braked) = work.power_share(reading, millijoules, elapsed), work.slowdowns(reading)
         states = gpu.states
         spans, shares = [elapsed], [1.0]
         if card.slices:
@@ -193,13 +201,16 @@ class Ledger:
                 if other_work := bool(seen and has_other_work(seen, claim, holding, part, charged)):
                     holding = holding._replace(other_work_at=interval.now.wall)
                 quiet, dormant = self._quiet.advance(holding, part, entry, elapsed, other_work, excused)
+                signs = None if excused else work.signs(seen, part, other_work, power_share)
+                suspect_for, stuck_for, stuck = self._stuck.advance(holding, signs, elapsed, part.busy)
+                sm, memory, tensor = work.activities(activity, span, part, entry)
+                own_energy = millijoules * sum(part) // elapsed if elapsed else 0
                 usage = Usage(
-                    *part,
-                    dormant,
-                    millijoules * sum(part) // elapsed if elapsed else 0,
-                    *_efficiency(activity, span, part, entry),
+                    *part, dormant, own_energy, sm, memory, stuck, is_hot * part.busy, is_braked * part.busy, tensor
                 )
-                holding = self._table.charge(key, device, holding, claim, usage, quiet, interval.now.wall)
+                holding = self._table.charge(
+                    key, device, holding, claim, usage, quiet, interval.now.wall, (suspect_for, stuck_for)
+                )
                 if claim.holder.present:
                     self._held.setdefault(device, {})[key] = holding
         self._table.put_gpu(GpuAccount(*gpu[:4], interval.now.wall, states, meter))
@@ -262,11 +273,3 @@ class Ledger:
             xid.uuid == reading.card.uuid and xid.code in HARDWARE_XIDS and xid.last >= account.run_started
             for xid in account.xids
         )
-
-
-def _efficiency(activity: Activity | None, span: int, part: Share, entry: States) -> tuple[int, int]:
-    """A job's microseconds of SM and of memory activity, which follow its busy time."""
-    if activity is None or not part.busy:
-        return 0, 0
-    own = span * part.busy / entry.busy
-    return round(own * (activity.sm_active or 0)), round(own * (activity.memory_active or 0))

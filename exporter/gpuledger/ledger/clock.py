@@ -57,6 +57,6 @@ def shifted(account: A, shift: TimeShift) -> A:
 _TIMES = {
     GpuAccount: ("until",),
     UserAccount: ("until",),
-    JobAccount: ("started", "ended", "restarted"),
+    JobAccount: ("started", "ended", "restarted", "host_until"),
     Holding: ("since", "until", "other_work_at"),
 }

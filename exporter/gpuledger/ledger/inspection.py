@@ -7,9 +7,9 @@ from gpuledger.ledger.database import Damaged
 
 SYMPTOMS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
 """What a damaged value can cause further on. So can a fault in our code, which must not be blamed on the file."""
-_TIMES = ("since", "until", "started", "ended", "first_seen", "other_work_at")
+_TIMES = ("since", "until", "started", "ended", "first_seen", "other_work_at", "host_until")
 _LATEST_TIME = 1e11
-_SECONDS = (*live_record.STATE_COLUMNS, "dormant")
+_SECONDS = (*live_record.STATE_COLUMNS, "dormant", "stuck")
 
 
 def check_every_value(db: sqlite3.Connection, path: str) -> None:
@@ -42,7 +42,7 @@ def _decode_all(db: sqlite3.Connection) -> None:
     for serial, entry in live_record.read(db).ahead.items():
         for table, columns in live_record.GROWING_COLUMNS.items():
             for saved in tables.select(db, f"SELECT * FROM {table} WHERE id = ?", (serial,)):
-                if any(entry[name] < saved[name] for name in columns if name in _SECONDS):
+                if any(entry[name] < saved[name] for name in columns if name in _SECONDS and name in entry):
                     raise Damaged(f"the record in its table live is behind the table {table}")
         if not all(0 <= (entry.get(name) or 0) < _LATEST_TIME for name in _TIMES):
             raise Damaged("the record in its table live holds an impossible time")

@@ -3,20 +3,34 @@
 import json
 import sqlite3
 from collections.abc import Iterable
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 from gpuledger.ledger.accounts import Moment
 from gpuledger.ledger.database import Damaged
 
-USAGE_COLUMNS = ("busy", "idle", "unmeasured", "dormant", "energy", "sm_active", "memory_active")
+_FIRST_USAGE = ("busy", "idle", "unmeasured", "dormant", "energy", "sm_active", "memory_active")
+_LATER_USAGE = ("stuck", "overheated", "braked", "tensor_active")
+USAGE_COLUMNS = (*_FIRST_USAGE, *_LATER_USAGE)
 STATE_COLUMNS = ("busy", "idle", "unmeasured", "stray", "free", "unknown")
-_ADDED_IN_FORMAT_2 = ("other_work_at",)
 _MEMORY_COLUMNS = ("memory_bytes", "memory_peak_bytes")
-GROWING_COLUMNS = {
-    "gpus": ("until", *STATE_COLUMNS, "energy", "counter", "counter_age"),
-    "holdings": ("since", "until", *USAGE_COLUMNS, "quiet", "pid", *_MEMORY_COLUMNS, *_ADDED_IN_FORMAT_2),
-    "users": ("until", *USAGE_COLUMNS),
+HOST_COLUMNS = (
+    *("cpu", "oom_kills", "read_bytes", "written_bytes", "cpu_pressure", "memory_pressure", "io_pressure", "blocked"),
+    *("cores", *_MEMORY_COLUMNS, "memory_limit_bytes"),
+)
+_BY_FORMAT: dict[str, list[tuple[str, ...]]] = {
+    "gpus": [("until", *STATE_COLUMNS, "energy", "counter", "counter_age")],
+    "holdings": [
+        ("since", "until", *_FIRST_USAGE, "quiet", "pid", *_MEMORY_COLUMNS),
+        ("other_work_at",),
+        (*_LATER_USAGE, "stuck_for"),
+    ],
+    "users": [("until", *_FIRST_USAGE), _LATER_USAGE],
+    "jobs": [("host_until", *HOST_COLUMNS)],
 }
+"""Each format appends its columns."""
+_LENGTHS = {table: set(accumulate(map(len, parts))) for table, parts in _BY_FORMAT.items()}
+GROWING_COLUMNS = {table: tuple(chain(*parts)) for table, parts in _BY_FORMAT.items()}
 """An entry is a table's name, these columns and the row's id. The order is part of the file's format."""
 
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -52,7 +66,7 @@ def _entry(stored: Any) -> tuple[int, dict[str, Any]]:
     match stored:
         case [str(table), *values, int(serial)] if table in GROWING_COLUMNS:
             columns = GROWING_COLUMNS[table]
-            if len(values) == len(columns) or columns[len(values) :] == _ADDED_IN_FORMAT_2:
+            if len(values) in _LENGTHS[table]:
                 entry = dict(zip(columns, values, strict=False))
                 if all(
                     _is_number(value) or (value is None and _may_be_null(table, name)) for name, value in entry.items()
@@ -66,7 +80,7 @@ def _is_number(value: object) -> bool:
 
 
 def _may_be_null(table: str, column: str) -> bool:
-    return column in ("counter", "pid", *_MEMORY_COLUMNS, *_ADDED_IN_FORMAT_2) or (table, column) == ("gpus", "energy")
+    return column in ("counter", "pid", "other_work_at", *HOST_COLUMNS) or (table, column) == ("gpus", "energy")
 
 
 def decode(stored: str, table: str) -> Any:

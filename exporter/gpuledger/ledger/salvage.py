@@ -28,11 +28,10 @@ def rebuild(target: str, sources: Sequence[sqlite3.Connection], known: Collectio
     """Of two sources that have a row, the earlier counts. `known` are accounts in memory, which are newer still."""
     migrations.remove_database(target)
     try:
+        # Going row by row through a year of history takes longer than a running daemon may stall.
+        if known and any(_copy_whole(source, target) for source in sources):
+            sources = ()
         with closing(sqlite3.connect(target, isolation_level=None)) as db:
-            # Going row by row through a year of history takes longer than a running daemon may stall.
-            if known and (whole := next(filter(_is_whole, sources), None)):
-                whole.backup(db)
-                sources = ()
             migrations.apply(db, migrations.FORMAT_VERSION)
             with db:
                 db.execute("BEGIN")
@@ -49,17 +48,21 @@ def rebuild(target: str, sources: Sequence[sqlite3.Connection], known: Collectio
         raise
 
 
-def _is_whole(db: sqlite3.Connection) -> bool:
-    with suppress(sqlite3.Error, Damaged, Problem):
+def _copy_whole(source: sqlite3.Connection, target: str) -> bool:
+    """The copy is checked too, since the source's cache can pass the check with pages that the disk has lost."""
+    with suppress(sqlite3.Error, Damaged, Problem), closing(sqlite3.connect(target)) as db:
+        check_whole(source, "")
+        source.backup(db)
         check_whole(db, "")
         return True
+    migrations.remove_database(target)
     return False
 
 
 def _copy(source: sqlite3.Connection, db: sqlite3.Connection) -> None:
     with suppress(sqlite3.Error):
         source.execute("PRAGMA writable_schema = ON")  # or a file that is cut short is refused as a whole
-    for table in ("node", "live", *_ACCOUNT_TABLES, "gpu_spans", "holding_spans"):
+    for table in ("node", "live", *_ACCOUNT_TABLES, "gpu_spans", "holding_spans", "host_spans"):
         known = {name for _, name, *_ in db.execute(f"PRAGMA table_info({table})")} | {"rowid"}
         for row in _readable_rows(source, table):
             names = [name for name in row if name in known]
@@ -101,6 +104,7 @@ def _drop_spans_beyond_their_totals(db: sqlite3.Connection) -> None:
     """When a total catches up, its growth becomes a span, so these would count twice."""
     for kind in ("gpu", "holding"):
         db.execute(f"DELETE FROM {kind}_spans WHERE until > ifnull((SELECT until FROM {kind}s WHERE id = {kind}), 0)")
+    db.execute("DELETE FROM host_spans WHERE until > ifnull((SELECT host_until FROM jobs WHERE id = job), 0)")
 
 
 def _mend_links(db: sqlite3.Connection) -> None:

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from gpuledger.devices.records import Card, DeviceKey
-from gpuledger.jobs.records import Job, JobKey
+from gpuledger.jobs.records import HostUsage, Job, JobKey
 from gpuledger.ledger import live_record, timeline
 from gpuledger.ledger.account_table import KEEP_USERS_SECONDS, MAX_FINISHED_JOBS, SavedJob
 from gpuledger.ledger.accounts import (
@@ -27,7 +27,7 @@ from gpuledger.ledger.accounts import (
     XidCount,
 )
 from gpuledger.ledger.database import Damaged
-from gpuledger.ledger.live_record import GROWING_COLUMNS, STATE_COLUMNS, USAGE_COLUMNS
+from gpuledger.ledger.live_record import GROWING_COLUMNS, HOST_COLUMNS, STATE_COLUMNS, USAGE_COLUMNS
 
 Row = tuple[Any, ...]
 Columns = dict[str, Any]
@@ -38,6 +38,7 @@ _FIELDS = {
     | {"energy": "meter.energy", "counter": "meter.counter", "counter_age": "meter.age"},
     "holdings": {name: f"run_usage.{name}" for name in USAGE_COLUMNS},
     "users": {name: f"usage.{name}" for name in USAGE_COLUMNS},
+    "jobs": {name: f"host.{name}" for name in HOST_COLUMNS},
 }
 """Where an account keeps a growing column's value, if not in a field of the same name."""
 _GROWN = {
@@ -49,6 +50,7 @@ _GROW = {
     for table, columns in GROWING_COLUMNS.items()
 }
 _TABLES = {GpuAccount: "gpus", Holding: "holdings", UserAccount: "users", HealthAccount: "health", JobAccount: "jobs"}
+_HOST_FIELD = JobAccount._fields.index("host")
 _JOB_COLUMNS = ("uid", "user", "scheduler", "account", "partition", "account_source", "app", "array_id")
 _USER_COLUMNS = ("user", "account", "partition", "model")
 _CARD_KEYS = {"uuid", "gpu", "minor", "model", "driver", "bus_id", "memory_bytes", "slices", "instances"}
@@ -61,13 +63,17 @@ def description(account: Account) -> Row:
         return account.share, account.source, account.held
     if isinstance(account, GpuAccount):
         return account.card, account.boot, account.retired
+    if isinstance(account, JobAccount):
+        return *account[:_HOST_FIELD], account.host is None
     return () if isinstance(account, UserAccount) else account
 
 
 def counters(account: Account) -> Row | None:
     """What changes every interval, as an entry of the live record."""
     table = _TABLES[type(account)]
-    return (table, *_GROWN[table](account)) if table in _GROWN else None
+    if table not in _GROWN or (isinstance(account, JobAccount) and account.host is None):
+        return None
+    return table, *_GROWN[table](account)
 
 
 def write(db: sqlite3.Connection, account: Account) -> None:
@@ -161,6 +167,7 @@ def prune(db: sqlite3.Connection, now: float, retention: float) -> None:
     cutoff = (min(kept_from, oldest + _PRUNE_STRIDE_SECONDS),)
     db.execute("DELETE FROM gpu_spans WHERE until < ?", cutoff)
     db.execute("DELETE FROM holding_spans WHERE until < ?", cutoff)
+    db.execute("DELETE FROM host_spans WHERE until < ?", cutoff)
     db.execute("DELETE FROM holdings WHERE job IN (SELECT id FROM jobs WHERE ended < ?)", cutoff)
     db.execute("DELETE FROM jobs WHERE ended < ?", cutoff)
 
@@ -194,19 +201,27 @@ def _health(row: Columns) -> HealthAccount:
 
 
 def _user(row: Columns) -> UserAccount:
-    key, usage = UserKey(**_picked(row, *_USER_COLUMNS)), Usage(**_picked(row, *USAGE_COLUMNS))
+    key, usage = UserKey(**_picked(row, *_USER_COLUMNS)), _usage(row)
     return UserAccount(serial=row["id"], key=key, usage=usage, **_picked(row, "first_seen", "until"))
+
+
+def _usage(row: Columns) -> Usage:
+    """An older format lacks the later columns."""
+    return Usage(**{name: row.get(name, 0) for name in USAGE_COLUMNS})
 
 
 def _job(row: Columns) -> JobAccount:
     job = Job(id=row["jobid"], **_picked(row, *_JOB_COLUMNS))
     xids, run = xid_counts(row["xids"]), row.get("run", 1)
-    return JobAccount(serial=row["id"], job=job, xids=xids, run=run, **_picked(row, "started", "ended"))
+    account = JobAccount(serial=row["id"], job=job, xids=xids, run=run, **_picked(row, "started", "ended"))
+    if row.get("host_until") is None:
+        return account
+    return account._replace(host=HostUsage(**_picked(row, *HOST_COLUMNS)), host_until=row["host_until"])
 
 
 def _with_earlier_runs(db: sqlite3.Connection, last: Columns, ahead: dict[int, Columns]) -> SavedJob:
     """The job as it is published: each counter is the sum over its runs."""
-    rows = [last]
+    rows = [last | ahead.get(last["id"], {})]
     earlier = "SELECT * FROM jobs WHERE jobid = :jobid AND uid = :uid AND id < :id ORDER BY id DESC LIMIT 1"
     while rows[0].get("run", 1) > 1:
         found = [row for row in select(db, earlier, rows[0]) if row["run"] == rows[0]["run"] - 1]
@@ -216,7 +231,8 @@ def _with_earlier_runs(db: sqlite3.Connection, last: Columns, ahead: dict[int, C
     account, holdings = _job(rows[0]), _holdings(db, rows[0]["id"], ahead)
     for row in rows[1:]:
         run = _job(row)
-        account = account.followed_by(run.serial, run.job, run.started)._replace(ended=run.ended, xids=run.xids)
+        account = account.followed_by(run.serial, run.job, run.started)
+        account = account._replace(ended=run.ended, xids=run.xids, host=run.host, host_until=run.host_until)
         for device, holding in _holdings(db, run.serial, ahead).items():
             if before := holdings.get(device):
                 holding = holding._replace(usage=holding.usage.plus(before.usage), carried=before.usage)
@@ -237,7 +253,8 @@ def _holdings(db: sqlite3.Connection, job_serial: int, ahead: dict[int, Columns]
             gpu_serial=row["gpu"],
             held=bool(row["held"]),
             other_work_at=row.get("other_work_at"),
-            usage=Usage(**_picked(row, *USAGE_COLUMNS)),
+            usage=_usage(row),
+            stuck_for=row.get("stuck_for", 0),
             **_picked(row, "mig", "share", "source", "since", "until", "quiet", "pid"),
             **_picked(row, "memory_bytes", "memory_peak_bytes"),
         )

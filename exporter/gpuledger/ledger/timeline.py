@@ -7,10 +7,11 @@ from gpuledger.ledger.clock import TimeShift
 _TIME_COLUMNS = {
     "gpus": ("until",),
     "users": ("until",),
-    "jobs": ("started", "ended"),
+    "jobs": ("started", "ended", "host_until"),
     "holdings": ("since", "until", "other_work_at"),
     "gpu_spans": ("since", "until"),
     "holding_spans": ("since", "until"),
+    "host_spans": ("since", "until"),
 }
 _LEAST_FALSE_DOWNTIME_SECONDS = 60
 _HOPS = 200

@@ -20,6 +20,12 @@ def _gpu(help: str, *own: str) -> Family:
     return Family((*GPU, *own), help)
 
 
+def _job(help: str, *own: str) -> Family:
+    return Family(("jobid", "user", *own), help)
+
+
+_STUCK = "The part of busy that came after a long time of looking stuck; absent until a job begins to look so."
+
 FAMILIES = {
     "gpu_info": _gpu("A card's identity; always 1.", "model", "minor", "driver", "bus_id"),
     "gpu_up": _gpu("1 if the card could be read. The uuid is empty for one that never could."),
@@ -76,12 +82,29 @@ FAMILIES = {
     "job_start_timestamp_seconds": Family(("jobid", "user"), "When the job's counters here started from zero."),
     "job_end_timestamp_seconds": Family(("jobid", "user"), "When the job ended; absent while it runs."),
     "job_suspended": Family(("jobid", "user"), "1 while the scheduler has the job suspended; else absent."),
+    "job_cpu_seconds_total": _job("Processor time of the job on this node."),
+    "job_cpu_cores": _job("The cores that the job may use, or its quota in cores if that is less."),
+    "job_host_memory_bytes": _job("The job's memory on the host, without the page cache."),
+    "job_host_memory_peak_bytes": _job("The most that job_host_memory_bytes has been."),
+    "job_host_memory_limit_bytes": _job("The job's limit of host memory; absent if it has none."),
+    "job_oom_kills_total": _job("Processes of the job that were killed for lack of host memory."),
+    "job_storage_bytes_total": _job("Bytes that the job moved to or from storage: read or write.", "direction"),
+    "job_pressure_seconds_total": _job("Time in which some of the job's tasks waited: cpu, memory or io.", "resource"),
+    "job_blocked_seconds_total": _job(
+        "Where the kernel keeps no pressure: sampled time in which a process was in uninterruptible sleep."
+    ),
     "job_gpu_info": Family((*JOB, "source"), "1 while the job holds the device; source says how that is known."),
     "job_gpu_trespass_info": Family(
         (*JOB, "owner_jobid", "owner"), "1 while the job works on a device that was granted to another job."
     ),
     "job_gpu_seconds_total": Family((*JOB, "state"), "GPU time that the job held: busy, idle or unmeasured."),
     "job_dormant_seconds_total": Family(JOB, "The part of idle that came after a long time with no work."),
+    "job_stuck_seconds_total": Family(JOB, _STUCK),
+    "job_stuck_for_seconds": Family(JOB, "How long the job has looked stuck; absent until that counts."),
+    "job_throttled_seconds_total": Family(
+        (*JOB, "reason"), "The part of busy in which the card was slowed by heat or power_brake; absent until then."
+    ),
+    "job_tensor_active_seconds_total": Family(JOB, "GPU time weighted by tensor activity."),
     "job_sm_active_seconds_total": Family(JOB, "GPU time weighted by the share of multiprocessors at work."),
     "job_memory_active_seconds_total": Family(JOB, "GPU time weighted by memory activity."),
     "job_xid_errors_total": Family(("jobid", "user", *GPU, "xid"), "Driver errors on a card while the job held it."),
@@ -98,10 +121,12 @@ FAMILIES = {
     "job_run_end_timestamp_seconds": Family(("jobid", "user", "run"), "When the earlier of those two runs ended."),
     "job_run_gpu_seconds_total": Family((*RUN, "state"), "The part of job_gpu_seconds_total since the latest requeue."),
     "job_run_dormant_seconds_total": Family(RUN, "The part of job_dormant_seconds_total since then."),
+    "job_run_stuck_seconds_total": Family(RUN, "The part of job_stuck_seconds_total since then."),
     "job_run_memory_active_seconds_total": Family(RUN, "The part of job_memory_active_seconds_total since then."),
     "job_run_energy_joules_total": Family(RUN, "The part of job_energy_joules_total since then."),
     "user_gpu_seconds_total": Family((*USER, "state"), "GPU time that the user held: busy, idle or unmeasured."),
     "user_dormant_seconds_total": Family(USER, "The part of idle that came after a long time with no work."),
+    "user_stuck_seconds_total": Family(USER, _STUCK),
     "user_sm_active_seconds_total": Family(USER, "GPU time weighted by the share of multiprocessors at work."),
     "user_energy_joules_total": Family(USER, "The user's share of the cards' energy."),
     "user_first_seen_timestamp_seconds": Family(USER, "When the user's counters last started from zero."),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from gpuledger.outputs import exposition, status_page
+from gpuledger.outputs.compat import MODULES
 from gpuledger.outputs.families import FAMILIES, PREFIX
 from gpuledger.outputs.samples import samples
 from gpuledger.outputs.snapshot import Snapshot
@@ -33,7 +34,8 @@ class Routes:
         self._links = links
         self._snapshot: Snapshot | None = None
         self._ready = threading.Event()
-        self._peers = [importlib.import_module(f"gpuledger.outputs.compat.{name}") for name in dict.fromkeys(compat)]
+        modules = (module for name in dict.fromkeys(compat) for module in MODULES[name])
+        self._peers = [importlib.import_module(f"gpuledger.outputs.compat.{module}") for module in modules]
         self._rendering = threading.Lock()
         self._rendered: dict[str, tuple[Snapshot, Reply]] = {}
         self._encoders: dict[str, exposition.Encoder] = {}

@@ -17,6 +17,9 @@ class Config(NamedTuple):
     host_root: str = "/"
     pseudonym_key_file: str = ""
     mask_accounts_and_pods: bool = False
+    stuck_after: float = 30 * 60
+    stuck_power_ratio: float = 0.35
+    stuck_memory_ratio: float = 0.02
 
 
 _READERS: dict[str, read.Reader] = {
@@ -30,6 +33,9 @@ _READERS: dict[str, read.Reader] = {
     "host_root": read.path,
     "pseudonym_key_file": read.path,
     "mask_accounts_and_pods": read.flag,
+    "stuck_after": read.at_least("1s"),
+    "stuck_power_ratio": read.number(1),
+    "stuck_memory_ratio": read.number(1),
 }
 
 

@@ -23,9 +23,9 @@ class SiteSettings(NamedTuple):
 
     idle_after: float = 3600
     partly_idle_after: float = 2 * 3600
-    stuck_after: float = 1800
-    stuck_power_ratio: float = 0.35
-    stuck_memory_ratio: float = 0.02
+    stuck_after: float = Config().stuck_after
+    stuck_power_ratio: float = Config().stuck_power_ratio
+    stuck_memory_ratio: float = Config().stuck_memory_ratio
     low_efficiency_ratio: float = 0.25
     low_efficiency_hours: float = 50
     misuse_after: float = 600

@@ -96,10 +96,10 @@ class CardReader:
         if self._layout.slices:
             activity = {i: self._instance(i, monitored.get(i, {}), values, uuid in held) for i in self._layout.handles}
         else:
-            busy, listed, _, _, engine_busy = self._whole.read(uuid in shared, uuid in held, in_full)
+            busy, listed, _, _, engine_busy, _ = self._whole.read(uuid in shared, uuid in held, in_full)
             ratios = monitored.get("", {})
             memory_active = ratios.get("dram", self._slow.get((Sensor.MEMORY_ACTIVITY,)))
-            activity = {"": Activity(busy, listed, ratios.get("sm"), memory_active, engine_busy)}
+            activity = {"": Activity(busy, listed, ratios.get("sm"), memory_active, engine_busy, ratios.get("tensor"))}
             values[Sensor.UTILIZATION,] = busy
         self._is_measured = values.get((Sensor.UTILIZATION,)) is not None
         if not (self._is_measured or self._layout.slices) and self._follow_layout():
@@ -156,7 +156,14 @@ class CardReader:
             processes = tuple({process.pid: process for listed in lists for process in listed or ()}.values())
         monitor = self._monitors.get(instance_id)
         engines = monitor.engines().values() if monitor and (is_held or processes != ()) else ()
-        return Activity(ratios.get("any"), processes, ratios.get("sm"), ratios.get("dram"), max(engines, default=None))
+        return Activity(
+            ratios.get("any"),
+            processes,
+            ratios.get("sm"),
+            ratios.get("dram"),
+            max(engines, default=None),
+            ratios.get("tensor"),
+        )
 
 
 def _present(values: sensors.Answers) -> SensorValues:

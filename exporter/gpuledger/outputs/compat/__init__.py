@@ -1,3 +1,4 @@
 """Other exporters' names, for `--compat`. Each module has PREFIX, FAMILIES and `samples`."""
 
-NAMES = ("dcgm", "jobstats")
+MODULES = {"dcgm": ("dcgm",), "jobstats": ("jobstats", "jobstats_host")}
+NAMES = tuple(MODULES)

@@ -1,0 +1,34 @@
+"""Jobs' use of the host, from one ledger.db."""
+
+import sqlite3
+from collections.abc import Iterator
+
+from gpuledger.history.records import HostRecord
+from gpuledger.inputs.times import Period
+from gpuledger.jobs.records import HOST_COUNTERS
+from gpuledger.ledger import live_record, tables
+from gpuledger.ledger.tables import Columns
+from gpuledger.outputs.samples import HOST_METRICS
+
+_LAST_READING_SECONDS = 10
+"""It can be booked after the job's end."""
+
+
+def of_job(db: sqlite3.Connection, jobid: str, node: str, life: Period) -> Iterator[HostRecord]:
+    """A span that crosses an edge of the life comes whole."""
+    ahead = live_record.read(db).ahead
+    for saved in list(tables.select(db, "SELECT * FROM jobs WHERE jobid = ? ORDER BY id", (jobid,))):
+        if saved.get("host_until") is not None:
+            yield from _of_run(db, saved, ahead.get(saved["id"], {}), node, life)
+
+
+def _of_run(db: sqlite3.Connection, saved: Columns, live: Columns, node: str, life: Period) -> Iterator[HostRecord]:
+    query = "SELECT * FROM host_spans WHERE until BETWEEN ? AND ? AND job = ? ORDER BY until, since"
+    spans = list(tables.select(db, query, (saved["started"], saved["host_until"], saved["id"])))
+    if live:
+        gains = {name: live[name] - (saved[name] or 0) for name in HOST_COUNTERS if live[name] is not None}
+        spans.append(live | gains | {"since": saved["host_until"], "until": live["host_until"]})
+    for span in spans:
+        if span["until"] >= life.since and span["since"] <= life.until + _LAST_READING_SECONDS:
+            figures = {name: span[name] / unit for name, (*_, unit) in HOST_METRICS.items() if span[name] is not None}
+            yield HostRecord((saved["jobid"], saved["user"], ""), node, span["since"], span["until"], **figures)
