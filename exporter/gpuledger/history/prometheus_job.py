@@ -25,6 +25,7 @@ _IN_DETAIL = {
     "throttled_seconds_total": "",
 }
 """More counters, which only one job's history needs."""
+_ABSENT_AT_FIRST = ("stuck_seconds_total", "throttled_seconds_total")
 _LONGEST_SEARCH_SECONDS = 800 * DAY
 _LAST_SCRAPE_SECONDS = 600
 """A job's last seconds are scraped after its end."""
@@ -101,7 +102,9 @@ def _steps(
         for own, samples in client.samples(query, start=start, end=life.until, step=step).items():
             labels = dict(own)
             steps = holdings.setdefault(pick(labels, *series.HOLDING, "run"), (labels, defaultdict(dict)))[1]
-            if is_new(labels):
+            if counter in _ABSENT_AT_FIRST and samples[0][0] > start + step:
+                samples = [(samples[0][0] - step, 0.0), *samples]
+            elif is_new(labels):
                 samples = [(start - step, 0.0), *samples]
             for (since, before), (until, after) in pairwise(samples):
                 name = field or labels.get("state") or THROTTLE_REASONS[labels["reason"]]
