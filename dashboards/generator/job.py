@@ -3,7 +3,8 @@
 from typing import Any
 
 from gpuledger.definitions.idle import MEASURED_STATES
-from grafana_foundation_sdk.models.dashboard import VariableOption
+from grafana_foundation_sdk.builders.dashboard import DashboardLink
+from grafana_foundation_sdk.models.dashboard import DashboardLinkType, VariableOption
 
 from dashboards.generator import findings, job_states, sensors
 from dashboards.generator.boards import Board, board, choice, computed
@@ -33,7 +34,7 @@ def _efficiency(by: str = "") -> str:
 
 
 def _life() -> list[Any]:
-    """The job's nodes, and the graphs' time axis: how many minutes it spans, and how many ago it ends."""
+    """The job's nodes, and its life: in minutes for the graphs' time axis, and in milliseconds for a link."""
     age = f"ceil((time() - {_START}) / 60) + 2 or ceil(vector($__range_s / 60))"
     shift = f"clamp_min(floor((time() - {_END}) / 60) - 2, 0) or vector(0)"
     # Grafana counts a panel's own range back from the present, even if the dashboard's ends earlier.
@@ -41,7 +42,9 @@ def _life() -> list[Any]:
     span = f"({age}) - $job_shift + (ceil(({present} - time()) / 60) + 60 or vector(0))"
     nodes = computed("job_nodes", f"group by (instance) ({last('job_info', THE_JOB)})", "instance")
     nodes.multi(True).include_all(True).current(VariableOption(True, "All", "$__all"))
-    return [nodes, computed("job_shift", shift), computed("job_span", span)]
+    since, until = f"1000 * floor({_START} - 120)", f"1000 * ceil({_END} + 120 or vector(time()))"
+    numbers = {"job_shift": shift, "job_span": span, "job_since": since, "job_until": until}
+    return [nodes, *(computed(name, query) for name, query in numbers.items())]
 
 
 def _tiles() -> list[Any]:
@@ -129,4 +132,7 @@ def build() -> Board:
         *_life(),
     ]
     summary = [readings(ITS_NODES, 6, 5), findings.table(18, 5), *_tiles()]
-    return board("Job", str(__doc__), "24h", variables, [*summary, over_time[0], _devices(), *over_time[1:]])
+    # Grafana ignores a panel's own range while the dashboard's is given by dates.
+    zoom = DashboardLink("Zoom to the job").type(DashboardLinkType.LINK).include_vars(True)
+    result = board("Job", str(__doc__), "24h", variables, [*summary, over_time[0], _devices(), *over_time[1:]])
+    return result.link(zoom.url("/d/gpuledger-job?from=${job_since}&to=${job_until}"))

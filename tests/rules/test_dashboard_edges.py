@@ -192,8 +192,10 @@ def test_stuck_and_dormant_jobs_now(server):
 
 def test_a_jobs_graphs_span_its_life(server):
     for number, life in ((11, (START + 30 * 60, START + 90 * 60)), (1, (START, END))):
-        since, until = View(server, "job", 24 * HOUR, END, cluster="jobs", jobid=number).span("Activity")
-        assert life[0] - 300 < since <= life[0] and life[1] <= until < life[1] + 300
+        view = View(server, "job", 24 * HOUR, END, cluster="jobs", jobid=number)
+        zoomed = (int(view.variables[edge]) / 1000 for edge in ("job_since", "job_until"))
+        for since, until in (view.span("Activity"), zoomed):
+            assert life[0] - 300 < since <= life[0] and life[1] <= until < life[1] + 300
 
 
 def test_a_job_or_node_of_one_name_in_two_clusters_is_said_to_be_so(server):
