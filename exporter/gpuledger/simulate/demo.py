@@ -22,8 +22,9 @@ class DemoNode:
         self._pipeline = Pipeline(node.name, Config(), LONGEST_STEP_SECONDS, store, simulated=True)
 
     def advance(self, wall: float) -> Snapshot:
-        devices, jobs = self._simulation.look(wall - self._start)
-        return self._pipeline.enter(Moment("simulated", round(wall * SECOND), wall), devices, jobs, _WORKING)
+        now, at = Moment("simulated", round(wall * SECOND), wall), wall - self._start
+        devices, jobs = self._simulation.look(at)
+        return self._pipeline.enter(now, devices, jobs, _WORKING, self._simulation.hosts(at))
 
     def past(self, days: float, for_prometheus: bool = False) -> Iterator[Snapshot]:
         """Up to the start, in ever finer steps. Prometheus's rates need two samples in five minutes, and even ones."""

@@ -23,12 +23,31 @@ def _ripple(age: float, rank: int) -> float:
 
 
 def trainer(age: float, length: float, rank: int) -> Load:
-    loading = age < min(600, length / 10)
+    loading = age < min(600, length / 25)
     return Load(0, 0, 0.1) if loading else Load(0.92 + 0.06 * _ripple(age, rank), 0.85, 0.8)
 
 
 def starved_trainer(age: float, length: float, rank: int) -> Load:
     return Load(0.35 + 0.2 * _ripple(age, rank), 0.4, 0.11)
+
+
+def small_trainer(age: float, length: float, rank: int) -> Load:
+    """A smaller model than `trainer`'s, which may well be in a script of the same name."""
+    load = trainer(age, length, rank)
+    return load._replace(memory=0.35) if load.busy else load
+
+
+def small_kernels(age: float, length: float, rank: int) -> Load:
+    return Load(0.93 + 0.04 * _ripple(age, rank), 0.1, 0.07)
+
+
+def uneven_trainer(age: float, length: float, rank: int) -> Load:
+    load = trainer(age, length, rank)
+    return load._replace(busy=0.4 * load.busy) if rank == 2 else load
+
+
+def nothing(age: float, length: float, rank: int) -> Load:
+    return Load(0)
 
 
 def notebook(age: float, length: float, rank: int) -> Load:

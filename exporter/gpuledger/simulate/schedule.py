@@ -1,0 +1,35 @@
+"""Which simulated job runs in a slot at a given time, and for how long."""
+
+import random
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpuledger.simulate.cluster import MIG_INSTANCES, MIG_SLICES, GpuModel, JobSlot, JobTemplate
+
+SHARES = {"": 1.0} | {instance.id: instance.slices / MIG_SLICES for instance in MIG_INSTANCES}
+"""Of the card, by MIG instance."""
+
+
+class Run(NamedTuple):
+    id: int
+    template: JobTemplate
+    start: float
+    length: float
+
+
+def run_at(slot: JobSlot, model: GpuModel, at: float) -> Run | None:
+    run = _run(slot, model, round(at / slot.period))
+    return run if run and 0 <= at - run.start < run.length else None
+
+
+@lru_cache(maxsize=64)
+def _run(slot: JobSlot, model: GpuModel, period: int) -> Run | None:
+    if not (template := slot.habits[-period % len(slot.habits)]):
+        return None
+    chance = random.Random(f"{slot.number}/{period}")
+    start = (period - 0.5 + chance.uniform(0, 0.1)) * slot.period
+    length = chance.uniform(0.75, 0.9) * slot.period
+    if template.gpu_hours:
+        pace = 1 - template.gpu_bound + template.gpu_bound / (model.speed * SHARES[slot.mig])
+        length = min(0.9 * slot.period, chance.uniform(0.96, 1.04) * 3600 * template.gpu_hours / len(slot.gpus) * pace)
+    return Run(500_000 + 10 * period + slot.number, template, start, length)
