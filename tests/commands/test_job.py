@@ -69,7 +69,7 @@ def test_each_finding_from_each_source_and_ids_as_typed(sources):
             assert answer("job", typed, *source)["job"] == "100_3"
         text = gpuledger("job", 103, *source).stdout
         assert "Dormant 2023-11-15 03:10 UTC to 2023-11-15 04:2" in text and "device-filter" in text
-        assert "was idle to its end from about 2023-11-15 02:5" in text and len(text.splitlines()) < 10
+        assert "was idle to its end from about 2023-11-15 02:5" in text and len(text.splitlines()) < 13
         ranks = answer("ranks", "--job", 102, *source)
         assert (ranks["imbalance"], ranks["stragglers"]) == (approx(0.75), [f"n1 GPU {gpu}" for gpu in (1, 2, 3)])
         assert [len(group["members"]) for group in ranks["groups"]] == [1, 3]

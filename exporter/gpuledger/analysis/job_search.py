@@ -44,4 +44,5 @@ def summaries(
         name, margin = (first.jobid, first.user, first.cluster), _EDGE_SECONDS + summary.life.seconds / 500
         is_cut = summary.life.since < period.since + margin or clock.now > period.until < summary.life.until + margin
         faults = [fault for fault in found.faults if fault.job == name]
-        yield summary.document(faults, name in found.running) | {"reaches_the_periods_edge": is_cut}
+        hosts = [host for host in history.hosts(first.jobid, summary.life) if host.job == name]
+        yield summary.document(faults, name in found.running, hosts) | {"reaches_the_periods_edge": is_cut}

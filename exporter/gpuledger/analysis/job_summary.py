@@ -5,11 +5,15 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from gpuledger.analysis import stragglers
+from gpuledger.analysis.diagnosis.hosts import figures as host_figures
+from gpuledger.analysis.diagnosis.run import Gpu, runs_with_hosts
+from gpuledger.analysis.diagnosis.verdict import diagnose
+from gpuledger.analysis.diagnosis.wording import listed
 from gpuledger.common import units
 from gpuledger.definitions.idle import FINDING_AFTER_SECONDS, is_idle, was_never_used
 from gpuledger.definitions.stuck import looks_stuck
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
-from gpuledger.history.records import DeviceInfo, Fault, UsageRecord
+from gpuledger.history.records import DeviceInfo, Fault, HostRecord, UsageRecord
 from gpuledger.history.requeues import runs_of
 from gpuledger.history.totals import app_of, by_device, name_of, of_job
 from gpuledger.inputs.times import Clock, Period
@@ -18,7 +22,6 @@ from gpuledger.settings.site import SiteSettings
 SPARKLINE_STEPS = 24
 _SLOW_START_SECONDS, _SLOW_START_SHARE = 600, 0.05
 _NEARLY_FULL = 0.95
-_MOST_NAMED = 4
 
 Row = dict[str, Any]
 Devices = Mapping[tuple[str, str], DeviceInfo]
@@ -28,11 +31,6 @@ Devices = Mapping[tuple[str, str], DeviceInfo]
 def place(use: UsageRecord, devices: Devices) -> str:
     card = devices.get((use.uuid, ""))
     return f"{use.node} GPU {card.gpu if card else use.uuid}" + (f" MIG {use.mig}" if use.mig else "")
-
-
-def _listed(places: Sequence[str]) -> str:
-    more = len(places) - _MOST_NAMED
-    return ", ".join(places[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _dormant_stretches(uses: list[UsageRecord]) -> Iterator[Period]:
@@ -57,7 +55,7 @@ class JobSummary:
             name = place(uses[0], devices)
             self.gpus[f"{name} ({uses[0].uuid})" if name in self.gpus else name] = uses
 
-    def document(self, faults: Sequence[Fault], running: bool) -> Row:
+    def document(self, faults: Sequence[Fault], running: bool, hosts: Sequence[HostRecord] = ()) -> Row:
         runs = [JobSummary(run, self._devices, self._site, self._clock) for run in runs_of(self._stretches)]
         latest, totals = runs[-1]._stretches[0], of_job(self._stretches)
         return {
@@ -79,7 +77,22 @@ class JobSummary:
             "findings": [
                 {"kind": kind, "text": text} for kind, text in (*self._of_runs(runs, running), *self._faults(faults))
             ],
+            **self._diagnosis(runs, faults, hosts),
         }
+
+    def _diagnosis(self, runs: list["JobSummary"], faults: Sequence[Fault], hosts: Sequence[HostRecord]) -> Row:
+        """A fault has no time, so it goes to the last run on its card."""
+        last_runs = {uses[0].uuid: run for run in runs for uses in run.gpus.values()}
+        broken = [fault for fault in dict.fromkeys(faults) if fault.xid in HARDWARE_XIDS]
+        gpus = [list(run._to_diagnose([fault for fault in broken if last_runs.get(fault.uuid) is run])) for run in runs]
+        judged = runs_with_hosts(gpus, hosts)
+        return {"host": host_figures([run.hosts for run in judged]), "diagnosis": diagnose(judged, self._site)}
+
+    def _to_diagnose(self, faults: Sequence[Fault]) -> Iterator[Gpu]:
+        for name, uses in self.gpus.items():
+            card = self._devices.get((uses[0].uuid, ""))
+            xids = [fault.xid for fault in faults if fault.uuid == uses[0].uuid]
+            yield Gpu(name, uses, card.power_limit_watts if card else None, self._stuck_since(uses), xids)
 
     def _when(self) -> Row:
         clock, life = self._clock, self.life
@@ -123,21 +136,21 @@ class JobSummary:
             yield "never_used", f"It never used its {'GPUs' if len(unused) > 1 else 'GPU'}."
         elif unused:
             used = totals.gpus_used
-            yield "partly_used", f"It used {used} of {len(self.gpus)} GPUs, and never {_listed(unused)}."
+            yield "partly_used", f"It used {used} of {len(self.gpus)} GPUs, and never {listed(unused)}."
         if foreign := [name for name, uses in self.gpus.items() if _has_only_anothers_work(uses)]:
             yield (
                 "unattributed_work",
-                f"Work that may be its own, such as a container's, ran on {_listed(foreign)} as another user.",
+                f"Work that may be its own, such as a container's, ran on {listed(foreign)} as another user.",
             )
         yield from self._timing(running)
         if (found := stragglers.find(self.gpus, self.life)) and found.stragglers:
-            lagging = "" if found.stragglers == unused else f": {_listed(found.stragglers)} lagged"
+            lagging = "" if found.stragglers == unused else f": {listed(found.stragglers)} lagged"
             yield "imbalance", f"The imbalance between its GPUs is {found.imbalance:.2f}{lagging}."
         if full := [name for name, uses in self.gpus.items() if self._is_nearly_full(uses[-1])]:
-            yield "memory_full", f"Memory was nearly full on {_listed(full)}."
+            yield "memory_full", f"Memory was nearly full on {listed(full)}."
         stuck = {name: since for name, uses in self.gpus.items() if (since := self._stuck_since(uses))}
         if stuck:
-            when = f"from {self._clock.show(max(stuck.values()))}, on {_listed(list(stuck))}"
+            when = f"from {self._clock.show(max(stuck.values()))}, on {listed(list(stuck))}"
             yield (
                 "stuck",
                 f"It was busy but probably stuck {when}: little power, no memory traffic.",

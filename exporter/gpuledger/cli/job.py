@@ -6,11 +6,13 @@ from datetime import datetime
 from typing import Any
 
 from rich.console import RenderableType
+from rich.padding import Padding
 
 from gpuledger.analysis.job_search import SEARCHED
 from gpuledger.cli import printing, sources
 from gpuledger.common import units
 from gpuledger.common.units import Column
+from gpuledger.documents.diagnosis_sentences import headline, host_sentence, other_findings
 from gpuledger.documents.report_sentences import held_shares
 from gpuledger.inputs.times import Clock, Period
 
@@ -41,6 +43,7 @@ _TASKS = [
     Column("gpus_allocated", "GPUs", str),
     *_HOURS,
     Column("kinds", "Findings"),
+    Column("cause", "Likeliest cause"),
 ]
 
 
@@ -68,9 +71,13 @@ def _shares(job: dict[str, Any]) -> str:
     return ", ".join(f"{shares[state]} {state}" for state in (shares if "unmeasured" in shares else ["busy"]))
 
 
+def _kinds(found: list[dict[str, Any]]) -> str:
+    return ", ".join(each["kind"].replace("_", " ") for each in found)
+
+
 def _lines(jobs: list[dict[str, Any]], clock: Clock) -> list[RenderableType]:
     if len(jobs) > _MOST_SHOWN_IN_FULL:
-        rows = [job | {"kinds": ", ".join(f["kind"].replace("_", " ") for f in job["findings"])} for job in jobs]
+        rows = [job | {"kinds": _kinds(job["findings"]), "cause": _kinds(job["diagnosis"][:1])} for job in jobs]
         return [_table(_TASKS, rows), "Give one task's ID for its details."]
     return [part for job in jobs for part in (*_in_full(job, clock), "")][:-1]
 
@@ -94,6 +101,8 @@ def _in_full(job: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
         rows = sorted(rows, key=lambda row: row["busy_hours"])[:_MOST_GPUS]
         yield f"The {_MOST_GPUS} least busy of its {len(job['rows'])} GPUs; --format csv has all:"
     yield _table(_GPUS, rows, spare=("energy_kwh", "dormant_hours", "peak_memory_bytes"))
+    if job["host"]:
+        yield host_sentence(job["host"])
     dormant: dict[str, list[str]] = {}
     for row in rows:
         for stretch in row["dormant_stretches"]:
@@ -103,4 +112,9 @@ def _in_full(job: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
         yield f"Dormant {when}: {', '.join(places)}"
     if len(dormant) > _MOST_STRETCHES:
         yield f"--format json has {len(dormant) - _MOST_STRETCHES} more dormant stretches."
-    yield from [f"* {finding['text']}" for finding in job["findings"]] or ["* Nothing stands out."]
+    for number, cause in enumerate(job["diagnosis"], 1):
+        yield f"{number}. {headline(cause)}"
+        yield from (Padding.indent(printing.plain(text), 3) for text in (cause["evidence"], f"Try: {cause['advice']}"))
+    yield from (f"* {text}" for text in other_findings(job))
+    if not (job["diagnosis"] or job["findings"]):
+        yield "* Nothing stands out."
