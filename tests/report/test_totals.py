@@ -121,6 +121,11 @@ def test_a_short_gap_puts_no_more_gpus_in_the_trend_than_there_are(sources):
     assert [sum(step.values()) / 60 for step in steps] == approx([8] * 30)
 
 
+def test_the_node_that_spoils_a_comparison_is_the_one_named(sources):
+    report = api.connect(**sources["prometheus"]).report(**between(1, 5), compare=True)
+    assert ": a1 was not observed alike" in report["no_comparison"]
+
+
 def test_a_period_that_was_hardly_observed_is_not_compared(connect):
     for since, reason in ((0, "none of the period before"), (1, "only 10% of the period before")):
         report = connect().report(**between(since, since + 10), compare=True)
@@ -144,7 +149,7 @@ def outage(tmp_path_factory):
 def test_an_outage_is_named_and_its_unmeasured_time_is_not_compared(outage):
     books = api.connect(state_dir=outage, timezone="UTC")
     assert "outage of about 1 h 00 min on n1, from 2024-03-25 02:00" in notes(books.report(**between(0, 3)))
-    assert "0% of the allocated time" in books.report(**between(4, 6), compare=True)["no_comparison"]
+    assert "none of the allocated time" in books.report(**between(4, 6), compare=True)["no_comparison"]
 
 
 def test_the_parts_add_up_where_time_is_unmeasured(outage, page):
@@ -185,3 +190,12 @@ def test_a_value_among_several_that_matches_nothing(connect):
     for absent in ("carol", "zachary"):
         assert f"has the user '{absent}'" in notes(connect().report(**between(9, 11), user=["alice", absent]))
     assert not notes(connect().report(**between(9, 11), user=["alice", "bob"], node=["a1", "h1"]))
+
+
+def test_a_silent_node_stays_in_its_partition_until_it_is_forgotten(tmp_path):
+    cluster = Cluster(tmp_path)
+    cluster.node("gone", "A100", "alice physics main", until=1)
+    for days, gpus in ((60, 4), (200, 2)):
+        period = between(24 * days, 24 * days + 1)
+        cluster.node(f"n{days}", "A100", "bob physics main", since=24 * days, until=24 * days + 1, job_until=9999)
+        assert api.connect(state_dir=tmp_path).report(**period, partition="main")["selection"]["gpus"] == gpus

@@ -1,6 +1,7 @@
 """Whether two periods can be compared."""
 
 from collections import Counter
+from statistics import median
 
 from gpuledger.analysis.coverage import Coverage
 from gpuledger.common.text import listed
@@ -16,28 +17,28 @@ _MOST_MOVED = 0.05
 def obstacle(now: Coverage, before: Coverage, held_now: Totals, held_before: Totals) -> str | None:
     """Why they cannot be, as a clause."""
     for name, coverage, held in (("the period before", before, held_before), ("this period", now, held_now)):
-        if not coverage.observed_share:
-            return f"none of {name} was observed"
         if coverage.observed_share < _LEAST_OBSERVED:
-            return f"only {share_at_least(coverage.observed_share)} of {name} was observed"
+            return f"{_only(coverage.observed_share)} of {name} was observed"
         if not held.held:
             return f"no such job held a GPU in {name}"
         if (measured := 1 - held.unmeasured / held.held) < _LEAST_OBSERVED:
-            return f"only {share_at_least(measured)} of the allocated time in {name} was measured"
+            return f"{_only(measured)} of the allocated time in {name} was measured"
     return _other_nodes(now, before)
+
+
+def _only(share: float) -> str:
+    return "none" if share < 1e-9 else "next to none" if share < 0.001 else f"only {share_at_least(share)}"
 
 
 def _other_nodes(now: Coverage, before: Coverage) -> str | None:
     shares = _shares(now, now), _shares(before, now)
     if (shares[0] - shares[1]).total() <= _MOST_MOVED:
         return None
-    # A node that is seen for longer only because the others were away is not the cause.
-    seen = [_seconds(each, now) for each in (now, before)]
-    changes = {
-        node: seen[0][node] / now.period.seconds - seen[1][node] / before.period.seconds for node in seen[0] | seen[1]
-    }
-    largest = max(map(abs, changes.values()))
-    names = sorted(node[1] for node, change in changes.items() if abs(change) >= largest / 2)
+    # Every node's share grows when another's shrinks, so the cause is in those that differ from the usual growth.
+    usual = median([shares[0][node] / shares[1][node] for node in shares[0] & shares[1]] or [1])
+    changes = {node: abs(shares[0][node] - usual * shares[1][node]) for node in shares[0] | shares[1]}
+    largest = max(changes.values())
+    names = sorted(node[1] for node, change in changes.items() if change >= largest / 4)
     counts = [each.gpus - sum(node.gpus for node in each.silent) for each in (before, now)]
     if counts[0] != counts[1]:
         return (

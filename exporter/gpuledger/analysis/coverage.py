@@ -7,9 +7,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpuledger.history.base import Filters
-from gpuledger.history.periods import LEAST_GAP_SECONDS, overlap
+from gpuledger.history.periods import LEAST_GAP_SECONDS, REACH_SECONDS, overlap
 from gpuledger.history.records import Capacity, KnownCard, NodeCapacity, NodeName, Steps, added
-from gpuledger.history.window import REACH_SECONDS
 from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES, States

@@ -1,7 +1,7 @@
 """Where the hours went, as a document that every format is made from."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gpuledger.analysis import comparison, coverage, report_notes
@@ -82,20 +82,27 @@ class _Report:
     def __init__(self, history: History, site: SiteSettings, clock: Clock, question: ReportQuery) -> None:
         self._history, self._site, self._clock, self._question = history, site, clock, question
         period, filters = question.period, question.filters
-        self._partitions_nodes: set[NodeName] | None = None
-        if "partition" in filters:
-            recently = Period(period.since - _PARTITION_SECONDS, period.until)
-            self._partitions_nodes = history.nodes_of(filters["partition"], recently)
         grouped = history.totals(period, filters, (question.limit or math.inf) if question.by == "job" else 0)
         step = next(length for length in _TREND_STEPS if period.seconds / length <= 64)
         self._stepped = history.capacity(period, math.ceil(period.seconds / step) if question.with_charts else 1)
         # Short steps lose the hours in a gap, which the jobs' totals may have.
         self._capacity = history.capacity(period, 1) if question.with_charts and self._stepped.gaps else self._stepped
+        self._partitions_nodes = self._nodes_of(filters["partition"]) if "partition" in filters else None
         self._now = _Use(grouped, self._coverage(self._capacity, period))
         self._values = FilterValues(history, period, filters, self._capacity)
         if not grouped.total().held:
             raise Problem(self._why_empty())
         self._before, self._no_comparison = self._compared(question.earlier) if question.earlier else (None, None)
+
+    def _nodes_of(self, partitions: Sequence[str]) -> set[NodeName]:
+        """A silent node is judged by its own last weeks."""
+        since, until = self._question.period
+        found = self._history.nodes_of(partitions, Period(since - _PARTITION_SECONDS, until))
+        ends = {node[:2]: node.recorded.until for node in self._capacity.nodes if node.recorded.until <= since}
+        if silent := ends.keys() - found:
+            earlier = Period(min(map(ends.__getitem__, silent)) - _PARTITION_SECONDS, since - _PARTITION_SECONDS)
+            found |= self._history.nodes_of(partitions, earlier) & silent
+        return found
 
     def _coverage(self, capacity: Capacity, period: Period) -> Coverage:
         return coverage.of(capacity, period, self._site.retired_nodes, self._question.filters, self._partitions_nodes)

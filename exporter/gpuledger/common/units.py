@@ -46,7 +46,7 @@ def percent(share: float | None) -> str:
 
 def share_at_least(share: float) -> str:
     """Rounded down to a tenth of a percent, so that 100% means all."""
-    return f"{math.floor(share * 1000 + 0.01) / 10:g}%"
+    return "under 0.1%" if 0 < share < 0.001 else f"{math.floor(share * 1000 + 0.01) / 10:g}%"
 
 
 def percents(parts: Mapping[str, float]) -> dict[str, str]:

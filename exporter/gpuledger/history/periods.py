@@ -8,6 +8,8 @@ from gpuledger.inputs.times import Period
 
 LEAST_GAP_SECONDS = 600
 """A shorter pause in a node's records is not named."""
+REACH_SECONDS = 3600
+"""How far from an edge one of Prometheus's samples is looked for."""
 REMEMBERED_SECONDS = 90 * DAY
 """For so long after its last record, a node is missed."""
 

@@ -10,6 +10,7 @@ from gpuledger.common.promql import quoted
 from gpuledger.history import prometheus_job, prometheus_nodes, series
 from gpuledger.history.base import EVERYTHING, Filters, History, Progress, chosen
 from gpuledger.history.client import Client, Labels, pick
+from gpuledger.history.periods import REACH_SECONDS
 from gpuledger.history.prometheus_nodes import card_of, node_name, one_of, selector
 from gpuledger.history.records import (
     Capacity,
@@ -24,7 +25,7 @@ from gpuledger.history.records import (
     UsageRecord,
     added,
 )
-from gpuledger.history.window import REACH_SECONDS, Target, Window
+from gpuledger.history.window import Target, Window
 from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES, States

@@ -8,9 +8,9 @@ from itertools import pairwise
 from gpuledger.common.promql import literal, quoted
 from gpuledger.history import series
 from gpuledger.history.client import Client, Labels, pick
-from gpuledger.history.periods import LEAST_GAP_SECONDS, REMEMBERED_SECONDS, united
+from gpuledger.history.periods import LEAST_GAP_SECONDS, REACH_SECONDS, REMEMBERED_SECONDS, united
 from gpuledger.history.records import KnownCard, NodeCapacity
-from gpuledger.history.window import REACH_SECONDS, Target
+from gpuledger.history.window import Target
 from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Period
 

@@ -6,10 +6,9 @@ from itertools import pairwise
 
 from gpuledger.common.promql import quoted
 from gpuledger.history.client import Client, Labels, Series, pick
+from gpuledger.history.periods import REACH_SECONDS
 from gpuledger.inputs.times import Period
 
-REACH_SECONDS = 3600
-"""How far from an edge a sample is looked for."""
 _BIRTHS = {
     "gpu": ("gpu_first_seen", ("uuid",)),
     "job_run": ("job_run_start", ("jobid", "user", "run")),
