@@ -29,11 +29,12 @@ FIELDS = {
     "quiet": "h.quiet / 1e6",
 }
 """Where each field of a UsageRecord comes from."""
-RECORD = ", ".join(
-    # Damage can turn a name into bytes or a number, which no later step would notice.
-    f"CAST({FIELDS[name]} AS TEXT)" if kind is str else FIELDS[name]
+# Damage can turn a name into bytes or a number, which no later step would notice.
+_SELECTED = {
+    name: f"CAST({FIELDS[name]} AS TEXT)" if kind is str else FIELDS[name]
     for name, kind in UsageRecord.__annotations__.items()
-)
+}
+RECORD = ", ".join(_SELECTED.values())
 HOLDINGS = "CROSS JOIN holdings h ON h.job = j.id CROSS JOIN gpus g ON g.id = h.gpu"
 
 # A running job has no end. It is asked for apart, so that each half can use an index.
@@ -58,7 +59,7 @@ def record(db: sqlite3.Connection) -> str:
     lacking = {name: "0.0" for name in TIMES if f"holdings.{name}" not in columns}
     if "holdings.other_work_at" not in columns:
         lacking["other_work_at"] = "NULL"
-    return ", ".join(lacking.get(name, FIELDS[name]) for name in UsageRecord._fields)
+    return ", ".join((_SELECTED | lacking).values())
 
 
 def of_jobs(filters: Filters) -> tuple[str, dict[str, Any]]:
