@@ -12,7 +12,7 @@ from dashboards.generator.panels import Frame, figure, graph
 from dashboards.generator.queries import CLUSTER, HELD, JOB, NODE, counted, hours, labelled, or_else, total
 from dashboards.generator.styles import DURATION, SHARE, TENTHS, WHOLE, bar, levels
 from dashboards.generator.tables import Column, listing
-from dashboards.generator.totals import DORMANT, Totals
+from dashboards.generator.totals import DORMANT, STUCK, Totals
 
 _SECONDS = "cluster:gpuledger_gpu_seconds:step1m"
 _UUID = f"{NODE}, uuid"
@@ -74,7 +74,7 @@ def _dormant_jobs() -> Any:
 
 def _stuck_jobs(stuck: str) -> Any:
     rows = or_else(labelled(stuck, "state", "probably stuck"), "state", _NONE_FOUND, _JOBS_ARE_SEEN)
-    frame = Frame("Stuck jobs now", "Always in a kernel, with little power and no memory traffic.", 9, 7)
+    frame = Frame("Stuck jobs now", STUCK, 9, 7)
     return listing(frame, {"jobid": "Job", "user": "User", "state": "State"}, [Column("GPUs", rows, WHOLE)])
 
 
@@ -102,7 +102,7 @@ def _models() -> Any:
 
 def build() -> Board:
     cards, jobs = (Totals(level, "1m", CLUSTER) for level in ("cluster", "model"))
-    stuck = f"count by ({JOB}) ({job_states.stuck(CLUSTER, CLUSTER)})"
+    stuck = f"count by ({JOB}) ({job_states.stuck(CLUSTER)})"
     dormant = f"group by ({JOB}) ({job_states.dormant(CLUSTER)})"
     power = {"All cards": _over_time("cluster:gpuledger_energy_joules:step1m")}
     recent = "on the nodes that answer, over the last 5 minutes."
@@ -117,7 +117,7 @@ def build() -> Board:
             WHOLE | levels("text", (1, "dormant")),
         ),
         figure(
-            Frame("Jobs probably stuck", "Now, on whole GPUs of their own. Their time counts as busy."),
+            Frame("Jobs probably stuck", "Now, on the nodes that answer. Their time counts as busy."),
             counted(stuck, _JOBS_ARE_SEEN),
             WHOLE | levels("text", (1, "stuck")),
         ),

@@ -29,9 +29,9 @@ def used() -> str:
 
 def was_stuck() -> str:
     """Now, or when the job ended. The extra second keeps the offset above zero."""
-    at_its_end = job_states.looked_stuck_for_long(THE_JOB, ITS_NODES, "${job_shift}m1s")
-    ended = f"{at_its_end} unless on () gpuledger_job_gpu_info{{{THE_JOB}}}"
-    return f"group by ({DEVICE}) ({job_states.stuck(THE_JOB, ITS_NODES)} or {ended})"
+    stuck = job_states.stuck(THE_JOB)
+    ended = f"last_over_time({stuck}[10m] offset ${{job_shift}}m1s) unless on () gpuledger_job_gpu_info{{{THE_JOB}}}"
+    return f"group by ({DEVICE}) ({stuck} or {ended})"
 
 
 def _findings() -> dict[str, tuple[str, str]]:
@@ -48,6 +48,18 @@ def _findings() -> dict[str, tuple[str, str]]:
     jobs = f"count(group by (cluster, user) ({last('job_info', THE_JOB)}))"
     return {
         "It was busy but probably stuck: little power, no memory traffic.": ("stuck", was_stuck()),
+        "It looked stuck for a while, and then went on.": (
+            "yellow",
+            f"{last('job_stuck_seconds_total', THE_JOB)} > 0 unless on () {was_stuck()}",
+        ),
+        "A process was killed for lack of host memory.": (
+            "red",
+            f"{held} and on (instance) {last('job_oom_kills_total', THE_JOB)} > 0",
+        ),
+        "Heat or the power brake slowed it for over a tenth of its busy time.": (
+            "yellow",
+            f"sum by ({DEVICE}) ({last('job_throttled_seconds_total', THE_JOB)}) > 0.1 * {seconds('busy')}",
+        ),
         "It never used its GPUs.": ("dormant", f"{unused} unless on () {some_are_not_unused}"),
         "It never used some of its GPUs.": ("dormant", f"{unused} and on () {some_are_not_unused}"),
         "It has been idle since its last work.": ("dormant", f"{used()} and on () ({all_quiet})"),
@@ -59,7 +71,7 @@ def _findings() -> dict[str, tuple[str, str]]:
             "yellow",
             last("job_xid_errors_total", f"{THE_JOB}, xid!~{xids.HARDWARE}"),
         ),
-        "Memory was nearly full.": ("yellow", full),
+        "GPU memory was nearly full.": ("yellow", full),
         "Over a tenth of its GPU time could not be measured.": (
             "unmeasured",
             f"{seconds('unmeasured')} > 0 and on () {seconds('unmeasured', '')} > 0.1 * {seconds('.+', '')}",
@@ -83,7 +95,7 @@ def table(width: int, height: int) -> Any:
     findings = _findings()
     rows = (labelled(f"count(group by ({DEVICE}) ({q}))", "finding", text) for text, (_, q) in findings.items())
     query = or_else(" or ".join(rows), "finding", _NOTHING_FOUND, f"{seconds('.+')} > 0")
-    about = "`gpuledger job $jobid` adds the times, and also finds a slow start and a lagging GPU."
+    about = "`gpuledger job $jobid` adds the times, and looks for more, such as a slow start or a lagging GPU."
     column = Column("GPUs", query, WHOLE | {"custom.width": 65})
     panel = listing(Frame("Findings", about, width, height), {"finding": "Finding"}, [column])
     colours = {text: (text, colour) for text, (colour, _) in findings.items()} | {

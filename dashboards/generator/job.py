@@ -6,7 +6,7 @@ from gpuledger.definitions.idle import MEASURED_STATES
 from grafana_foundation_sdk.builders.dashboard import DashboardLink
 from grafana_foundation_sdk.models.dashboard import DashboardLinkType, VariableOption
 
-from dashboards.generator import findings, job_states, sensors
+from dashboards.generator import findings, host, job_states, sensors
 from dashboards.generator.boards import Board, board, choice, computed
 from dashboards.generator.completeness import REPORTING, readings
 from dashboards.generator.findings import ITS_NODES, THE_JOB, seconds
@@ -16,7 +16,7 @@ from dashboards.generator.queries import CLUSTER, JOULES_PER_KWH, last
 from dashboards.generator.sensors import named
 from dashboards.generator.styles import BYTES, NOTHING, SHARE, TENTHS, bar, words
 from dashboards.generator.tables import Column, listing
-from dashboards.generator.totals import DORMANT, EFFICIENCY
+from dashboards.generator.totals import DORMANT, EFFICIENCY, STUCK
 
 _LEGEND = "{{instance}} GPU {{gpu}}"
 _LIVE = f"gpuledger_job_gpu_info{{{THE_JOB}}}"
@@ -31,6 +31,10 @@ def _total(name: str, by: str = "") -> str:
 
 def _efficiency(by: str = "") -> str:
     return f"{seconds('busy', by)} / ({seconds(MEASURED_STATES, by)} > 0)"
+
+
+def _stuck_hours(by: str = "") -> str:
+    return f"{_total('stuck_seconds', by)} / 3600 or 0 * ({seconds(MEASURED_STATES, by)} > 0)"
 
 
 def _life() -> list[Any]:
@@ -55,20 +59,25 @@ def _tiles() -> list[Any]:
     unfinished = words({_RUNNING: ("running", "text"), _SILENT: ("not known", "orange")})
     efficiency = f"{NOTHING} * group({findings.was_stuck()}) or {_efficiency()} or {_UNMEASURED} * group({_START})"
     day = {"unit": "time:D MMM HH:mm"}
+    cpu, memory = host.columns(THE_JOB, "")
     dormant, energy = f"{_total('dormant_seconds')} / 3600", f"{_total('energy_joules')} / {JOULES_PER_KWH}"
     return [
         figure(
-            Frame("Efficiency", EFFICIENCY + " The table below has the figure for a job that was stuck.", 6),
+            Frame("Efficiency", EFFICIENCY + " The table below has the figure for a job that was stuck."),
             efficiency,
             SHARE | words({NOTHING: ("probably stuck", "stuck"), _UNMEASURED: ("not measured", "unmeasured")}),
         ),
-        figure(Frame("GPU-hours", "Over its whole life.", 6), f"{seconds('.+', '')} / 3600", TENTHS),
-        figure(Frame("Dormant GPU-hours", DORMANT, 6), dormant, TENTHS, "dormant"),
-        figure(Frame("Energy, kWh", "Its share of the cards' energy.", 6), energy, TENTHS),
-        figure(Frame("Started", "When its first node saw it.", 6), f"1000 * {_START}", day),
-        figure(Frame("Ended", "It is not known if its nodes fell silent first.", 6), ended, day | unfinished),
-        figure(Frame("GPUs held", "The most at once, on all nodes. A MIG instance counts as one.", 6), at_once),
-        figure(Frame("Ever used", "GPUs on which it worked, or may have.", 6), used),
+        figure(Frame("GPU-hours", "Over its whole life."), f"{seconds('.+', '')} / 3600", TENTHS),
+        figure(Frame("Dormant GPU-hours", DORMANT), dormant, TENTHS, "dormant"),
+        figure(Frame("Stuck GPU-hours", STUCK), _stuck_hours(), TENTHS, "stuck"),
+        figure(Frame("Energy, kWh", "Its share of the cards' energy."), energy, TENTHS),
+        figure(Frame("CPU use", "Its processor time, as a share of what its cores offered."), cpu.query, SHARE),
+        figure(Frame("Started", "When its first node saw it."), f"1000 * {_START}", day),
+        figure(Frame("Ended", "It is not known if its nodes fell silent first."), ended, day | unfinished),
+        figure(Frame("GPUs held", "The most at once, on all nodes. A MIG instance counts as one."), at_once),
+        figure(Frame("Ever used", "GPUs on which it worked, or may have."), used),
+        figure(Frame("Peak GPU memory", "On any one GPU."), f"max({last('job_memory_peak_bytes', THE_JOB)})", BYTES),
+        figure(Frame("Peak host memory", "On any one node, without the page cache."), memory.query, BYTES),
     ]
 
 
@@ -79,8 +88,10 @@ def _devices() -> Any:
         Column("Allocated h", f"{seconds('.+', by)} / 3600", TENTHS),
         Column("Efficiency", _efficiency(by), SHARE | bar("held", 1)),
         Column("SM activity", f"{_total('sm_active_seconds', by)} / ({seconds(MEASURED_STATES, by)} > 0)", SHARE),
+        Column("Tensor", f"{_total('tensor_active_seconds', by)} / ({seconds(MEASURED_STATES, by)} > 0)", SHARE),
+        Column("Stuck h", _stuck_hours(by), TENTHS),
         Column("Unmeasured h", f"{seconds('unmeasured', by)} / 3600", TENTHS),
-        Column("Peak memory", f"max by ({by}) ({last('job_memory_peak_bytes', THE_JOB)})", BYTES),
+        Column("Peak GPU memory", f"max by ({by}) ({last('job_memory_peak_bytes', THE_JOB)})", BYTES),
         Column("kWh", f"{_total('energy_joules', by)} / {JOULES_PER_KWH}", TENTHS),
     ]
     return listing(
@@ -121,8 +132,12 @@ def _graphs() -> list[Any]:
 
 def build() -> Board:
     about = "The graphs span the job's life. Drag across one, or give dates above, to choose their range yourself."
-    states = named(job_states.activity(THE_JOB, ITS_NODES))
-    over_time = [timeline(Frame("What each GPU did", about, 24, 7), _LEGEND, states, job_states.ACTIVITY), *_graphs()]
+    states = named(job_states.activity(THE_JOB))
+    over_time = [
+        timeline(Frame("What each GPU did", about, 24, 7), _LEGEND, states, job_states.ACTIVITY),
+        *_graphs(),
+        *host.graphs(THE_JOB, "instance"),
+    ]
     for panel in over_time:
         panel.time_from("${job_span}m").time_shift("${job_shift}m").hide_time_override(True)
     seen = last("job_info", f'{CLUSTER}, user=~"$user"')
@@ -131,7 +146,7 @@ def build() -> Board:
         choice("jobid", "Job", f"query_result(group by (jobid) ({seen}))").regex('/jobid="(.+)"/'),
         *_life(),
     ]
-    summary = [readings(ITS_NODES, 6, 5), findings.table(18, 5), *_tiles()]
+    summary = [readings(ITS_NODES, 4, 5), findings.table(20, 5), *_tiles()]
     # Grafana ignores a panel's own range while the dashboard's is given by dates.
     zoom = DashboardLink("Zoom to the job").type(DashboardLinkType.LINK).include_vars(True)
     result = board("Job", str(__doc__), "24h", variables, [*summary, over_time[0], _devices(), *over_time[1:]])

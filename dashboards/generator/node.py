@@ -4,7 +4,7 @@ from typing import Any
 
 from gpuledger.definitions.idle import MEASURED_STATES
 
-from dashboards.generator import job_states, sensors
+from dashboards.generator import host, job_states, sensors
 from dashboards.generator.boards import Board, board, choice
 from dashboards.generator.completeness import readings
 from dashboards.generator.job_states import DEVICE, FREE, STRAY, UNKNOWN
@@ -36,7 +36,7 @@ def _unknown() -> str:
 def _activity() -> Any:
     works = f"{_spent_in('stray')} > 0.01 or gpuledger_mig_utilization_ratio{{{_NODE}}} > 0.01"
     cases = (
-        job_states.activity(_NODE, _NODE),
+        job_states.activity(_NODE),
         f"({UNKNOWN} * {_unknown()})",
         f"({STRAY} * {_DEVICES} and on ({DEVICE}) ({works}))",
         f"({FREE} * {_DEVICES} unless on ({DEVICE}) {_HELD})",
@@ -95,14 +95,15 @@ def build() -> Board:
     slowed = f"max by (gpu, reason) {rate(f'gpuledger_gpu_throttled_seconds_total{{{_NODE}}}')}"
     driver = f'group by (text) (label_join(gpuledger_gpu_info{{{_NODE}}}, "text", "", "driver"))'
     panels = [
-        readings(_NODE, 6, one_cluster=True),
-        notices(Frame("Driver", "Its version.", 6), driver, {}),
+        readings(_NODE, 8, one_cluster=True),
+        notices(Frame("Driver", "Its version."), driver, {}),
+        figure(Frame("Power now", "Of all its cards."), f"sum(gpuledger_gpu_power_watts{{{_NODE}}})", {"unit": "watt"}),
         figure(
-            Frame("Power now", "Of all its cards.", 6), f"sum(gpuledger_gpu_power_watts{{{_NODE}}})", {"unit": "watt"}
+            Frame("Power limit", "Of all its cards."),
+            f"sum(gpuledger_gpu_power_limit_watts{{{_NODE}}})",
+            {"unit": "watt"},
         ),
-        figure(
-            Frame("Hottest GPU", "Now.", 6), f"max(gpuledger_gpu_temperature_celsius{{{_NODE}}})", {"unit": "celsius"}
-        ),
+        figure(Frame("Hottest GPU", "Now."), f"max(gpuledger_gpu_temperature_celsius{{{_NODE}}})", {"unit": "celsius"}),
         _holders(),
         _activity(),
         _now(),
@@ -112,6 +113,7 @@ def build() -> Board:
             {_LEGEND + " {{reason}}": slowed},
             "percentunit",
         ),
+        *host.graphs(_NODE, "jobid"),
     ]
     nodes = choice("instance", "Node", f"label_values(gpuledger_build_info{{{CLUSTER}}}, instance)")
     return board("Node", str(__doc__), "24h", [nodes], panels)

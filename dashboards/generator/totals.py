@@ -8,6 +8,7 @@ from dashboards.generator.styles import NOTHING, SHARE, WHOLE, bar, words
 from dashboards.generator.tables import Column, listing, with_totals
 
 DORMANT = "Idle after a long time with no work: 15 minutes, unless the nodes' `dormant_after` says otherwise."
+STUCK = "Busy for a long time with little power and no memory traffic, as when a collective call hangs."
 EFFICIENCY = "Busy time as a share of busy and idle time. Busy means that a kernel ran, not that it ran well."
 _PRICE = "At the price above, which `gpuledger assets` takes from site.yml."
 
@@ -51,18 +52,21 @@ class Totals:
         return _money("Cost of idle hours", self._hours("idle"), "idle")
 
     def table(self, frame: Frame, label: str) -> Any:
+        # So few users have this counter that it needs no recording rule.
+        stuck = f"sum by ({label}) (increase(gpuledger_user_stuck_seconds_total{{{self._matchers}}}[$__range])) / 3600"
         columns = [
             Column("Dormant h", hours(self._dormant, self._matchers, label), WHOLE | bar("dormant")),
             Column("Idle h", self._hours("idle", label), WHOLE),
             Column("Allocated h", self.held_hours(label), WHOLE),
             Column("Efficiency", efficiency(self._seconds, self._matchers, label), SHARE | bar("busy", 1)),
+            Column("Stuck h", f"{stuck} or 0 * {self._hours('busy', label)}", WHOLE),
             Column("Unmeasured h", self._hours("unmeasured", label), WHOLE),
             Column("Cost", cost(self.held_hours(label)), WHOLE | {"displayName": "Cost, $currency"}),
             Column("Idle cost", cost(self._hours("idle", label)), WHOLE | {"displayName": "Idle cost, $currency"}),
         ]
         named = [c._replace(query=f'label_replace({c.query}, "{label}", "(none)", "{label}", "")') for c in columns]
         panel = listing(frame, {label: label.capitalize()}, named)
-        return with_totals(panel, columns, ["Allocated h", "Dormant h", "Idle h", "Unmeasured h"])
+        return with_totals(panel, columns, ["Allocated h", "Dormant h", "Idle h", "Stuck h", "Unmeasured h"])
 
 
 def _money(title: str, gpu_hours: str, colour: str) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 from gpuledger.definitions.idle import MEASURED_STATES
 
-from dashboards.generator import job_states
+from dashboards.generator import host, job_states
 from dashboards.generator.boards import Board, board, choice
 from dashboards.generator.completeness import readings, recorded
 from dashboards.generator.panels import Frame, graph
@@ -35,7 +35,7 @@ def _gained(name: str, states: str = "") -> str:
 def _jobs() -> Any:
     start, end = (last(f"job_{edge}_timestamp_seconds", _USER) for edge in ("start", "end"))
     ended = (
-        f"{_STUCK} * group by ({_JOB}) ({job_states.stuck(_USER, CLUSTER)})",
+        f"{_STUCK} * group by ({_JOB}) ({job_states.stuck(_USER)})",
         f"{_DORMANT} * group by ({_JOB}) ({job_states.dormant(_USER)})",
         f"{_RUNNING} * group by ({_JOB}) (gpuledger_job_gpu_info{{{_USER}}})",
         f"1000 * max by ({_JOB}) ({end})",
@@ -50,17 +50,19 @@ def _jobs() -> Any:
         Column("Ended", " or ".join(ended), DATE | COLOURED_TEXT | words(_UNFINISHED) | {"color": fixed("text")}),
         Column("Allocated h", f"{held} / 3600 or 0 * group by ({_JOB}) ({start})", TENTHS),
         Column("Dormant h", f"{_gained('dormant_seconds')} / 3600", TENTHS | bar("dormant")),
+        Column("Stuck h", f"{_gained('stuck_seconds')} / 3600 or 0 * {measured}", TENTHS),
         Column("Efficiency", f"{_gained('gpu_seconds', 'busy')} / {measured}", SHARE | bar("held", 1)),
         Column("SM activity", f"{_gained('sm_active_seconds')} / {measured}", SHARE),
-        Column("Peak memory", peak, BYTES),
+        Column("Peak GPU memory", peak, BYTES),
+        *host.columns(_USER, _JOB),
         Column("kWh", f"{_gained('energy_joules')} / {JOULES_PER_KWH}", TENTHS),
     ]
     about = (
-        "The part of each job that lies in this range, newest first. Peak memory is on one GPU, over the job's life. "
-        "A stuck job is marked only while it runs. After a gap in the records the total can differ from the tiles'."
+        "The part of each job that lies in this range, newest first. The peaks and the CPU use are of its whole life. "
+        "After a gap in the records the total can differ from the tiles'."
     )
     panel = listing(Frame("Jobs", about, 24, 13), {"jobid": "Job", "app": "Application"}, columns)
-    return with_totals(panel, columns, ["Allocated h", "Dormant h", "kWh"])
+    return with_totals(panel, columns, ["Allocated h", "Dormant h", "Stuck h", "kWh"])
 
 
 def _held_over_time() -> Any:
@@ -70,8 +72,15 @@ def _held_over_time() -> Any:
         for state in ("busy", "idle", "unmeasured")
     )
     dormant = "sum" + rate(f"gpuledger_user_dormant_seconds_total{{{_USER}}}")
-    lines = {"busy": busy, "idle": f"clamp_min({idle} - {dormant}, 0)", "dormant": dormant, "unmeasured": unmeasured}
-    frame = Frame("GPUs held by $user", "Dormant time is shown apart from the rest of idle.", 24, 7)
+    stuck = f"(sum{rate(f'gpuledger_user_stuck_seconds_total{{{_USER}}}')} or 0 * {busy})"
+    lines = {
+        "busy": f"clamp_min({busy} - {stuck}, 0)",
+        "stuck": stuck,
+        "idle": f"clamp_min({idle} - {dormant}, 0)",
+        "dormant": dormant,
+        "unmeasured": unmeasured,
+    }
+    frame = Frame("GPUs held by $user", "Stuck time is shown apart from busy, and dormant apart from idle.", 24, 7)
     return graph(frame, lines, "none", stacked=True).interval("10m")
 
 

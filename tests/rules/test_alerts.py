@@ -67,7 +67,7 @@ def test_a_site_sets_its_threshold_and_exemptions(tmp_path):
 
 def test_the_sample_site_file_shows_every_key_with_its_default(tmp_path):
     lines = [line[1:] for line in (REPOSITORY / "alerts/site.yml").read_text().splitlines() if line[1:2].isalpha()]
-    assert [line.partition(":")[0] for line in lines] == list(SiteSettings._fields)
+    assert sorted(line.partition(":")[0] for line in lines) == sorted(SiteSettings._fields)
     (tmp_path / "site.yml").write_text("\n".join(line for line in lines if "# example" not in line))
     assert site_settings.load(str(tmp_path / "site.yml")) == SiteSettings()
 

@@ -6,18 +6,19 @@ import pytest
 from gpuledger import api
 from gpuledger.devices.records import Activity, Card, DeviceSample, Instance, Process, Reading, Xid
 from gpuledger.devices.sensors import Sensor
-from gpuledger.settings.site import SiteSettings
+from gpuledger.jobs.records import HostUsage
+from gpuledger.ledger.accounts import SECOND
 from pytest import approx
 
 from tests.support.grafana import DASHBOARDS, View
 from tests.support.past import Past
-from tests.support.rig import START, A, B, Rig, census, job, reading
+from tests.support.rig import START, A, B, Rig, census, job, key, reading
 
 MINUTES, HOUR, GIB = 240, 3600, 2**30
 END = START + 60 * MINUTES
 GAP = range(120, 165)
 WORST = "Worst idle jobs now (up to 20)"
-CARDS = [Card(f"GPU-{i}", i, i, "H100", "550", memory_bytes=80 * GIB, power_limit_watts=400) for i in range(12)]
+CARDS = [Card(f"GPU-{i}", i, i, "H100", "550", memory_bytes=80 * GIB, power_limit_watts=400) for i in range(13)]
 MIG = Card(
     "GPU-M", 0, 0, "H100", "535", slices=7, instances=(Instance("1", 3, "3g"), Instance("2", 2), Instance("3", 2))
 )
@@ -39,9 +40,10 @@ def troubled_jobs(minute):
         5: [work(CARDS[5], 0.9 * (minute < 100))],
         6: [work(CARDS[6], 0.9, gib=79)],
         7: [work(CARDS[7], None)],
-        8: [work(CARDS[8], **spinning) if 60 < minute < 150 else work(CARDS[8], 0.9)],
+        8: [work(CARDS[8], 0.9)],
         9: [work(CARDS[9], **spinning) if minute > MINUTES - 20 else work(CARDS[9], 0.9)],
         10: [work(CARDS[10], 0.9 * (minute > MINUTES - 2))],
+        12: [work(CARDS[12], **spinning) if 60 < minute <= 150 else work(CARDS[12], 0.9)],
     }
     return jobs | ({11: [work(CARDS[11], **spinning)]} if 30 <= minute < 90 else {})
 
@@ -55,7 +57,8 @@ def record_jobs(past, directory):
             owners |= {one.card.gpu + 1: job(number, "alice", *(one.card for one in own)) for one in own}
         xids = (Xid(CARDS[8].uuid, 79), Xid(CARDS[8].uuid, 31)) if minute == 50 else ()
         seen = census(*owners.values(), pids=owners)
-        snapshot = rig.step(DeviceSample(tuple(readings.values()), xids=xids), seen, 60 * bool(minute))
+        hosts = {key(owners[13]): HostUsage(minute * 60 * SECOND, 1, cores=4, memory_peak_bytes=GIB)}
+        snapshot = rig.step(DeviceSample(tuple(readings.values()), xids=xids), seen, 60 * bool(minute), hosts)
         if not MINUTES - 18 <= minute <= MINUTES - 17:
             past.scrape(snapshot, "jobs")
 
@@ -179,15 +182,22 @@ def test_the_findings_are_those_of_the_job_command(server, directory):
 
 def test_stuck_and_dormant_jobs_now(server):
     """Job 2 stays stuck over missed scrapes, 9 has not been so for long, and 10 has just gone to work."""
-    for site, stuck in (
-        (SiteSettings(), {"2"}),
-        (SiteSettings(stuck_after=600), {"2", "9"}),
-        (SiteSettings(stuck_power_ratio=0.1), {""}),
-    ):
-        view = View(server, "cluster", HOUR, END, site, cluster="jobs")
-        assert set(view.column("Stuck jobs now", "jobid")) == stuck
+    view = View(server, "cluster", HOUR, END, cluster="jobs")
+    assert set(view.column("Stuck jobs now", "jobid")) == {"2"}
     assert view.column(WORST, "jobid", "Dormant GPUs") == {"3": 1, "4": 1, "5": 1}
     assert view.column(WORST, "jobid", "GPUs held") == {"3": 1, "4": 2, "5": 1}
+
+
+def test_a_job_that_recovered_and_its_use_of_the_host(server):
+    view, user = (View(server, name, 5 * HOUR, END, cluster="jobs", jobid=12) for name in ("job", "user"))
+    texts = {"It looked stuck for a while, and then went on.", "A process was killed for lack of host memory."}
+    assert set(view.column("Findings", "finding")) == texts
+    assert view.figure("Stuck GPU-hours") == user.column("Jobs", "jobid", "Stuck h")["12"] == approx(1, abs=0.05)
+    assert (view.figure("CPU use"), view.figure("Peak host memory")) == (approx(0.25), GIB)
+    assert view.column("Cores", "instance") == approx({"node": 1})
+    users = View(server, "users", 5 * HOUR, END, cluster="jobs")
+    stuck = sum(user.column("Jobs", "jobid", "Stuck h").values())
+    assert users.column("Users by dormant hours", "user", "Stuck h") == approx({"alice": stuck}, rel=0.02)
 
 
 def test_a_jobs_graphs_span_its_life(server):
@@ -239,7 +249,7 @@ def test_mig_instances_and_a_shared_gpu(server):
 
 def test_drivers_take_a_row_a_version_and_xids_have_names(server):
     view = View(server, "health", 5 * HOUR, END, cluster="jobs|mig")
-    assert view.column("Drivers", "driver", "GPUs") == {"550": 12, "535": 2}
+    assert view.column("Drivers", "driver", "GPUs") == {"550": 13, "535": 2}
     styles = view.panels["Xids"]["fieldConfig"]["overrides"][-1]["properties"]
     (names,) = (style["value"][0]["options"] for style in styles if style["id"] == "mappings")
     shown = {names[xid]["text"] for xid in view.column("Xids", "xid")}

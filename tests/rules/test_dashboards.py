@@ -11,6 +11,7 @@ from gpuledger.assets import recording
 from gpuledger.common.units import STATE_COLOURS
 from gpuledger.devices.records import Activity, DeviceSample, Process, Xid
 from gpuledger.devices.sensors import Sensor
+from gpuledger.jobs.records import HostUsage
 from gpuledger.outputs.families import FAMILIES
 from gpuledger.settings.site import SiteSettings
 from pytest import approx
@@ -19,7 +20,7 @@ from scripts import backfill, servers, tools
 from scripts.servers import REPOSITORY
 from tests.support.grafana import DASHBOARDS, View
 from tests.support.past import Past
-from tests.support.rig import START, A, B, Rig, census, job, reading
+from tests.support.rig import START, A, B, Rig, census, job, key, reading
 
 HOURS = 54
 END = START + HOURS * 3600
@@ -29,8 +30,9 @@ KINDS = {
     Sensor.NVLINK_TRAFFIC: "receive",
 }
 LEVELS = "UTILIZATION MEMORY_ACTIVITY SM_ACTIVITY TENSOR_ACTIVITY MEMORY_BANDWIDTH MEMORY_USED FAN_SPEED REMAP_PENDING"
-VALUES = {(Sensor[name],): 1 for name in (*LEVELS.split(), "TEMPERATURE", "MEMORY_TEMPERATURE", "POWER")}
+VALUES = {(Sensor[name],): 1 for name in (*LEVELS.split(), "TEMPERATURE", "MEMORY_TEMPERATURE", "POWER", "POWER_LIMIT")}
 VALUES |= dict.fromkeys(KINDS.items(), 1) | {(Sensor.REMAPPED_ROWS, "corrected"): 1}
+HOST = HostUsage._make([1] * len(HostUsage._fields))
 NOT_SHOWN = {
     "gpu_first_seen_timestamp_seconds": "it serves the recording rules",
     "gpu_memory_reserved_bytes": "no job can use it, and it does not change",
@@ -38,6 +40,7 @@ NOT_SHOWN = {
     "job_run_end_timestamp_seconds": "Job covers all runs, and `gpuledger job` splits them",
     "job_run_gpu_seconds_total": "the same",
     "job_run_dormant_seconds_total": "the same",
+    "job_run_stuck_seconds_total": "the same",
     "job_run_memory_active_seconds_total": "the same",
     "job_run_energy_joules_total": "the same",
     "user_sm_active_seconds_total": "User has it for each job, and a sum for all users would need another costly rule",
@@ -51,7 +54,7 @@ def server(tmp_path_factory):
     """Two nodes, scraped each 60 s and each 15 s. Alice's job keeps two GPUs 75% busy; Bob's leaves one."""
     past = Past(tmp_path_factory.mktemp("prom"))
     alice, bob = job(11, "alice", A, app="train.py"), job(22, "bob", B, account="other", app="idle.py")
-    activity = {"": Activity(0.75, (Process(1, 2**30),), 0.5, 0.5)}
+    activity = {"": Activity(0.75, (Process(1, 2**30),), 0.5, 0.5, tensor_active=0.2)}
     working = reading(A, 0, watts=100)._replace(activity=activity, fast_values=VALUES)
     for name, scrapes, jobs in (("n1", 60, [alice, bob]), ("n2", 15, [alice])):
         rig = Rig(interval=60, node=name)
@@ -59,7 +62,7 @@ def server(tmp_path_factory):
             slowed = {(Sensor.THROTTLED_TIME, "hw_thermal"): number}
             readings = working._replace(totals=slowed), reading(B, 0, watts=100)
             survey = DeviceSample(readings, xids=(Xid(A.uuid, 48),) if rig.now.wall == END - 600 else ())
-            past.scrape(rig.step(survey, census(*jobs, pids={1: alice}), seconds))
+            past.scrape(rig.step(survey, census(*jobs, pids={1: alice}), seconds, {key(alice): HOST}))
     with past.prometheus() as prometheus:
         yield prometheus
 
