@@ -21,8 +21,9 @@ from bench.targets import at_most, missed
 from scripts.servers import REPOSITORY, free_address, running
 from tests.fake_nvml.driver import ENGINES, Driver, build
 from tests.support import cost
+from tests.support.cgroup_files import V2, fill
 from tests.support.daemon import Daemon
-from tests.support.node import ALICE, Node
+from tests.support.node import ALICE, SCOPE, Node
 from tests.support.scrape import Scrape
 
 SCRAPE_SECONDS = 15
@@ -30,6 +31,7 @@ PEER = REPOSITORY / "build/peer/bin/nvitop-exporter"
 REST_OF_AN_A100 = {"encoder": (0, 0), "decoder": (0, 0), "megahertz.3": 1275, "field.91": 12}
 REST_OF_AN_A100 |= {"pcie_kilobytes.0": 0, "pcie_kilobytes.1": 0}
 """What such a card also answers, among it its 12 NVLinks. A real one blocks for 20 ms on PCIe throughput."""
+UNDER_SLURM = {name: text for name, text in V2.items() if name != "io.stat"}
 BURSTS = ((2, 1), (5, 1), (15, 5), (30, 3))
 """A period, and the busy seconds in it."""
 SHORT_JOBS = (3.3, 5.7, 8.1, 12.4)
@@ -70,8 +72,10 @@ class Bench:
             process = self.stack.enter_context(subprocess.Popen(["sleep", "9999"]))
             self.stack.callback(process.kill)
             self.node.slurm_task(number, process.pid, ALICE + number % 8)
+            (self.node.proc / f"{process.pid}/io").symlink_to(f"/proc/{process.pid}/io")
             device.start(process.pid, use=20)
             pids.append(process.pid)
+        fill(self.node.cgroups / SCOPE / f"job_{number}", UNDER_SLURM)
         return pids
 
     def ours(self):

@@ -181,7 +181,7 @@ class Holding(NamedTuple):
     carried: Usage | None = None
     """The part of `usage` that is from the job's earlier runs."""
     suspect_for: int = 0
-    """Microseconds for which the job has looked stuck here. It is not saved."""
+    """Microseconds for which the job has looked stuck here, once that is half of what counts. It is not saved."""
     stuck_for: int = 0
     """The same once it has lasted long enough to count, and 0 before."""
 

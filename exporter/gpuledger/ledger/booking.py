@@ -201,8 +201,10 @@ class Ledger:
                 if other_work := bool(seen and has_other_work(seen, claim, holding, part, charged)):
                     holding = holding._replace(other_work_at=interval.now.wall)
                 quiet, dormant = self._quiet.advance(holding, part, entry, elapsed, other_work, excused)
-                signs = None if excused else work.signs(seen, part, other_work, power_share)
-                suspect_for, stuck_for, stuck = self._stuck.advance(holding, signs, elapsed, part.busy)
+                suspect_for = stuck_for = stuck = 0
+                if not self._stuck.is_ruled_out(holding, power_share):
+                    signs = None if excused else work.signs(seen, part, other_work, power_share)
+                    suspect_for, stuck_for, stuck = self._stuck.advance(holding, signs, elapsed, part.busy)
                 sm, memory, tensor = work.activities(activity, span, part, entry)
                 own_energy = millijoules * sum(part) // elapsed if elapsed else 0
                 usage = Usage(
