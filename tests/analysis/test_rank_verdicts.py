@@ -113,6 +113,11 @@ def test_a_small_difference_counts_only_if_asked_for_or_if_the_call_is_one_ranks
     assert "3% of its samples in log" in api.ranks_of_stacks(files)["verdict"]
 
 
+def test_deep_stacks_do_not_weaken_the_test(tmp_path):
+    deep = {name: ";".join(f"{name}{depth}" for depth in range(5000)) + " 100" for name in "ab"}
+    assert members(api.ranks_of_stacks(written(tmp_path, **deep))) == [["a"], ["b"]]
+
+
 def test_time_in_a_function_itself_is_a_difference(tmp_path):
     usual = "".join(f"main;f{number} 10\n" for number in range(100))
     result = api.ranks_of_stacks(written(tmp_path, a=usual, b=usual, c=f"{usual}main 500"))
@@ -173,6 +178,17 @@ def test_a_frequent_call_outlasts_any_number_of_rare_ones(tmp_path, monkeypatch)
 def test_an_absurd_line_is_refused(tmp_path, text, message):
     with pytest.raises(api.Problem, match=message):
         api.ranks_of_stacks(written(tmp_path, a=text))
+
+
+def test_too_many_processes_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(stacks, "MAX_PROCESSES", 2)
+    with pytest.raises(api.Problem, match="limit of 2 processes"):
+        api.ranks_of_stacks(written(tmp_path, a="x 1", b='process 1:"py";x 1\nprocess 2:"py";x 1'))
+
+
+def test_a_long_verdict_stays_on_the_first_line_of_a_pipe(tmp_path):
+    files = written(tmp_path, a="main;x 100", b="main;x 100", c=f"main;{'long_name' * 40} 100")
+    assert gpuledger("ranks", *files).stdout.splitlines()[0] == api.ranks_of_stacks(files)["verdict"]
 
 
 def test_real_mpi_jobs(data):

@@ -74,6 +74,15 @@ def _main_thread_share(profiles: Collection[Profile]) -> float:
     return share if share > 0.01 else 1.0
 
 
+def _distinct_tests(processes: Sequence[Sample]) -> int:
+    """The calls of a chain have the same counts in every process, and so make one test."""
+    digests: dict[Call, int] = {}
+    for number, process in enumerate(processes):
+        for call, hits in process.hits.items():
+            digests[call] = hash((digests.get(call, 0), number, hits))
+    return len(set(digests.values()))
+
+
 class Comparison:
     def __init__(self, recording: Recording, min_difference: float, min_share: float = 0) -> None:
         profiles = recording.processes.values()
@@ -81,30 +90,35 @@ class Comparison:
         unit = recording.sample_weight * self.run_length
         self._main_share = _main_thread_share(profiles)
         self._least = min_difference * self._main_share
-        highest, weights, holders = dict[Call, float](), defaultdict[Call, float](float), Counter[Call]()
-        for each in profiles:
-            holders.update(each.calls.keys())
-            for call, weight in each.calls.items():
-                if (share := weight / each.total) >= max(_OWN_CALL_FACTOR * self._least, min_share) - _ROUNDING:
-                    highest[call] = max(share, highest.get(call, 0))
-                    weights[call] += weight
-        tested = {
-            call
-            for call, share in highest.items()
-            if share >= self._least - _ROUNDING
-            or (holders[call] < len(profiles) and weights[call] >= _FEWEST_HITS * unit)
-        }
+        holders = Counter(call for each in profiles for call in each.calls)
+        tested = self._worth_testing(profiles, holders, min_share, unit)
         self.overlap = median(
             sum(weight for call, weight in each.calls.items() if call[1] == SELF and holders[call] > 1) / each.total
             for each in profiles
         )
         """The share of a typical process's samples that end in a function in which another's end too."""
-        self._tests = max(1, len(tested))
         self.processes = []
         for name, each in recording.processes.items():
             scale = max(unit, each.total / _MOST_SAMPLES)
             hits = {call: weight / scale for call, weight in each.calls.items() if call in tested}
             self.processes.append(Sample([name], hits, each.total / scale))
+        self._tests = max(1, _distinct_tests(self.processes))
+
+    def _worth_testing(
+        self, profiles: Collection[Profile], holders: Counter[Call], min_share: float, unit: float
+    ) -> set[Call]:
+        highest, weights = dict[Call, float](), defaultdict[Call, float](float)
+        for each in profiles:
+            for call, weight in each.calls.items():
+                if (share := weight / each.total) >= max(_OWN_CALL_FACTOR * self._least, min_share) - _ROUNDING:
+                    highest[call] = max(share, highest.get(call, 0))
+                    weights[call] += weight
+        return {
+            call
+            for call, share in highest.items()
+            if share >= self._least - _ROUNDING
+            or (holders[call] < len(profiles) and weights[call] >= _FEWEST_HITS * unit)
+        }
 
     def _log_level(self, some: int, others: int) -> float:
         count = some + others

@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import sys
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -16,7 +17,7 @@ from gpuledger.analysis.differences import MIN_DIFFERENCE
 from gpuledger.analysis.job_search import SEARCHED
 from gpuledger.cli import arguments, printing, sources
 from gpuledger.common import units
-from gpuledger.common.text import listed
+from gpuledger.common.text import listed, printable
 from gpuledger.common.units import Column
 
 _MOST_LISTED, _MOST_COMPARED, _MOST_CONCEPTS_SHOWN = 5, 16, 32
@@ -67,9 +68,12 @@ def run(options: argparse.Namespace) -> None:
         )
         details = _lines_of_shares if options.threshold is None else _lines_of_calls
     opening = [document["verdict"], *document["notes"]]
-    printing.print_result(options.format, document, lambda: [*opening, *details(document)])
     if options.format == "csv":
         printing.print_notes(*opening)
+    elif options.format == "table" and not sys.stdout.isatty():
+        print(printable(opening.pop(0)))  # on one line however long, for `head -1`
+    if (lines := [*opening, *details(document)]) or options.format != "table":
+        printing.print_result(options.format, document, lambda: lines)
 
 
 def _lines_of_shares(document: dict[str, Any]) -> Iterator[RenderableType]:

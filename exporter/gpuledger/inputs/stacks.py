@@ -15,6 +15,7 @@ from gpuledger.common.errors import Problem
 ROOT, SELF = "<root>", "<self>"
 """The caller of each stack's first frame, and the callee of its last."""
 MAX_FILE_BYTES, MAX_LINE_BYTES = 256 << 20, 4 << 20
+MAX_PROCESSES = 200_000
 MAX_CALLS = 20_000
 """A process's rarer calls are dropped."""
 _MAX_CALLS_WHILE_READING = 10 * MAX_CALLS
@@ -90,7 +91,7 @@ def pair_sets(processes: dict[str, Profile], min_share: float) -> dict[str, Pair
 
 def read_recording(paths: Sequence[str]) -> Recording:
     """By the file's name, or by its path where names repeat. A folder stands for the files in it."""
-    processes, known, weights = {}, dict[Call, Call](), Counter[float]()
+    processes, known, weights = dict[str, Profile](), dict[Call, Call](), Counter[float]()
     try:
         files = list(dict.fromkeys(os.path.normpath(file) for path in paths for file in _files_at(path)))
         repeated = len(set(map(os.path.basename, files))) < len(files)
@@ -98,6 +99,8 @@ def read_recording(paths: Sequence[str]) -> Recording:
             tallies: dict[str, _Tally] = defaultdict(_Tally)
             for pid, stack, weight in _stacks(file):
                 tallies[pid].add(stack, weight)
+                if len(processes) + len(tallies) > MAX_PROCESSES:
+                    raise Problem(f"{file} is past the limit of {MAX_PROCESSES:,} processes in all")
                 weights[weight if weight < 100 and weight.is_integer() else _rounded(weight)] += 1
             if not tallies:
                 raise Problem(f"{file} has no samples; for a process that waits, give py-spy --idle")
