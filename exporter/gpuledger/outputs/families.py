@@ -24,7 +24,7 @@ def _job(help: str, *own: str) -> Family:
     return Family(("jobid", "user", *own), help)
 
 
-_STUCK = "The part of busy that came after a long time of looking stuck; absent until a job has looked so for half that time."
+_STUCK = "The part of busy after a long time of looking stuck; absent until a job has looked so for half that time."
 
 FAMILIES = {
     "gpu_info": _gpu("A card's identity; always 1.", "model", "minor", "driver", "bus_id"),
