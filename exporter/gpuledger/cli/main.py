@@ -13,6 +13,7 @@ from gpuledger.common.errors import Problem, UsageError
 from gpuledger.common.text import printable
 
 COMMANDS = {
+    "measure": "run a program, and show how it used its GPUs",
     "serve": "run the exporter on this node",
     "top": "show who is on which GPU now",
     "job": "show how a job used its GPUs",

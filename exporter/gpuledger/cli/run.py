@@ -47,4 +47,5 @@ def run(options: argparse.Namespace) -> int:
     request = Request(options.gpus, options.memory, options.prefer, options.exporter)
     held = acquire(request, patience)
     log.info("running on %s", ", ".join(f"GPU {candidate.gpu} ({candidate.name})" for candidate in held))
-    return program.run(command, os.environ | {"CUDA_VISIBLE_DEVICES": ",".join(candidate.uuid for candidate in held)})
+    visible = ",".join(candidate.uuid for candidate in held)
+    return program.run(command, program.given_environment() | {"CUDA_VISIBLE_DEVICES": visible})

@@ -10,7 +10,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _SYS_BPF = {"x86_64": 321, "aarch64": 280, "ppc64le": 361}
 _CGROUP_VERSIONS = {0x27E0EB: 1, 0x63677270: 2}
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS, _PR_CAP_AMBIENT = 1, 15, 24, 38, 47
-_PR_CAP_AMBIENT_CLEAR_ALL = 4
+_PR_CAP_AMBIENT_CLEAR_ALL, _PR_SET_CHILD_SUBREAPER = 4, 36
 _CAPABILITY_VERSION_3 = 0x20080522
 _NS_GET_PARENT, _NS_GET_OWNER_UID = 0xB702, 0xB704
 
@@ -68,6 +68,11 @@ def user_namespace_owner(path: str) -> int:
 
 def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def adopt_orphans() -> None:
+    """A descendant whose parent ends becomes this process's child, and not init's."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def become_child(name: str) -> None:

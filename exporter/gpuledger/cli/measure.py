@@ -1,0 +1,51 @@
+"""`gpuledger measure`. What only the summary needs is imported after the program has run."""
+
+import argparse
+import os
+import sys
+from contextlib import redirect_stdout, suppress
+
+from gpuledger.common.errors import UsageError
+from gpuledger.launch import program
+from gpuledger.measure.session import Session
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", metavar="FILE", help="also write the figures there")
+    parser.add_argument("--html", metavar="FILE", help="also write a page there")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+
+
+def run(options: argparse.Namespace) -> int:
+    command = options.command[options.command[:1] == ["--"] :]
+    if not command:
+        options.parser.error("give a command after --")
+    paths = [path for path in (options.json, options.html) if path is not None]
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise UsageError("--json and --html name the same file")
+    for path in paths:
+        _refuse_unwritable(path)
+    session = Session(command)
+    end = session.wait()
+    if session.has_started:
+        # The status is the program's, whatever becomes of the summary.
+        with suppress(Exception), redirect_stdout(sys.stderr):
+            from gpuledger.cli import measure_output
+
+            measure_output.deliver(session, end, options.json, options.html)
+            sys.stderr.flush()
+    os._exit(program.end_as(end.status))  # Python's own exit would change the status if a stream is closed or full
+
+
+def _refuse_unwritable(path: str) -> None:
+    """It leaves no trace, and an older result stays until there is a new one."""
+    if os.path.isdir(path) or not os.path.basename(path):
+        raise UsageError(f"cannot write {path!r}: give a file's name")
+    try:
+        if not os.path.exists(path):
+            os.close(os.open(target := os.path.realpath(path), os.O_WRONLY | os.O_CREAT, 0o666))
+            os.unlink(target)
+        elif not os.access(path, os.W_OK):
+            raise UsageError(f"cannot write {path}: Permission denied")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error

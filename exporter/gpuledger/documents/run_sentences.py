@@ -1,0 +1,38 @@
+"""A measured program's run in words, for the terminal and the page."""
+
+import shlex
+import signal
+from collections.abc import Mapping
+from typing import Any
+
+from gpuledger.common import units
+from gpuledger.common.text import counted, printable
+from gpuledger.documents.report_sentences import held_shares
+
+_LONGEST_COMMAND = 100
+
+
+def command(run: Mapping[str, Any]) -> str:
+    text = printable(shlex.join(run["command"]))
+    return text if len(text) <= _LONGEST_COMMAND else f"{text[: _LONGEST_COMMAND - 3]}..."
+
+
+def length(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    return f"{seconds // 60:.0f} min {int(seconds % 60)} s" if seconds < 3600 else units.duration(seconds)
+
+
+def ending(run: Mapping[str, Any]) -> str:
+    elapsed = length(run["elapsed_seconds"])
+    if number := run["signal"]:
+        name = next((each.name for each in signal.Signals if each == number), f"signal {number}")
+        return f"Ended by {name} after {elapsed}"
+    return f"Failed with status {run['exit_status']} after {elapsed}" if run["exit_status"] else f"Ran for {elapsed}"
+
+
+def overview(run: Mapping[str, Any]) -> str:
+    if not run["rows"]:
+        return f"{ending(run)}, with {length(run['cpu_seconds'])} of CPU time."
+    shares = ", ".join(f"{share} {state}" for state, share in held_shares(run).items() if share != "0%" or state == "busy")
+    return f"{ending(run)}, with {counted(len(run['rows']), 'GPU')}: {shares}."
