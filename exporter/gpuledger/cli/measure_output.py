@@ -48,6 +48,8 @@ def _page(run: dict[str, Any]) -> str:
 def _lines(run: dict[str, Any]) -> Iterator[RenderableType]:
     yield f"gpuledger: {run_sentences.command(run)}"
     yield run_sentences.overview(run)
-    if run["rows"]:
-        yield from islice(job._in_full(run, Clock.in_zone()), _JOBS_HEADING, None)
+    if "host" in run:
+        details = islice(job._in_full(run, Clock.in_zone()), _JOBS_HEADING, None)
+        # With no GPU, neither its empty table nor an all-clear means anything.
+        yield from details if run["rows"] else islice(details, 1, None if run["diagnosis"] else 2)
     yield from (f"Note: {note['text']}" for note in run["notes"])

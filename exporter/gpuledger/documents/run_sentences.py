@@ -34,5 +34,11 @@ def ending(run: Mapping[str, Any]) -> str:
 def overview(run: Mapping[str, Any]) -> str:
     if not run["rows"]:
         return f"{ending(run)}, with {length(run['cpu_seconds'])} of CPU time."
-    shares = ", ".join(f"{share} {state}" for state, share in held_shares(run).items() if share != "0%" or state == "busy")
+    shares = ", ".join(
+        f"{share} {state}" for state, share in held_shares(run).items() if share != "0%" or state == "busy"
+    )
     return f"{ending(run)}, with {counted(len(run['rows']), 'GPU')}: {shares}."
+
+
+def energy(kilowatt_hours: float) -> str:
+    return f"{units.amount(kilowatt_hours)} kWh" if kilowatt_hours >= 1 else f"{1000 * kilowatt_hours:.3g} Wh"

@@ -4,6 +4,7 @@ import mmap
 import multiprocessing
 import os
 import resource
+import signal
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
@@ -47,7 +48,9 @@ class Driver:
             return self._failure
         try:
             if not self._child[1].poll():
-                return self._give_up(NO_ANSWER) if time.monotonic() - self._asked_at > _HUNG_AFTER_SECONDS else NO_ANSWER
+                return (
+                    self._give_up(NO_ANSWER) if time.monotonic() - self._asked_at > _HUNG_AFTER_SECONDS else NO_ANSWER
+                )
             sample: DeviceSample = self._child[1].recv()
         except (EOFError, OSError):
             return self._give_up(_CRASHED)
@@ -78,6 +81,7 @@ def _start() -> tuple[BaseProcess, Connection]:
 def _serve(connection: Connection) -> None:
     linux.become_child("gpul-devices")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT})
     # A driver that never lets go must not keep the recorder's connection open.
     os.closerange(3, connection.fileno())
     os.closerange(connection.fileno() + 1, os.sysconf("SC_OPEN_MAX"))

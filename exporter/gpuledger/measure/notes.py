@@ -21,7 +21,10 @@ def on_gpus(devices: Devices, driver_error: str) -> Iterator[tuple[str, str]]:
     if driver_error:
         yield "driver_error", f"Some readings are missing: {driver_error}."
     if mixed := names(lambda r: r.is_mixed):
-        yield "mixed", f"Its work on {mixed} cannot be told from that of others there, so the figures may include theirs."
+        yield (
+            "mixed",
+            f"Its work on {mixed} cannot be told from that of others there, so the figures may include theirs.",
+        )
     if presumed := names(lambda r: Whose.PRESUMED in r.seen and not r.is_mixed):
         yield (
             "presumed",

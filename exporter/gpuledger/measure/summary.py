@@ -37,4 +37,6 @@ def _without_gpus(job: dict[str, Any]) -> dict[str, Any]:
         zeros = {key: 0 for key in figures if key.endswith("_hours") or key.startswith("gpus_")}
         return figures | zeros | dict.fromkeys(("efficiency", "peak_memory_bytes", "energy_kwh"))
 
-    return emptied(job) | {"runs": [emptied(run) for run in job["runs"]], "rows": [], "findings": []}
+    causes = [cause for cause in job["diagnosis"] if cause["kind"] == "out_of_memory"]
+    runs = [emptied(run) for run in job["runs"]]
+    return emptied(job) | {"runs": runs, "rows": [], "findings": [], "diagnosis": causes}
