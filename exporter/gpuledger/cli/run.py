@@ -3,7 +3,6 @@
 import argparse
 import logging
 import math
-import os
 import re
 
 from gpuledger.cli import arguments

@@ -81,4 +81,6 @@ def _activity(shares: Sequence[float | None], job: Job, clock: Clock) -> dict[st
         return chart | {"labels": time_axis.labels(life, clock, 4), "wide_labels": time_axis.labels(life, clock, 8)}
     step = next(step for step in _TICK_SECONDS if seconds / step <= 5)
     unit, name = (60, "min") if step >= 60 else (1, "s")
-    return chart | {"labels": [(n * step / seconds, f"{n * step / unit:g} {name}") for n in range(int(seconds / step) + 1)]}
+    return chart | {
+        "labels": [(n * step / seconds, f"{n * step / unit:g} {name}") for n in range(int(seconds / step) + 1)]
+    }

@@ -112,7 +112,7 @@ def given_environment() -> dict[str, str]:
     with suppress(OSError), open("/proc/self/environ", "rb") as file:
         given = [entry for entry in os.fsdecode(file.read()).split("\0") if entry.startswith("LC_CTYPE=")]
         environment.pop("LC_CTYPE", None)
-        environment.update(entry.split("=", 1) for entry in given[:1])
+        environment.update(("LC_CTYPE", entry.partition("=")[2]) for entry in given[:1])
     return environment
 
 
