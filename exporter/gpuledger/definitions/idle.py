@@ -7,7 +7,7 @@ SHOWN_AFTER_SECONDS = 60
 FINDING_AFTER_SECONDS = 600
 """`job` passes over a shorter one."""
 MEASURED_STATES = "busy|idle"
-"""Efficiency is the first as a share of both. Time that was not measured counts for neither."""
+"""Efficiency is the first, less its stuck part, as a share of both. Time that was not measured counts for neither."""
 
 
 class HeldTime(Protocol):
@@ -21,8 +21,9 @@ class HeldTime(Protocol):
     def other_work_at(self) -> float | None: ...
 
 
-def efficiency(busy: float, idle: float) -> float | None:
-    return busy / (busy + idle) if busy + idle else None
+def efficiency(busy: float, idle: float, stuck: float = 0.0) -> float | None:
+    """`stuck` is a part of `busy`, and no work."""
+    return max(0.0, busy - stuck) / (busy + idle) if busy + idle else None
 
 
 def was_used(time: HeldTime) -> bool:

@@ -35,7 +35,7 @@ class GroupedTotals:
             whole = self._enter_one(parts[0]) if len(parts) == 1 else self._enter_several(parts)
             if not parts[0].jobid:
                 self.unseen_seconds += whole.held
-            elif (share := efficiency(whole.busy, whole.idle)) is not None:
+            elif (share := efficiency(whole.busy, whole.idle, whole.stuck)) is not None:
                 band = min(EFFICIENCY_BANDS - 1, int(EFFICIENCY_BANDS * share))
                 self.jobs_by_efficiency[band] += 1
                 self.seconds_by_efficiency[band] += whole.busy + whole.idle

@@ -192,7 +192,7 @@ class LedgerFile:
                     array_id=job.array_id,
                     is_granted=holding.source != "process",
                     held_seconds=holding.until - holding.since,
-                    efficiency=efficiency(holding.usage.busy, holding.usage.idle),
+                    efficiency=efficiency(holding.usage.busy, holding.usage.idle, holding.usage.stuck),
                     quiet_seconds=holding.quiet / SECOND,
                     stuck_seconds=holding.stuck_for / SECOND,
                     unmeasured_seconds=holding.usage.unmeasured / SECOND,

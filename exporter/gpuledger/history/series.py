@@ -40,7 +40,7 @@ FOR_STATUS = (
     *(f"job_{name}" for name in ("info", "gpu_info", "gpu_seconds_total", "quiet_seconds", "memory_used_bytes")),
     *("job_start_timestamp_seconds", run_series.EDGES[0], "gpu_up", "gpu_power_watts", "gpu_memory_unattributed_bytes"),
     "collector_success",
-    "job_stuck_for_seconds",
+    *("job_stuck_for_seconds", "job_stuck_seconds_total"),
 )
 
 
@@ -128,7 +128,7 @@ def devices(vectors: Vectors) -> dict[tuple[str, ...], DeviceInfo]:
 def seats(vectors: Vectors, now: float) -> list[DeviceStatus]:
     of_device = {name: values(vector, "uuid", "mig") for name, vector in vectors.items()}
     of_holding = {name: values(vectors[f"job_{name}"], *HOLDING) for name in ("quiet_seconds", "memory_used_bytes")}
-    stuck = values(vectors.get("job_stuck_for_seconds", ()), *HOLDING)
+    stuck_for, stuck = (values(vectors.get(f"job_stuck_{n}", ()), *HOLDING) for n in ("for_seconds", "seconds_total"))
     seconds = values(vectors["job_gpu_seconds_total"], *HOLDING, "state")
     jobs = descriptions(vectors["job_info"], "jobid", "user")
     both = (*vectors["job_start_timestamp_seconds"], *vectors.get(run_series.EDGES[0], ()))
@@ -165,10 +165,10 @@ def seats(vectors: Vectors, now: float) -> list[DeviceStatus]:
                     array_id=jobs[job].get("array_id", ""),
                     is_granted=labels.get("source") != "process",
                     held_seconds=max(0.0, now - starts.get(job, now)),
-                    efficiency=efficiency(busy, idle),
+                    efficiency=efficiency(busy, idle, stuck.get(holding, 0.0)),
                     quiet_seconds=of_holding["quiet_seconds"].get(holding),
                     unmeasured_seconds=unmeasured,
-                    stuck_seconds=stuck.get(holding, 0.0),
+                    stuck_seconds=stuck_for.get(holding, 0.0),
                     is_measured=status.utilization is not None or memory == 0,  # no process, so no work
                 )
             )

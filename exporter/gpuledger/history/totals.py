@@ -27,6 +27,8 @@ class Totals:
     other_work_at: float | None = None
     unmetered: float = 0.0
     """The seconds held on cards that have no energy reading."""
+    stuck: float = 0.0
+    """A part of `busy`."""
 
     @property
     def held(self) -> float:
@@ -34,13 +36,14 @@ class Totals:
 
     @property
     def efficiency(self) -> float | None:
-        return efficiency(self.busy, self.idle)
+        return efficiency(self.busy, self.idle, self.stuck)
 
     def add_time(self, use: UsageRecord) -> None:
         self.busy += use.busy
         self.idle += use.idle
         self.unmeasured += use.unmeasured
         self.dormant += use.dormant
+        self.stuck += use.stuck
         if use.joules is not None:
             self.joules += use.joules
             self.metered += 1

@@ -183,4 +183,5 @@ def _holder(snapshot: Snapshot, key: JobKey, held: dict[JobKey, Holding]) -> Hol
 
 def _with_shares(view: HolderView, usage: Usage, busy: float) -> HolderView:
     unmeasured = usage.unmeasured / (usage.busy + usage.idle + usage.unmeasured or 1)
-    return view._replace(busy=busy, overall=idle.efficiency(usage.busy, usage.idle), unmeasured_share=unmeasured)
+    overall = idle.efficiency(usage.busy, usage.idle, usage.stuck)
+    return view._replace(busy=busy, overall=overall, unmeasured_share=unmeasured)
