@@ -5,7 +5,8 @@ from pytest import approx
 
 from scripts import servers
 from tests.fake_nvml.driver import GIB
-from tests.support.node import ALICE, BOB
+from tests.support.cgroup_files import MIB, V2, fill
+from tests.support.node import ALICE, BOB, SCOPE
 from tests.support.waiting import until
 
 
@@ -24,6 +25,7 @@ def prometheus(driver, node, serve, tmp_path):
     for job, pid, uid, device in ((11, 100, ALICE, whole), (22, 200, BOB, instance)):
         node.slurm_task(job, pid, uid)
         device.start(pid)
+        fill(node.cgroups / SCOPE / f"job_{job}", V2 | {"cpu.stat": f"usage_usec {job}500000\n"})
     daemon = serve("--compat", "dcgm", "--compat", "jobstats")
     daemon.when(lambda scrape: len(scrape.holdings()) == 2 and scrape.select("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE"))
     with driver.changing():
@@ -68,4 +70,14 @@ def test_the_queries_of_jobstats(prometheus):
             (f"nvidia_gpu_jobUid{own}", uid),
         ):
             assert prometheus.query(query, "minor_number") == {minor: approx(value)}, query
+        host = {
+            "memory_total_bytes": 1000 * MIB,
+            "memory_rss_bytes": 300 * MIB,
+            "cpu_total_seconds": job + 0.5,
+            "cpus": 4,
+        }
+        (node,) = prometheus.query(f"nvidia_gpu_jobUid{own}", "instance")
+        for name, value in host.items():
+            query = f"max_over_time(cgroup_{name}{{cluster='C',jobid='{job}',step='',task=''}}[9s])"
+            assert prometheus.query(query, "instance", "minor_number") == {(node, ""): value}, query
     assert prometheus.query("sum(nvidia_gpu_power_usage_milliwatts)") == {(): 270_000}

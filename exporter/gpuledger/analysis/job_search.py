@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from math import inf
 from typing import Any
 
+from gpuledger.analysis.diagnosis.hosts import within
 from gpuledger.analysis.job_summary import Devices, JobSummary
 from gpuledger.common.errors import Problem
 from gpuledger.history.base import History
@@ -42,7 +44,11 @@ def summaries(
     for stretches in (stretches for stretches in jobs if user in (None, stretches[0].user)):
         summary, first = JobSummary(stretches, devices, site, clock), stretches[0]
         name, margin = (first.jobid, first.user, first.cluster), _EDGE_SECONDS + summary.life.seconds / 500
-        is_cut = summary.life.since < period.since + margin or clock.now > period.until < summary.life.until + margin
+        cuts = Period(
+            period.since if summary.life.since < period.since + margin else -inf,
+            period.until if clock.now > period.until < summary.life.until + margin else inf,
+        )
+        is_cut = cuts != Period(-inf, inf)
         faults = [fault for fault in found.faults if fault.job == name]
-        hosts = [host for host in history.hosts(first.jobid, summary.life) if host.job == name]
+        hosts = within((host for host in history.hosts(first.jobid, summary.life) if host.job == name), cuts)
         yield summary.document(faults, name in found.running, hosts) | {"reaches_the_periods_edge": is_cut}

@@ -11,6 +11,7 @@ from gpuledger.common.text import label
 from gpuledger.common.units import amount, percent
 from gpuledger.definitions import wasted
 from gpuledger.definitions.exempt import is_exempt
+from gpuledger.documents.digest_causes import DigestCauses
 from gpuledger.documents.digest_commands import Commands, SourceFlags
 from gpuledger.documents.plain_text import bullets, joined, paragraph
 from gpuledger.documents.report_columns import capacity_sentence
@@ -67,6 +68,7 @@ class Digest:
         self._source_name, self._site, self._commands = history.name, site, Commands(source, clock, week)
         self._week, self._when = _title(source, clock, week), clock.describe(week)
         self._cluster = source.cluster
+        causes = DigestCauses(history, site, clock, week, name_clusters=source.cluster is None)
         uses: dict[str, list[UsageRecord]] = defaultdict(list)
         self._partly_left_out, held = set(), 0.0
         for use in history.uses(week):
@@ -86,7 +88,8 @@ class Digest:
                 continue
             if address := site.address_of(user):
                 subject = f"Your jobs left GPUs unused for {amount(hours)} GPU-hours {self._week}"
-                self.to_users[user] = Message(f"user {user}", address, subject, self._to_user(user, grouped))
+                text = self._to_user(user, grouped, causes.paragraphs(own))
+                self.to_users[user] = Message(f"user {user}", address, subject, text)
             else:
                 self._without_address.append(user)
 
@@ -136,7 +139,7 @@ class Digest:
         outcome = deliveries.get(user, no_letter)
         return f"{label(user)}: {amount(hours)} of {amount(row['allocated_hours'])} GPU-hours; {outcome}"
 
-    def _to_user(self, user: str, grouped: GroupedTotals) -> str:
+    def _to_user(self, user: str, grouped: GroupedTotals, causes: list[str]) -> str:
         total = grouped.total()
         jobs = [(names, totals) for names, totals in grouped.worst_jobs() if wasted.wasted_seconds(totals)]
         lines = [self._job_line(names, totals) for names, totals in jobs]
@@ -152,6 +155,7 @@ class Digest:
                 + (left_out if user in self._partly_left_out else "")
             ),
             bullets(lines),
+            *causes,
             *map(paragraph, self._notes_for_users()),
             paragraph(
                 "Others may be waiting for these GPUs. It helps to end a job when its work is done, and to ask only "

@@ -117,11 +117,15 @@ def hosts(client: Client, matchers: str, life: Period) -> list[HostRecord]:
     life = Period(life.since, life.until + _SHORTEST_HOST_STEP_SECONDS)  # the last reading is scraped after the end
     start, step = _grid(life, _SHORTEST_HOST_STEP_SECONDS)
     found: dict[tuple[JobName, str], dict[Period, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-    for field, (family, own, _) in HOST_METRICS.items():
-        chosen = "".join(f"{FAMILIES[family].labels[-1]}={quoted(value)}, " for value in own)
-        query = f"last_over_time(gpuledger_{family}{{{chosen}{matchers}}}[{step}s])"
-        for labels, samples in client.samples(query, start=start, end=life.until, step=step).items():
-            named = dict(labels)
+    fields = {(family, *own): field for field, (family, own, _) in HOST_METRICS.items()}
+    # One query for all, since an array asks for each of its tasks.
+    names = "|".join(sorted({family for family, *_ in fields}))
+    query = f'last_over_time({{__name__=~"gpuledger_({names})", {matchers}}}[{step}s])'
+    query = f'label_replace({query}, "family", "$1", "__name__", "gpuledger_(.*)")'
+    for labels, samples in client.samples(query, start=start, end=life.until, step=step).items():
+        named = dict(labels)
+        family = named["family"]
+        if field := fields.get((family,)) or fields.get((family, named.get(FAMILIES[family].labels[-1], ""))):
             steps = found[(named["jobid"], named["user"], named.get("cluster", "")), series.node_of(named)]
             for (since, before), (until, after) in pairwise([(samples[0][0], 0.0), *samples]):
                 is_gain = field in HOST_COUNTERS and after >= before

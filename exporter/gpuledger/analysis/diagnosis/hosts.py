@@ -1,6 +1,6 @@
 """What one run of a job did on one node's host, over any part of that run and in all."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gpuledger.analysis.diagnosis.rates import Rate
@@ -9,7 +9,7 @@ from gpuledger.inputs.times import Period
 
 _READING_SECONDS = 45
 """The host is read less often than the GPUs, so a reading stands in for the time this near to it."""
-_LEAST_FIRST_SECONDS = 10
+_LEAST_FIRST_SECONDS, _LONGEST_FIRST_SECONDS = 10, 120
 _RATES = ("cpu", "cpu_pressure", "memory_pressure", "io_pressure", "blocked", "read_bytes", "written_bytes")
 
 
@@ -44,7 +44,7 @@ class NodeHost:
     def __init__(self, node: str, records: Iterable[HostRecord], life: Period) -> None:
         self.node, self.life = node, life
         self.records = sorted(records, key=lambda record: (record.until, record.since))
-        timed = list(_within(self.records, life))
+        timed = _fitted(self.records, life)
         self._rates = [Rate((r.since, r.until, getattr(r, name)) for r in timed) for name in _RATES]
         for levels in ([r.cores for r in timed], _memory_levels(timed), [r.memory_limit_bytes for r in timed]):
             pairs = zip(timed, levels, strict=True)
@@ -61,16 +61,34 @@ class NodeHost:
         return max((value for record in self.records if (value := getattr(record, name)) is not None), default=None)
 
 
-def _within(records: Sequence[HostRecord], life: Period) -> Iterator[HostRecord]:
-    """A job does nothing outside its life, so a record that reaches past it is shortened and keeps its amounts."""
+def within(records: Iterable[HostRecord], period: Period) -> list[HostRecord]:
+    """As far as they lie in a period that may cut the job. A first reading near its start holds earlier times too."""
+    kept = []
+    for record in records:
+        is_older = record.since == record.until < period.since + _LONGEST_FIRST_SECONDS
+        if not is_older and (share := period.share_of(record.since, record.until)):
+            amounts = {name: share * value for name in _RATES if (value := getattr(record, name)) is not None}
+            edges = {"since": max(record.since, period.since), "until": min(record.until, period.until)}
+            kept.append(record._replace(**amounts, **edges))
+    return kept
+
+
+def _fitted(records: Sequence[HostRecord], life: Period) -> list[HostRecord]:
+    """A job does nothing outside its life, so what was booked later belongs to its last stretch."""
+    fitted: list[HostRecord] = []
     for index, record in enumerate(records):
         since, until = max(record.since, life.since), min(record.until, life.until)
-        is_first = index == 0 and record.since == record.until and until - life.since >= _LEAST_FIRST_SECONDS
+        is_first = index == 0 and record.since == record.until
         # What was counted before the first reading, unless it is so much that the job must be older.
-        if is_first and (record.cpu or 0) <= 1.1 * (record.cores or 0) * (until - life.since):
+        is_plausible = (record.cpu or 0) <= 1.1 * (record.cores or 0) * (until - life.since)
+        if is_first and is_plausible and until - life.since >= _LEAST_FIRST_SECONDS:
             since = life.since
         if until > since:
-            yield record._replace(since=since, until=until)
+            fitted.append(record._replace(since=since, until=until))
+        elif fitted and record.since >= life.until:
+            sums: dict[str, Any] = {name: _sum((getattr(fitted[-1], name), getattr(record, name))) for name in _RATES}
+            fitted[-1] = fitted[-1]._replace(**sums)
+    return fitted
 
 
 def _memory_levels(records: Sequence[HostRecord]) -> list[float | None]:

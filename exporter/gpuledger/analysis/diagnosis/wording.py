@@ -177,7 +177,7 @@ def _nothing_running(found: Evidence) -> Words:
 
 
 def _unused_gpus(found: Evidence) -> Words:
-    evidence = f"No kernel of its own ever ran on {found.places}."
+    evidence = f"No kernel of its own ran on {found.places}."
     if used := max(sum(bool(gpu.total("busy")) for gpu in causes.run.gpus) for causes in found.runs):
         fewer = f"Ask for {used} GPU{'s' * (used > 1)}" + found.flag(f"--gpus={used}")
         return Words("It held GPUs that it did not use.", evidence, f"{fewer}, or start a process on each (torchrun).")
