@@ -81,7 +81,7 @@ HOURS = {
     "one core": ([0.35], {"cpu": 1}, {"one_core_busy": 0.65}),
     "one worker": ([0.35], {"cpu": 1.35}, {"one_core_busy": 0.65}),
     "one core a rank": ([0.5] * 4, {"cpu": 4}, {"one_core_busy": 2}),
-    "few workers": ([0.35], {"cpu": 3.3}, {"few_cores_busy": 0.65}),
+    "some cores": ([0.35], {"cpu": 3.3}, {"unknown": 0.65}),
     "a core that only spins": ([0.75], {"cpu": 0.8}, {"unknown": 0.25}),
     "cores that only spin": ([0.5] * 4, {"cpu": 2, "cores": 2}, {"unknown": 2}),
     "storage": ([0.3], {"cpu": 0.4, "io_pressure": 0.75}, {"storage": 0.7}),
@@ -172,6 +172,11 @@ def test_a_kill_or_a_fault_is_charged_with_the_hang_that_follows():
 def test_the_straggler_is_the_gpu_that_the_others_wait_for(loads):
     (cause,) = Books().phase(3600, *loads, cpu=len(loads)).document()["diagnosis"]
     assert cause["text"].endswith("a straggler: n1 GPU 0.")
+
+
+def test_one_gpu_with_less_to_do_does_not_make_stragglers_of_the_rest():
+    (cause,) = Books().phase(3600, 0.9, 0.9, 0.3, 0.9, cpu=10, cores=32).document()["diagnosis"]
+    assert cause["text"].startswith("Its work was uneven: n1 GPU 2 ") and cause["cost_gpu_hours"] == approx(0.6)
 
 
 def test_an_unknown_cause_says_what_was_not_measured():

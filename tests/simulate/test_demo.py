@@ -1,6 +1,7 @@
 from contextlib import closing
 
 import pytest
+from gpuledger import api
 from gpuledger.history.ledgers import Ledgers
 from gpuledger.history.totals import of_job
 from gpuledger.inputs.times import Period
@@ -46,6 +47,27 @@ def test_each_example_has_its_whole_life_and_its_host_in_the_last_day(demo):
         assert any(use.overheated for use in stretches) == (name == "heat"), name
         assert any(use.braked for use in stretches) == (name == "power brake"), name
         assert any(use.stuck for use in stretches) == (name == "stuck"), name
+
+
+def test_each_example_is_diagnosed_as_what_it_shows(demo):
+    books = api.connect(state_dir=demo)
+    jobs = (books.job(jobid, since=f"@{LAST_DAY.since}") for jobid in EXAMPLES.values())
+    assert {name: job["diagnosis"][0]["kind"] for name, job in zip(EXAMPLES, jobs, strict=True)} == {
+        "all cores busy": "all_cores_busy",
+        "one core busy": "one_core_busy",
+        "waiting for storage": "storage",
+        "short of host memory": "memory_short",
+        "killed for its memory": "out_of_memory",
+        "no known cause": "unknown",
+        "nothing running": "nothing_running",
+        "left standing": "nothing_running",
+        "heat": "overheated",
+        "power brake": "power_brake",
+        "small kernels": "small_kernels",
+        "straggler": "straggler",
+        "stuck": "stuck",
+        "hardware fault": "hardware_fault",
+    }
 
 
 def test_the_same_work_is_done_sooner_on_an_h100(demo):

@@ -156,11 +156,8 @@ def _processor_cause(stretch: Stretch) -> str | None:
         return None
     if host.cores and host.cpu >= _FULL_CORES * host.cores:
         return "all_cores_busy"
-    if host.cpu > gpus + spinning + _HELPER_CORES:
-        return "few_cores_busy"
-    if host.cpu >= _FULL_CORE * gpus or _FULL_CORE <= host.cpu <= 1 + _HELPER_CORES:
-        return "one_core_busy"
-    return None
+    is_one_each = _FULL_CORE * gpus <= host.cpu <= gpus + spinning + _HELPER_CORES
+    return "one_core_busy" if is_one_each or _FULL_CORE <= host.cpu <= 1 + _HELPER_CORES else None
 
 
 def _time_at_rest(stretch: Stretch) -> float:

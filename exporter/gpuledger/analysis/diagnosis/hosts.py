@@ -67,9 +67,9 @@ def within(records: Iterable[HostRecord], period: Period) -> list[HostRecord]:
     for record in records:
         is_older = record.since == record.until < period.since + _LONGEST_FIRST_SECONDS
         if not is_older and (share := period.share_of(record.since, record.until)):
-            amounts = {name: share * value for name in _RATES if (value := getattr(record, name)) is not None}
-            edges = {"since": max(record.since, period.since), "until": min(record.until, period.until)}
-            kept.append(record._replace(**amounts, **edges))
+            amounts: dict[str, Any] = {name: getattr(record, name) and share * getattr(record, name) for name in _RATES}
+            since, until = max(record.since, period.since), min(record.until, period.until)
+            kept.append(record._replace(since=since, until=until, **amounts))
     return kept
 
 

@@ -11,7 +11,7 @@ from gpuledger.common.units import duration, percent, size
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
 
 _MOST_NAMED = 4
-_ADMINS = "It is not the program's fault. Send this to the admins"
+_ADMINS = "Send this to the admins"
 
 
 def listed(names: Iterable[str]) -> str:
@@ -116,15 +116,6 @@ def _one_core_busy(found: Evidence) -> Words:
     )
 
 
-def _few_cores_busy(found: Evidence) -> Words:
-    return Words(
-        "It may have been starved by the CPU, with too few workers for its cores.",
-        f"{found.meanwhile} it kept {found.cores_busy} busy.",
-        "Raise the DataLoader's num_workers towards the number of cores, or move work on the CPU to a job of its own.",
-        is_tentative=True,
-    )
-
-
 def _storage_wait(found: Evidence) -> str:
     wait = percent(min(1.0, found.host("storage_wait") or 0))
     if found.host("io_pressure") is None:
@@ -224,6 +215,10 @@ def _straggler(found: Evidence) -> Words:
     if sign == "late":
         evidence += " A GPU that waits in a collective call looks busy."
         advice = "See what that rank does between steps, such as loading or logging: `gpuledger ranks` compares them."
+    elif len(waiting) < len(stragglers):
+        evidence = f"{_names(waiting)} had a kernel running {theirs} of the time, against {own} on the others."
+        text = f"Its work was uneven: {_names(waiting)} got less done than the others."
+        return Words(text, evidence, advice)
     text = f"Its other GPUs probably waited for {'a straggler' if len(stragglers) == 1 else 'stragglers'}"
     return Words(f"{text}: {_names(stragglers)}.", evidence, advice, is_upper_bound=sign != "busier")
 
@@ -259,11 +254,13 @@ def _unknown(found: Evidence) -> Words:
     if seen:
         waits = {"storage_wait": "storage", "cpu_pressure": "a core", "memory_pressure": "memory"}
         lacking += (f"waits for {what}" for name, what in waits.items() if found.host(name) is None)
+    could_be_workers = (found.host("cpu") or 0) > 1.5 * (found.mean(lambda stretch: stretch.node.gpus) or 1)
+    workers = " If the busy cores are DataLoader workers, raise num_workers." if could_be_workers else ""
     evidence = f"{found.meanwhile} {' and '.join(seen) or 'nothing else was seen'}."
     return Words(
         "No known cause explains its idle time.",
         f"{evidence} Not measured: {'; '.join([*lacking, 'waits for the network, a lock or another rank'])}.",
-        "Profile a few steps (py-spy, torch.profiler or Nsight Systems) to see what happens between kernels.",
+        f"Profile a few steps (py-spy, torch.profiler or Nsight Systems) to see what happens between kernels.{workers}",
     )
 
 
@@ -277,7 +274,6 @@ WORDS: dict[str, Callable[[Evidence], Words]] = {
     "storage": _storage,
     "all_cores_busy": _all_cores_busy,
     "one_core_busy": _one_core_busy,
-    "few_cores_busy": _few_cores_busy,
     "straggler": _straggler,
     "overheated": lambda found: _throttled(found, "heat", "the cooling"),
     "power_brake": lambda found: _throttled(found, "the power brake", "the power supply"),
