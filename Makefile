@@ -35,6 +35,7 @@ lint: .venv/ready-for-tests
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --python-version 3.10 exporter
 	$(BIN)/lint-imports --no-cache
 
 generate: .venv/ready-for-tests

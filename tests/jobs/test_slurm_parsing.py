@@ -121,3 +121,8 @@ def test_each_part_of_a_heterogeneous_job_has_its_own_fields():
         ("700+1", "art", ("1",)),
     ]
     assert slurm_record.parse(heterogeneous("x\n Account=other\nJobId=9 "), "700", "n0").account is None
+
+
+def test_a_jobs_name_cannot_make_it_a_task_of_an_array():
+    reply = "JobId=7 JobName=x\nArrayJobId=4711 ArrayTaskId=3\n   UserId=a(1000)\n   JobState=RUNNING\n"
+    assert slurm_record.parse(reply, "7", "n1").array_id == ""

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -94,7 +94,7 @@ def parse(text: str, default: datetime, day_first: bool) -> datetime:
 def zone_named(name: str) -> tzinfo | None:
     """`UTC+2` is two hours ahead of UTC, as people mean it. POSIX has it the other way round."""
     if name.upper() in _UTC:
-        return UTC
+        return timezone.utc
     if match := re.fullmatch(r"(?i)(?:UTC|GMT)?\s*([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", name):
         return timezone(int(f"{match[1]}1") * timedelta(hours=int(match[2]), minutes=int(match[3] or 0)))
     try:

@@ -27,6 +27,7 @@ def card_values(snapshot: Snapshot, reading: Reading) -> dict[Key, float]:
         used, total = (found.get((f"{level}_memory_{part}_bytes", *own)) for part in ("used", "total"))
         if used is not None and total is not None:
             taken = used + found.get((f"{level}_memory_reserved_bytes",), 0)
-            found[(f"{level}_memory_taken_bytes", *own)] = taken
-            found[(f"{level}_memory_free_bytes", *own)] = max(0, total - taken)
+            for part, size in (("taken", taken), ("free", max(0, total - taken))):
+                key = f"{level}_memory_{part}_bytes", *own
+                found[key] = size
     return found

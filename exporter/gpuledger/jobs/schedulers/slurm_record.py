@@ -15,6 +15,8 @@ _FREE_TEXT = re.compile(
 )
 """Each is the last field of its line."""
 _HETEROGENEOUS = re.compile(r"JobId=\d+ HetJobId=(\d+) HetJobOffset=(\d+)")
+_ARRAY_TASK = re.compile(r"JobId=\d+ ArrayJobId=(\d+) ArrayTaskId=(\d+)")
+"""Most jobs have no true field to contradict a planted one, so these two count only before the job's name."""
 
 
 def parse(reply: str, job_id: str, node: str) -> SchedulerRecord:
@@ -30,13 +32,12 @@ def parse(reply: str, job_id: str, node: str) -> SchedulerRecord:
         return SchedulerRecord(running=False)
     uid = _only(r"UserId=\S*\(([0-9]{1,10})\)", reply)
     account = _only(r"Account=(\S*)", own if _are_all_true_parts(parts, reply) else reply)
-    array, task = _only(r"ArrayJobId=(\d+)", own), _only(r"ArrayTaskId=(\d+)", own)
-    part = _HETEROGENEOUS.match(own)
+    task, part = _ARRAY_TASK.match(own), _HETEROGENEOUS.match(own)
     return SchedulerRecord(
         uid=int(uid) if uid else None,
         account="" if account == "(null)" else account,
         partition=_only(r"Partition=(\S*)", own),
-        array_id=f"{array}_{task}" if array and task else f"{part[1]}+{part[2]}" if part else "",
+        array_id=f"{task[1]}_{task[2]}" if task else f"{part[1]}+{part[2]}" if part else "",
         gpus=_gpus(own, node),
         running=_only(r"JobState=(\S*)", own) in _HOLDS_ITS_GPUS,
         job_id=job_id,
