@@ -26,7 +26,7 @@ class ProgramHost:
         # Outside a batch job, a cgroup's stalls are as likely to be another program's.
         self._job_cgroup = CgroupFiles(start.cgroups if is_in_a_job(os.environ) else ())
         self._stalls_before = self._job_cgroup.read(with_limits=False)
-        self._last = HostUsage()
+        self._last = HostUsage(0, None if start.oom_kills is None else 0, read_bytes=0, written_bytes=0)
         self.notes: list[tuple[str, str]] = []
 
     def read(self) -> HostUsage:

@@ -15,9 +15,9 @@ _MOST_ANCESTORS = 256
 class ProgramProcesses(Procfs):
     """All that are below `parent`, which adopts the orphans, but for its own helpers."""
 
-    def __init__(self, parent: int, helpers: Set[int], root: str = "/proc") -> None:
+    def __init__(self, parent: int, helpers: Set[int], root: str = "/proc", control: str = "/dev/nvidiactl") -> None:
         super().__init__(root)
-        self.parent, self._helpers = parent, helpers
+        self.parent, self._helpers, self._control = parent, helpers, control
         self._lists_children = os.path.exists(f"{root}/{parent}/task/{parent}/children")
         self._on_gpu: int | None = None
 
@@ -53,7 +53,7 @@ class ProgramProcesses(Procfs):
 
     def any_has_driver_open(self) -> bool | None:
         """None if that cannot be told, as where the driver is reached some other way."""
-        if not os.path.exists("/dev/nvidiactl"):
+        if not os.path.exists(self._control):
             return None
         answer: bool | None = False
         for pid in sorted(self.pids(), key=lambda pid: pid != self._on_gpu):

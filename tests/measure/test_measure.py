@@ -81,7 +81,6 @@ def test_it_counts_an_orphans_gpu_and_leaves_out_anothers(measure, driver):
     assert row["activity"][0] == 0 and row["activity"][-3] == pytest.approx(0.6, abs=0.02)
     assert run.notes == ["left_running"] and run.output == ""
     assert "Ended by SIGTERM" in run.summary and "3.0 GiB" in run.summary and "Job pid" not in run.summary
-    print(run.summary)
 
 
 @pytest.mark.parametrize("has_figures", [True, False])
@@ -153,3 +152,28 @@ def test_a_killed_recorder_costs_only_the_figures(measure):
     shutil.rmtree(directory)
     assert run.finish().process.returncode == 3 and run.notes == ["not_measured"]
     assert "Failed with status 3" in run.summary
+
+
+def test_the_page_has_the_diagnosis_and_fits_a_phone(measure, driver, page, tmp_path):
+    run = measure(*HOLD, "<b>" + 80 * "x", flags=("--html", tmp_path / "run.html"))
+    driver.cards[0].start(int(run.line()))
+    run.readings(4)
+    (cause,) = run.finish().document["diagnosis"]
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((tmp_path / "run.html").as_uri())
+    assert cause["text"] in run.summary and cause["advice"] in page.inner_text("body")
+    assert "<b>xxx" in page.inner_text("code") and page.locator("svg rect").count() >= 24
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_it_goes_on_after_the_driver_has_crashed(measure, driver):
+    run = measure()
+    driver.cards[0].start(int(run.line()))
+    driver.cards[0].load(100)
+    run.readings(3)
+    reader = psutil.Process(run.process.pid).children(recursive=True)[-1]
+    assert reader.name() == "gpul-devices"
+    reader.kill()
+    run.readings(5)
+    row = run.finish().rows[0]
+    assert run.notes == ["driver_error"] and row["unmeasured_hours"] and row["activity"][-1] == pytest.approx(1)
