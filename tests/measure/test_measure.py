@@ -143,6 +143,14 @@ def test_no_trouble_with_the_driver_or_the_disk_reaches_the_program(measure, dri
     assert run.document["cpu_seconds"] >= 0.3
 
 
+@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="the kernel keeps no scheduler statistics")
+def test_short_children_that_queue_for_one_core(measure):
+    core, burn = min(os.sched_getaffinity(0)), f"{sys.executable} -c '{BURN}'"
+    run = measure("taskset", "-c", str(core), "sh", "-c", f"for round in 1 2; do {3 * f'{burn} & '} wait; done")
+    host = run.finish().document["host"]
+    assert host["cpu_hours"] * 3600 >= 1.8 and host["cores"] == 1 and host["cpu_wait"] > 0
+
+
 def test_a_killed_recorder_costs_only_the_figures(measure):
     run = measure()
     run.readings(1)

@@ -2,20 +2,21 @@
 
 import json
 from collections.abc import Iterator
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import Any
 
 from rich.console import RenderableType
+from rich.table import Table
 
 from gpuledger.cli import job, printing
+from gpuledger.common import units
 from gpuledger.common.errors import Problem
+from gpuledger.common.units import Column
 from gpuledger.documents import run_sentences
+from gpuledger.documents.diagnosis_sentences import host_sentence
 from gpuledger.inputs.times import Clock
 from gpuledger.measure import summary
 from gpuledger.measure.session import End, Session
-
-_JOBS_HEADING = 2
-"""The lines in which `job` gives an ID and a period in minutes."""
 
 
 def deliver(session: Session, end: End, json_path: str | None, page_path: str | None) -> None:
@@ -48,8 +49,17 @@ def _page(run: dict[str, Any]) -> str:
 def _lines(run: dict[str, Any]) -> Iterator[RenderableType]:
     yield f"gpuledger: {run_sentences.command(run)}"
     yield run_sentences.overview(run)
-    if "host" in run:
-        details = islice(job._in_full(run, Clock.in_zone()), _JOBS_HEADING, None)
-        # With no GPU, neither its empty table nor an all-clear means anything.
-        yield from details if run["rows"] else islice(details, 1, None if run["diagnosis"] else 2)
+    if rows := [row | {"gpu": row["gpu"].removeprefix(f"{row['node']} GPU ")} for row in run["rows"]]:
+        columns = [Column("gpu", "GPU"), Column("activity", "Activity", units.sparkline), *run_sentences.figures(rows)]
+        yield printing.table(columns, rows, spare=("energy_kwh", "dormant_hours", "peak_memory_bytes"))
+    if rows or run.get("diagnosis"):
+        yield from _below_the_table(run)
+    elif run.get("host"):
+        yield host_sentence(run["host"])
     yield from (f"Note: {note['text']}" for note in run["notes"])
+
+
+def _below_the_table(run: dict[str, Any]) -> Iterator[RenderableType]:
+    """The host, the diagnosis and the findings, as `job` prints them."""
+    parts = job._in_full(run, Clock.in_zone())
+    return islice(dropwhile(lambda part: not isinstance(part, Table), parts), 1, None)

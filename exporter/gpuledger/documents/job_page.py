@@ -18,19 +18,6 @@ _SHORT_SECONDS = 600
 _TICK_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120)
 
 
-def _hours(hours: float) -> str:
-    return run_sentences.length(hours * 3600)
-
-
-_COLUMNS = [
-    Column("gpu", "GPU"),
-    Column("model", "Model"),
-    *(Column(f"{state}_hours", state.capitalize(), _hours) for state in ("busy", "idle", "unmeasured", "dormant")),
-    Column("peak_memory_bytes", "Peak memory", units.size),
-    Column("energy_kwh", "Energy", run_sentences.energy),
-]
-
-
 def render(job: Job, clock: Clock) -> str:
     """`job` is what `gpuledger job` or `gpuledger measure` gives as JSON."""
     is_measured, rows = "command" in job, job["rows"]
@@ -50,7 +37,7 @@ def render(job: Job, clock: Clock) -> str:
         causes=[cause | {"text": diagnosis_sentences.headline(cause)} for cause in job.get("diagnosis", ())],
         findings=diagnosis_sentences.other_findings(job) if rows else [],
         activity={row["gpu"]: _activity(row["activity"], job, clock) for row in drawn},
-        columns=[c for c in _COLUMNS if c.key in ("busy_hours", "idle_hours") or any(row[c.key] for row in rows)],
+        columns=[Column("gpu", "GPU"), Column("model", "Model"), *run_sentences.figures(rows)],
         rows=rows,
         host=job.get("host") and diagnosis_sentences.host_sentence(job["host"]),
     )
@@ -60,7 +47,7 @@ def _tiles(job: Job) -> Iterator[tuple[str, str, str]]:
     """Each one's name, its figure, and what that is a part of."""
     if job["rows"]:
         if job["efficiency"] is not None:
-            yield "GPU busy", held_shares(job)["busy"], f"of {_hours(job['allocated_hours'])} of GPU time"
+            yield "GPU busy", held_shares(job)["busy"], f"of {run_sentences.hours(job['allocated_hours'])} of GPU time"
         if job["peak_memory_bytes"]:
             yield "GPU memory", units.size(job["peak_memory_bytes"]), "at its peak"
         if job["energy_kwh"]:

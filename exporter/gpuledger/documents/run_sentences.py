@@ -2,11 +2,12 @@
 
 import shlex
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuledger.common import units
 from gpuledger.common.text import counted, printable
+from gpuledger.common.units import Column
 from gpuledger.documents.report_sentences import held_shares
 
 _LONGEST_COMMAND = 100
@@ -21,6 +22,10 @@ def length(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s"
     return f"{seconds // 60:.0f} min {int(seconds % 60)} s" if seconds < 3600 else units.duration(seconds)
+
+
+def hours(count: float) -> str:
+    return length(count * 3600)
 
 
 def ending(run: Mapping[str, Any]) -> str:
@@ -42,3 +47,13 @@ def overview(run: Mapping[str, Any]) -> str:
 
 def energy(kilowatt_hours: float) -> str:
     return f"{units.amount(kilowatt_hours)} kWh" if kilowatt_hours >= 1 else f"{1000 * kilowatt_hours:.3g} Wh"
+
+
+def figures(rows: Sequence[Mapping[str, Any]]) -> list[Column]:
+    """The columns of a table of GPUs, to the second. Those that would be empty are left out."""
+    columns = [
+        *(Column(f"{state}_hours", state.capitalize(), hours) for state in ("busy", "idle", "unmeasured", "dormant")),
+        Column("peak_memory_bytes", "Peak memory", units.size),
+        Column("energy_kwh", "Energy", energy),
+    ]
+    return [column for column in columns if any(row[column.key] for row in rows)]

@@ -8,13 +8,13 @@ import os
 from collections.abc import Set
 from typing import Any
 
-from gpuledger import api
+from gpuledger.analysis import job_search
 from gpuledger.common.errors import Problem
 from gpuledger.daemon.pipeline import Pipeline
 from gpuledger.devices.records import Activity, Card, DeviceKey, DeviceSample, Process, Reading
 from gpuledger.history.ledgers import Ledgers
 from gpuledger.history.records import JobHistory
-from gpuledger.inputs.times import Period
+from gpuledger.inputs.times import Clock, Period
 from gpuledger.jobs.records import HostUsage, Job, JobKey, JobSample, RunningJob
 from gpuledger.ledger.accounts import SECOND, Moment
 from gpuledger.ledger.store import SPAN_SECONDS, Store
@@ -63,8 +63,8 @@ class Books:
         if error:
             raise Problem(error)
         history = _OnDevices(self._directory, devices or {(_NO_GPU.card.uuid, "")})
-        period = {"since": self._wall - 3600, "until": end.wall + 3600}
-        return api.Connection(lambda: history, SiteSettings()).job(self._job.id, user=self._job.user, **period)
+        period = Period(self._wall - 1, end.wall + 1)
+        return next(job_search.summaries(history, self._job.id, None, period, SiteSettings(), Clock.in_zone()))
 
     def _moment(self, at: float) -> Moment:
         """A step of the clock changes nothing in one run's books."""
