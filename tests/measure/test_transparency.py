@@ -1,5 +1,6 @@
 """The program must not be able to tell that it is measured."""
 
+import json
 import os
 import pty
 import select
@@ -104,3 +105,12 @@ def test_a_file_is_checked_before_the_run_and_a_full_disk_changes_no_status(tmp_
     with open("/dev/full", "w") as full:
         done = subprocess.run([*COMMAND, "measure", "--json", "/dev/full", script, "--html"], stdout=-1, stderr=full)
     assert (done.returncode, done.stdout) == (5, b"ran --html\n")
+
+
+def test_json_follows_the_programs_output_even_if_no_ledger_can_be_written(tmp_path):
+    with open(tmp_path / "log", "w") as log:
+        limited = ["sh", "-c", 'ulimit -f 4; exec "$@"', "sh", *COMMAND, "measure", "--json", "/dev/stdout"]
+        done = subprocess.run([*limited, "echo", "first"], stdout=log, stderr=-1)
+    first, rest = (tmp_path / "log").read_text().split("\n", 1)
+    assert (done.returncode, first, json.loads(rest)["notes"][0]["kind"]) == (0, "first", "not_measured")
+    assert b"cannot write" in done.stderr

@@ -30,16 +30,19 @@ def run(options: argparse.Namespace) -> int:
     if session.has_started:
         # The status is the program's, whatever becomes of the summary.
         with suppress(Exception), redirect_stdout(sys.stderr):
-            from gpuledger.cli import measure_output
+            try:
+                from gpuledger.cli import measure_output
 
-            measure_output.deliver(session, end, options.json, options.html)
+                measure_output.deliver(session, end, options.json, options.html)
+            except Exception as error:
+                print(f"gpuledger: cannot show the summary: {error!r}")
             sys.stderr.flush()
     os._exit(program.end_as(end.status))  # Python's own exit would change the status if a stream is closed or full
 
 
 def _refuse_unwritable(path: str) -> None:
     """It leaves no trace, and an older result stays until there is a new one."""
-    if os.path.isdir(path) or not os.path.basename(path):
+    if os.path.isdir(path) or os.path.basename(path) in ("", "-"):
         raise UsageError(f"cannot write {path!r}: give a file's name")
     try:
         if not os.path.exists(path):

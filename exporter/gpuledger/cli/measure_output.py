@@ -1,7 +1,9 @@
 """What `gpuledger measure` prints and writes once the program has ended."""
 
 import json
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import dropwhile, islice
 from typing import Any
 
@@ -30,10 +32,21 @@ def deliver(session: Session, end: End, json_path: str | None, page_path: str | 
     for path, render in ((json_path, _json), (page_path, _page)):
         try:
             if path:
-                printing.write_file(path, render(run))
+                _write(path, render(run))
         except Problem as problem:
             errors.append(f"gpuledger: {problem}")
     printing.show("", *_lines(run), *errors)
+
+
+def _write(path: str, text: str) -> None:
+    """To open /dev/stdout anew would wipe out a file that the program's output went to."""
+    for stream in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(os.stat(path), os.fstat(stream)):
+                with open(stream, "w", encoding="utf-8", closefd=False) as file:
+                    file.write(text)
+                return
+    printing.write_file(path, text)
 
 
 def _json(run: dict[str, Any]) -> str:

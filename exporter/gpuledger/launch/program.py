@@ -72,7 +72,8 @@ class Program:
             received = signal.sigwaitinfo(_AWAITED)
             if received.si_signo != signal.SIGCHLD and received.si_pid != os.getpid():
                 self._relay.pass_on(received, self.pid)
-                if received.si_signo in signals.STOPS and signal.getsignal(received.si_signo) == signal.SIG_DFL:
+                stops = received.si_signo in signals.STOPS and signal.getsignal(received.si_signo) == signal.SIG_DFL
+                if stops and signal.SIGCONT not in signal.sigpending():
                     signals.act_on(received.si_signo)  # or the shell would go on waiting
         self._relay.close()
         return status

@@ -66,4 +66,6 @@ class ProgramProcesses(Procfs):
     def _children_of_all_threads(self, pid: int) -> list[int]:
         threads = files.subdirectories(f"{self.root}/{pid}/task")
         words = (word for each in threads for word in files.read_or_empty(f"{each.path}/children").split())
-        return list(dict.fromkeys(int(word) for word in words if word.isdecimal()))
+        # A sandbox's kernel may list a child's threads too.
+        children = (self.status(int(word)) for word in words if word.isdecimal())
+        return list(dict.fromkeys(child.pid for child in children if child))
