@@ -27,7 +27,10 @@ _PARTITION_SECONDS = 30 * DAY
 """A node does not know its partitions, so it counts for those that ran on it this long before the period."""
 _WELL_OBSERVED = 0.95
 _TREND_STEPS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, DAY, 7 * DAY, 28 * DAY, 365 * DAY)
-_COMPARED = ("allocated_hours", "busy_hours", "idle_hours", "dormant_hours", "dormant_hours_per_day", "efficiency")
+_COMPARED = (
+    *("allocated_hours", "busy_hours", "idle_hours", "dormant_hours", "dormant_hours_per_day", "efficiency"),
+    *("stuck_hours", "wasted_hours", "wasted_hours_per_day"),
+)
 
 
 class ReportQuery(NamedTuple):
@@ -60,7 +63,12 @@ def figures(totals: Totals, days: float, site: SiteSettings) -> Row:
     ):
         if rate is not None:
             row[name] = None if amount is None else amount * rate
-    return row
+    waste = wasted.wasted_seconds(totals) / 3600
+    return row | {
+        "stuck_hours": totals.stuck / 3600,
+        "wasted_hours": waste,
+        "wasted_hours_per_day": waste / days if days else None,
+    }
 
 
 class ReportBuilder:

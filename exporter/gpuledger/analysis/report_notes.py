@@ -77,5 +77,10 @@ def on_jobs(grouped: GroupedTotals) -> Iterator[str]:
             f"{units.amount(total.unmeasured / 3600)} of the allocated GPU-hours are unmeasured: nothing tells whether "
             "the GPU worked. Efficiency and dormant hours are of the measured time alone."
         )
+    if total.stuck >= _WORTH_TELLING * total.held:
+        yield (
+            f"{units.amount(total.stuck / 3600)} of the busy GPU-hours were probably stuck: a kernel ran for long "
+            "with little power and no memory traffic. They count as waste, and not towards efficiency."
+        )
     if total.metered and total.unmetered >= _WORTH_TELLING * total.held:
         yield f"Energy leaves out {units.amount(total.unmetered / 3600)} GPU-hours on cards that do not report it."

@@ -9,10 +9,11 @@ from gpuledger.common import units
 from gpuledger.common.errors import Problem
 from gpuledger.common.text import printable
 from gpuledger.definitions.idle import was_never_used
+from gpuledger.definitions.wasted import wasted_seconds
 from gpuledger.history.base import History
 from gpuledger.history.records import UsageRecord
 from gpuledger.history.requeues import runs_of
-from gpuledger.history.totals import by_device, jobs_of, of_job
+from gpuledger.history.totals import Totals, by_device, jobs_of, of_job
 from gpuledger.inputs import job_files
 from gpuledger.inputs.job_cells import GpuShares
 from gpuledger.inputs.job_files import JobRun
@@ -76,6 +77,8 @@ def from_history(history: History, period: Period, partitions: Sequence[str], cl
     runs = [run for parts in jobs_of(uses) for run in runs_of(parts) if run[0].jobid]
     threshold = _dormant_after(runs, period)
     jobs = [job for run in runs for job in _as_run(run, threshold)]
+    if stuck := sum(any(use.stuck for use in run) for run in runs):
+        notes.append(f"{stuck:,} of the jobs had stuck time, which --end-idle-after takes for idle time.")
     return Workload("the history", jobs, notes, None, _described(history.name, partitions, clock.describe(period)))
 
 
@@ -139,14 +142,20 @@ def _last_quiet(uses: list[UsageRecord]) -> float | None:
     return max(uses, key=lambda use: use.until).quiet
 
 
+def _without_work(gpu: Totals, seconds: float, dormant_after: float) -> float:
+    """Its wasted part of a run that took `seconds`, with the spells that passed before that counted."""
+    before_stuck = min(Config().stuck_after, (gpu.busy - gpu.stuck) / gpu.held * seconds) if gpu.stuck else 0
+    return wasted_seconds(gpu) / gpu.held * seconds + (dormant_after if gpu.dormant else 0) + before_stuck
+
+
 def _as_run(parts: list[UsageRecord], dormant_after: float) -> Iterator[JobRun]:
-    """Its least dormant GPU's dormant time is taken as one stretch at its end."""
+    """Its least wasted GPU's dormant and stuck time is taken as one stretch at its end."""
     since, devices = min(use.since for use in parts), by_device(parts)
     if (seconds := max(use.until for use in parts) - since) > 0:
         gpus = [of_job(uses) for uses in devices]
         seconds = max(seconds, *(gpu.held for gpu in gpus))  # a step of the clock can shorten its life
         held = [round(gpu.held / seconds, 3) for gpu in gpus]
         used = sum(share for share, gpu in zip(held, gpus, strict=True) if not was_never_used(gpu))
-        dormant = min(gpu.dormant / gpu.held for gpu in gpus if gpu.held) * seconds if sum(held) else 0
-        tail = max(dormant and dormant + dormant_after, min(_last_quiet(uses) or 0 for uses in devices))
+        waste = min(_without_work(gpu, seconds, dormant_after) for gpu in gpus if gpu.held) if sum(held) else 0
+        tail = max(waste, min(_last_quiet(uses) or 0 for uses in devices))
         yield JobRun(since, seconds, sum(held), partition=parts[0].partition, idle_tail=tail, gpus_used=used)

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuledger.definitions import wasted
 
-USER_COUNTERS = ("gpu_seconds", wasted.COUNTER, "energy_joules")
+USER_COUNTERS = ("gpu_seconds", wasted.COUNTER, "energy_joules", wasted.STUCK_COUNTER)
 GPU_COUNTERS = ("gpu_seconds", "energy_joules")
 _GROUPINGS = ("account", "partition", "model")
 
@@ -18,13 +18,15 @@ def _matcher(label: str, shard: int, shards: int) -> str:
     return f'{{{label}=~".*[{endings[shard]}]"}}' if shard else f'{{{label}!~".*[{"".join(endings[1:])}]"}}'
 
 
+def _now_and_before(matcher: str, *names: str) -> list[str]:
+    """Only the old value is worth an hour's search."""
+    windows = "[2m] offset 30s", "[1h] offset 90s"
+    return [f"last_over_time({name}{matcher}{window})" for name in names for window in windows]
+
+
 def _step(counter: str, first_seen: str, matcher: str) -> str:
-    """What each series of a counter gained in the last minute. Only the old value is worth an hour's search."""
-    new, old, born, born_before = (
-        f"last_over_time({name}{matcher}{window})"
-        for name in (counter, first_seen)
-        for window in ("[2m] offset 30s", "[1h] offset 90s")
-    )
+    """What each series of a counter gained in the last minute."""
+    new, old, born, born_before = _now_and_before(matcher, counter, first_seen)
     return (
         f"  clamp_min({new} - {old}, 0)\n"
         f"    and ignoring (state) {born} == {born_before}\n"
@@ -34,9 +36,27 @@ def _step(counter: str, first_seen: str, matcher: str) -> str:
     )
 
 
+def _sparse_step(counter: str, first_seen: str, matcher: str) -> str:
+    """The same for a counter that is absent while it is 0.
+
+    When a ledger is wiped such a series ends, so its last value is still found beside the new `first_seen`.
+    """
+    new, old, born, born_before = _now_and_before(matcher, counter, first_seen)
+    return (
+        f"  ({new} - {old} >= 0\n"
+        f"    or {new} unless {old})\n"
+        f"    and {born} == {born_before}\n"
+        "  or\n"
+        f"  ({new}\n"
+        f"    unless {new} >= {old})\n"
+        f"    and time() - {born} < 3600\n"
+    )
+
+
 def _user_step(name: str, shard: int, shards: int) -> dict[str, Any]:
     matcher = _matcher("user", shard, shards)
-    step = _step(f"gpuledger_user_{name}_total", "gpuledger_user_first_seen_timestamp_seconds", matcher)
+    gain = _sparse_step if name == wasted.STUCK_COUNTER else _step
+    step = gain(f"gpuledger_user_{name}_total", "gpuledger_user_first_seen_timestamp_seconds", matcher)
     labels = ", ".join(("cluster", "user", *_GROUPINGS, "state"))
     return {"record": f"user:gpuledger_{name}:step1m", "expr": f"sum by ({labels}) (\n{step})\n"}
 
@@ -59,7 +79,7 @@ def _steps(shard: int, shards: int) -> dict[str, dict[str, Any]]:
     """Prometheus gives a group one core, so each of these costly rules has its own."""
     rules = [_user_step(name, shard, shards) for name in USER_COUNTERS]
     rules += [_cluster_step(name, shard, shards) for name in GPU_COUNTERS]
-    names = ("user-time", "user-dormancy", "user-energy", "cluster-time", "cluster-energy")
+    names = ("user-time", "user-dormancy", "user-energy", "user-stuck", "cluster-time", "cluster-energy")
     return {f"{name}-{shard}" if shard else name: rule for name, rule in zip(names, rules, strict=True)}
 
 

@@ -13,7 +13,7 @@ STATE_COLOURS = {
     "unknown": "#8a8f98",
 }
 """The same on the status page, in the dashboards and in reports."""
-DORMANT_COLOUR = "#c4640a"
+DORMANT_COLOUR, STUCK_COLOUR = "#c4640a", "#d6336c"
 
 
 class Column(NamedTuple):

@@ -9,7 +9,12 @@ import jinja2
 from gpuledger import __version__
 from gpuledger.common import units
 
-COLOURS = units.STATE_COLOURS | {"dormant": units.DORMANT_COLOUR, "others": "#b9c4d2", "unrecorded": "#8a8f9855"}
+COLOURS = units.STATE_COLOURS | {
+    "dormant": units.DORMANT_COLOUR,
+    "stuck": units.STUCK_COLOUR,
+    "others": "#b9c4d2",
+    "unrecorded": "#8a8f9855",
+}
 _CHARACTERS_ACROSS = 38
 """What fits along the narrowest chart."""
 

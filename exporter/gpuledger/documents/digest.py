@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from gpuledger.analysis import coverage, report_notes
 from gpuledger.analysis.report import ReportBuilder, ReportQuery, Row
 from gpuledger.common.errors import Problem
-from gpuledger.common.text import label
-from gpuledger.common.units import amount, percent
+from gpuledger.common.text import counted, label, listed
+from gpuledger.common.units import amount, percent, percents, share_at_least
 from gpuledger.definitions import wasted
 from gpuledger.definitions.exempt import is_exempt
 from gpuledger.documents.digest_causes import DigestCauses
@@ -27,6 +28,10 @@ _MOST_LINES = 20
 _WELL_OBSERVED = 0.95
 _SUMMARY, _NOTICE = "admin", "notice"
 _SIMULATED = "Simulated data: these GPUs, jobs and users do not exist."
+_MEANINGS = {
+    "dormant": "dormant: the GPU was yours, and had long run nothing.",
+    "stuck": "probably stuck: the GPU was busy, but had long drawn little power and moved no memory.",
+}
 
 
 class Message(NamedTuple):
@@ -78,7 +83,7 @@ class Digest:
             else:
                 self._partly_left_out.add(use.user)
         self._report = ReportBuilder(history, site, clock).report(ReportQuery(week)) if held else None
-        self._instead_of_report = "" if held else _nobody_held(history, clock, week)
+        self._instead_of_report = "" if held else _nobody_held(history, site, clock, week)
         self.to_users: dict[str, Message] = {}
         self._without_address = []
         for user, own in uses.items():
@@ -87,7 +92,7 @@ class Digest:
             if not hours or hours < site.digest_dormant_hours:
                 continue
             if address := site.address_of(user):
-                subject = f"Your jobs left GPUs unused for {amount(hours)} GPU-hours {self._week}"
+                subject = f"Your jobs {_what_they_did(grouped.total())} for {amount(hours)} GPU-hours {self._week}"
                 text = self._to_user(user, grouped, causes.paragraphs(own))
                 self.to_users[user] = Message(f"user {user}", address, subject, text)
             else:
@@ -115,10 +120,11 @@ class Digest:
         return _to_admins(self._site, _SUMMARY, f"GPU use {self._week}", text)
 
     def _users(self, rows: list[Row], deliveries: Mapping[str, Delivery]) -> Iterator[str]:
-        if not (rows := [row for row in rows if row["dormant_hours"]]):
+        if not (rows := [row for row in rows if row["wasted_hours"]]):
             return
         cut = f" ({_MOST_LINES} of {len(rows):,})" if len(rows) > _MOST_LINES else ""
-        yield f"The users with the most dormant hours{cut}, and their letters:"
+        kind = "dormant or stuck" if any(row["stuck_hours"] for row in rows) else "dormant"
+        yield f"The users with the most {kind} hours{cut}, and their letters:"
         yield bullets(self._user_line(row, deliveries) for row in rows[:_MOST_LINES])
         unreached = {user for user, delivery in deliveries.items() if delivery.needs_attention}
         if others := [row for row in rows[_MOST_LINES:] if row["user"] in unreached]:
@@ -128,30 +134,35 @@ class Digest:
         counts = "; ".join(f"{result}: {results.count(result):,}" for result in sorted(set(results)))
         retry = " The next run tries the failed ones again." if unreached - set(self._without_address) else ""
         yield paragraph(
-            f"A user gets a letter at {self._site.digest_dormant_hours:g} dormant GPU-hours. "
+            f"A user gets a letter at {self._site.digest_dormant_hours:g} {kind} GPU-hours. "
             + (f"Letters due: {len(results):,} ({counts}).{retry}" if results else "None was due.")
         )
 
     def _user_line(self, row: Row, deliveries: Mapping[str, Delivery]) -> str:
-        user, hours = row["user"], row["dormant_hours"]
+        user, hours = row["user"], row["wasted_hours"]
         is_excused = hours >= self._site.digest_dormant_hours and user in self._partly_left_out
         no_letter = "none due (exempt jobs, or GPUs known only from the environment)" if is_excused else "none due"
         outcome = deliveries.get(user, no_letter)
-        return f"{label(user)}: {amount(hours)} of {amount(row['allocated_hours'])} GPU-hours; {outcome}"
+        stuck = f" ({amount(row['stuck_hours'])} stuck)" if row["stuck_hours"] else ""
+        return f"{label(user)}: {amount(hours)} of {amount(row['allocated_hours'])} GPU-hours{stuck}; {outcome}"
 
     def _to_user(self, user: str, grouped: GroupedTotals, causes: list[str]) -> str:
         total = grouped.total()
         jobs = [(names, totals) for names, totals in grouped.worst_jobs() if wasted.wasted_seconds(totals)]
         lines = [self._job_line(names, totals) for names, totals in jobs]
-        if (rest := total.dormant - sum(totals.dormant for _, totals in jobs)) >= 1:
-            lines.append(f"Your other jobs: {amount(rest / 3600)} GPU-hours dormant")
+        rest = Totals(
+            dormant=round(total.dormant - sum(totals.dormant for _, totals in jobs)),
+            stuck=round(total.stuck - sum(totals.stuck for _, totals in jobs)),
+        )
+        if wasted.wasted_seconds(rest):
+            lines.append(f"Your other jobs: {_waste(rest, 'GPU-hours')}")
         left_out = " This leaves out exempt jobs, and GPUs that were not proven to be yours."
         commands = next((self._commands.for_job(names) for names, _ in jobs if names["jobid"]), [])
         return joined(
             f"Hello {label(user)},",
             paragraph(
                 f"In the week from {self._when}, your jobs held {amount(total.held / 3600)} GPU-hours. Of those, "
-                f"{amount(total.dormant / 3600)} were dormant: the GPU was yours, and had long run nothing."
+                + " Another ".join(f"{amount(hours)} were {_MEANINGS[kind]}" for kind, hours in _parts(total).items())
                 + (left_out if user in self._partly_left_out else "")
             ),
             bullets(lines),
@@ -160,10 +171,15 @@ class Digest:
             paragraph(
                 "Others may be waiting for these GPUs. It helps to end a job when its work is done, and to ask only "
                 "for the GPUs that it uses."
+                + (" A job whose output has stopped may be waiting for a rank that has died." if total.stuck else "")
                 + (" To see when a job was idle, and what to ask for next time:" if commands else "")
             ),
             "\n".join(f"    {command}" for command in commands),
-            paragraph("This is an automatic notice. If the idle time is intended, tell the cluster's admins."),
+            paragraph(
+                "This is an automatic notice. If the idle time is intended, "
+                + ("or a job that looks stuck was at work, " if total.stuck else "")
+                + "tell the cluster's admins."
+            ),
         )
 
     def _notes_for_users(self) -> Iterator[str]:
@@ -174,7 +190,7 @@ class Digest:
 
     def _job_line(self, names: Mapping[str, str], totals: Totals) -> str:
         where = f" on {label(names['cluster'])}" if names["cluster"] and self._cluster is None else ""
-        hours = f"{amount(totals.dormant / 3600)} of {amount(totals.held / 3600)} GPU-hours dormant"
+        hours = _waste(totals, f"of {amount(totals.held / 3600)} GPU-hours")
         if not names["jobid"]:
             return f"Jobs{where} that came and went between scrapes: {hours}"
         return (
@@ -199,40 +215,50 @@ def notices(problem: Problem, site: SiteSettings, clock: Clock, week: Period, so
     return _to_admins(site, _NOTICE, f"No data on GPU use {_title(source, clock, week)}", text)
 
 
-def _nobody_held(history: History, clock: Clock, week: Period) -> str:
+def _nobody_held(history: History, site: SiteSettings, clock: Clock, week: Period) -> str:
     """That is news only as far as the GPUs were observed."""
     capacity = history.capacity(week, 1)
-    observed = sum(seconds for state, seconds in capacity.steps[0].items() if state != "unknown")
-    if not observed:
+    gpus = coverage.of(capacity, week, site.retired_nodes)
+    if not gpus.observed_share:
         raise Problem(f"there is no reading of any GPU in {history.name} from {clock.describe(week)}")
-    share = min(1.0, observed / len(capacity.cards) / week.seconds)
-    return (
-        f"In the week from {clock.describe(week)}, no job was seen to hold a GPU. The {len(capacity.cards):,} "
-        f"GPUs were observed for {share:.1%} of it. {_SIMULATED if capacity.simulated else ''}"
+    news = (
+        f"In the week from {clock.describe(week)}, no job was seen to hold a GPU. The {counted(gpus.gpus, 'GPU')} "
+        f"{'was' if gpus.gpus == 1 else 'were'} observed for {share_at_least(gpus.observed_share)} of it."
     )
+    return " ".join([news, *report_notes.on_coverage(gpus, clock), *([_SIMULATED] if capacity.simulated else [])])
 
 
 def _held(total: Row) -> str:
     """Each share is of all the held time, and the hours keep their decimals, so that both add up."""
     states = [state for state in ("busy", "idle", "unmeasured") if state != "unmeasured" or total["unmeasured_hours"]]
-    hours = [total[f"{state}_hours"] for state in states]
-    parts = [f"{h:,.2f} {state} ({p}%)" for state, h, p in zip(states, hours, _percentages(hours), strict=True)]
-    text = f"{total['allocated_hours']:,.2f} GPU-hours: {', '.join(parts[:-1])} and {parts[-1]}."
+    hours = {state: total[f"{state}_hours"] for state in states}
+    parts = [f"{hours[state]:,.2f} {state} ({share})" for state, share in percents(hours).items()]
+    text = f"{total['allocated_hours']:,.2f} GPU-hours: {listed(parts)}."
     if total["efficiency"] is None:
         return f"{text} Nothing is known of their efficiency or their dormant time."
     text += f" Of the idle hours, {total['dormant_hours']:,.2f} were dormant."
-    if total["unmeasured_hours"]:
-        text += f" Efficiency, which counts only the measured hours, was {percent(total['efficiency'])}."
+    if total["stuck_hours"]:
+        text += f" Of the busy hours, {total['stuck_hours']:,.2f} were probably stuck."
+    caveats = {"unmeasured": "counts only the measured hours", "stuck": "does not count stuck hours as work"}
+    if told := [caveat for state, caveat in caveats.items() if total[f"{state}_hours"]]:
+        text += f" Efficiency, which {listed(told)}, was {percent(total['efficiency'])}."
     return text
 
 
-def _percentages(parts: list[float]) -> list[int]:
-    """Rounded so that they add up to 100."""
-    exact = [100 * part / sum(parts) for part in parts]
-    rounded = [int(share) for share in exact]
-    for index in sorted(range(len(parts)), key=lambda index: rounded[index] - exact[index])[: 100 - sum(rounded)]:
-        rounded[index] += 1
-    return rounded
+def _parts(totals: Totals) -> dict[str, float]:
+    """The hours of each kind of waste that there was."""
+    return {kind: seconds / 3600 for kind in _MEANINGS if (seconds := getattr(totals, kind))}
+
+
+def _waste(totals: Totals, unit: str) -> str:
+    parts = enumerate(_parts(totals).items())
+    return " and ".join(f"{amount(hours)} {kind if later else f'{unit} {kind}'}" for later, (kind, hours) in parts)
+
+
+def _what_they_did(totals: Totals) -> str:
+    if not totals.stuck:
+        return "left GPUs unused"
+    return "left GPUs unused or stuck" if totals.dormant else "were probably stuck"
 
 
 def _title(source: SourceFlags, clock: Clock, week: Period) -> str:

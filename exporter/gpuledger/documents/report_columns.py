@@ -29,13 +29,24 @@ def _whole(value: float) -> str:
     return "<1" if 0 < value <= 0.5 else f"{value:,.0f}"
 
 
+def has_stuck_time(document: Mapping[str, Any]) -> bool:
+    """In either period. A report without any does not speak of it, since older nodes book none."""
+    return any(document["total"].get(key) for key in ("stuck_hours", "previous_stuck_hours"))
+
+
+def waste_name(document: Mapping[str, Any]) -> str:
+    """It also begins the names of the figures."""
+    return "wasted" if has_stuck_time(document) else "dormant"
+
+
 def columns(document: Mapping[str, Any]) -> list[Column]:
     by, currency, rows = document["by"], document["currency"], (*document["rows"], document["total"])
 
     def like(key: str) -> Callable[[float], str]:
         return amounts_like(row.get(key) for row in rows)
 
-    hours, daily, money = like("allocated_hours"), like("dormant_hours_per_day"), like("cost")
+    waste = waste_name(document)
+    hours, daily, money = like("allocated_hours"), like(f"{waste}_hours_per_day"), like("cost")
     has_unmeasured, is_compared = document["total"]["unmeasured_hours"], "previous_efficiency" in rows[0]
     possible = [
         *(Column(key, HEADINGS[key]) for key in (["job", "user", "app"] if by == "job" else [by])),
@@ -44,10 +55,11 @@ def columns(document: Mapping[str, Any]) -> list[Column]:
         *(Column(f"{state}_hours", state.capitalize(), hours) for state in ("allocated", "busy", "idle")),
         *([Column("unmeasured_hours", "Unmeasured", hours)] if has_unmeasured else []),
         Column("dormant_hours", "Dormant", hours),
+        *([Column("stuck_hours", "Stuck", hours)] if has_stuck_time(document) else []),
         Column("efficiency", "Efficiency", percent),
         Column("previous_efficiency", "Before", percent),
-        *([Column("dormant_hours_per_day", "Dormant a day", daily)] if is_compared else []),
-        Column("previous_dormant_hours_per_day", "Before", daily),
+        *([Column(f"{waste}_hours_per_day", f"{waste.capitalize()} a day", daily)] if is_compared else []),
+        Column(f"previous_{waste}_hours_per_day", "Before", daily),
         Column("energy_kwh", "kWh", like("energy_kwh")),
         Column("cost", f"Cost, {currency}", money),
         Column("idle_cost", f"Idle, {currency}", money),

@@ -30,6 +30,8 @@ _CHANGES = {
     "efficiency": "Efficiency now",
     "previous_dormant_hours_per_day": "Dormant a day, before",
     "dormant_hours_per_day": "Dormant a day, now",
+    "previous_wasted_hours_per_day": "Wasted a day, before",
+    "wasted_hours_per_day": "Wasted a day, now",
 }
 _COSTS = ("cost", "idle_cost", "energy_kwh", "energy_cost", "co2_kg")
 _RANKED = 10
@@ -62,6 +64,7 @@ def render(report: Report, period: Period, clock: Clock) -> str:
         tables=_tables(report),
         rows=report_columns.rows_and_total(report),
         sentences=report_sentences,
+        has_stuck_time=report_columns.has_stuck_time(report),
     )
 
 
@@ -89,11 +92,15 @@ def _tiles(report: Report, gpus: Report) -> list[Tile]:
             Tile(state.capitalize(), write(total[f"{state}_hours"]), f"{share} of allocated", state)
             for state, share in shares.items()
         ),
-        Tile(
-            "Dormant",
-            write(total["dormant_hours"]),
-            f"part of idle; {report_sentences.share(total['dormant_hours'], held)} of allocated",
-            "dormant",
+        *(
+            Tile(
+                part.capitalize(),
+                write(hours),
+                f"part of {state}; {report_sentences.share(hours, held)} of allocated",
+                part,
+            )
+            for part, state in (("dormant", "idle"), ("stuck", "busy"))
+            if (hours := total[f"{part}_hours"]) or part == "dormant"
         ),
         *([] if energy is None else [Tile("Energy, kWh", units.amount(energy), f"of these jobs{carbon}")]),
     ]
@@ -154,13 +161,27 @@ def _ranking(rows: Sequence[Report], key: str) -> dict[str, Any]:
     return {
         "key": key,
         "heading": report_columns.HEADINGS[key],
-        "rows": top,
+        "rows": [{**row, "bar": _bar(row)} for row in top],
+        "legend": _bar_legend(ran),
         "count": len(ran),
         "longest": max(row["allocated_hours"] for row in top),
         "write": report_columns.amounts_like(
             [*(row["allocated_hours"] for row in top), sum(row["allocated_hours"] for row in ran)]
         ),
     }
+
+
+def _bar(row: Report) -> dict[str, float]:
+    """The waste comes first. The parts add up to the allocated hours."""
+    dormant, stuck = row["dormant_hours"], row["stuck_hours"]
+    rest = {"idle": row["idle_hours"] - dormant, "busy": row["busy_hours"] - stuck}
+    return {"dormant": dormant, "stuck": stuck, **rest, "unmeasured": row["unmeasured_hours"]}
+
+
+def _bar_legend(rows: Sequence[Report]) -> dict[str, str]:
+    stuck, unmeasured = ({s: s} if any(row[f"{s}_hours"] for row in rows) else {} for s in ("stuck", "unmeasured"))
+    busy = "other busy time" if stuck else "busy"
+    return {"dormant": "dormant", **stuck, "idle": "other idle time", "busy": busy, **unmeasured}
 
 
 def _tables(report: Report) -> dict[str, list[Column]]:

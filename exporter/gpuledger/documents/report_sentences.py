@@ -5,10 +5,12 @@ from typing import Any
 
 from gpuledger.common import units
 from gpuledger.common.text import counted, listed
-from gpuledger.documents.report_columns import HEADINGS, amounts_like, capacity_sentence
+from gpuledger.documents.report_columns import HEADINGS, amounts_like, capacity_sentence, waste_name
 
 Report = Mapping[str, Any]
 _NAMED_AT_MOST = 3
+_DORMANT = "lay dormant: a job had the GPU, and had long run nothing on it."
+_STUCK = "were probably stuck: the GPU was busy, but had long drawn little power and moved no memory."
 
 
 def share(part: float, whole: float) -> str:
@@ -35,7 +37,10 @@ def _use(report: Report) -> str:
     count = f"{heard:,} of {whose} {gpus['gpus']:,} GPUs" if gpus["silent_gpus"] else f"{whose} {heard:,} GPUs"
     offered = "what is on record for" if gpus["unrecorded_hours"] or gpus["silent_gpus"] else "the time of"
     installed = gpus["installed_hours"]
-    parts = listed([f"{part} {state}" for state, part in held_shares(total).items()])
+    shares = {state: f"{part} {state}" for state, part in held_shares(total).items()}
+    if total["stuck_hours"]:
+        shares["busy"] += f" (with {share(total['stuck_hours'], total['allocated_hours'])} that was stuck)"
+    parts = listed(list(shares.values()))
     sentence = (
         f"{'These jobs' if report['filters'] else 'Jobs'} held {units.amount(total['allocated_hours'])} GPU-hours, "
         f"{share(total['allocated_hours'], installed)} of {offered} {count if gpus['gpus'] > 1 else 'one GPU'}. "
@@ -50,27 +55,31 @@ def _use(report: Report) -> str:
 
 def _waste(report: Report) -> str:
     total, price = report["total"], report["rates"]["price_per_gpu_hour"]
-    dormant, held = total["dormant_hours"], total["allocated_hours"]
+    waste, held = total["wasted_hours"], total["allocated_hours"]
     if total["efficiency"] is None:
         return "None of that time was measured, so nobody can tell how much of it was wasted."
-    if not dormant:
+    if not waste:
         measured = " in the time that was measured" if total["unmeasured_hours"] else ""
         return f"No GPU lay dormant{measured}, that is, held and unused for a long spell."
-    sentence = f"{amounts_like([held])(dormant)} GPU-hours, {share(dormant, held)} of those held, lay dormant"
-    sentence += ": a job had the GPU, and had long run nothing on it."
+    write = amounts_like([held])
+    sentence = f"{write(waste)} GPU-hours, {share(waste, held)} of those held, "
+    if total["dormant_hours"] and total["stuck_hours"]:
+        sentence += f"were wasted. {write(total['dormant_hours'])} {_DORMANT} {write(total['stuck_hours'])} {_STUCK}"
+    else:
+        sentence += _STUCK if total["stuck_hours"] else _DORMANT
     if price is not None:
-        sentence += f" At {_price(report)}, that is {units.amount(dormant * price)} {report['currency']}."
-    return sentence + (_whose(report["charts"]["user"], dormant) if report["users"] > 1 else "")
+        sentence += f" At {_price(report)}, that is {units.amount(waste * price)} {report['currency']}."
+    return sentence + (_whose(report["charts"]["user"], waste) if report["users"] > 1 else "")
 
 
-def _whose(worst_first: list[Report], dormant: float) -> str:
+def _whose(worst_first: list[Report], waste: float) -> str:
     """The fewest users that have most of it."""
     names, hours = [], 0.0
     for row in worst_first[:_NAMED_AT_MOST]:
-        if hours <= dormant * 2 / 3 and row["dormant_hours"]:
+        if hours <= waste * 2 / 3 and row["wasted_hours"]:
             names.append(row["user"])
-            hours += row["dormant_hours"]
-    return f" The jobs of {listed(names)} account for {share(hours, dormant)} of it."
+            hours += row["wasted_hours"]
+    return f" The jobs of {listed(names)} account for {share(hours, waste)} of it."
 
 
 def change(report: Report) -> str | None:
@@ -83,10 +92,11 @@ def change(report: Report) -> str | None:
         total["previous_allocated_hours"] / earlier["observed_days"],
         total["allocated_hours"] / report["observed_days"],
     )
-    dormant = total["previous_dormant_hours_per_day"], total["dormant_hours_per_day"]
+    waste = total["previous_wasted_hours_per_day"], total["wasted_hours_per_day"]
     write = amounts_like(allocated)
     return (
-        f"Against the period before, efficiency {efficiency}. Dormant GPU-hours a day {_went(*map(write, dormant))}, "
+        f"Against the period before, efficiency {efficiency}. "
+        f"{waste_name(report).capitalize()} GPU-hours a day {_went(*map(write, waste))}, "
         f"and allocated ones {_went(*map(write, allocated))}."
     )
 
@@ -120,8 +130,13 @@ def cut(report: Report) -> str | None:
         return None
     shown, by = len(report["rows"]), report["by"]
     everything = counted(shown + report["rows_left_out"], "GPU model" if by == "model" else HEADINGS[by].lower())
-    which = f"first {shown:,}" if by == "month" else f"{shown:,} most dormant"
+    which = f"first {shown:,}" if by == "month" else f"{shown:,} most {worst(report)}"
     return f"Shown: the {which} of {everything}. The total is of all, and --limit shows more."
+
+
+def worst(report: Report) -> str:
+    """What the first rows are the most."""
+    return "wasteful" if report["total"]["stuck_hours"] else "dormant"
 
 
 def filters(report: Report) -> str:

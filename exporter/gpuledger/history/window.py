@@ -16,6 +16,8 @@ _BIRTHS = {
     "user": ("user_first_seen", ("user", "account", "partition", "model")),
 }
 """By how a counter's name begins: the timestamp of when it started from zero, and the labels that they share."""
+_ABSENT_AT_ZERO = "_stuck_seconds_total"
+"""Such a counter appears long after the others of its user or job."""
 Target = tuple[str, ...]
 
 
@@ -97,7 +99,9 @@ class Window:
             # A node's clock can be wrong, so a birth counts only if it has changed, or if the series is new.
             if series in starts:
                 start = 0.0 if born >= since and born != self._earlier_birth(kind, labels) else starts[series]
-            elif since - REACH_SECONDS <= born <= until + REACH_SECONDS:
+            elif since - REACH_SECONDS <= born <= until + REACH_SECONDS or (
+                name.endswith(_ABSENT_AT_ZERO) and born == self._earlier_birth(kind, labels)
+            ):
                 start = 0.0
             else:  # what it held when first scraped belongs to an unknown past
                 firsts = firsts or self._over("min", name, since, until)
@@ -105,10 +109,13 @@ class Window:
             yield labels, max(0.0, end - start)
 
     def _toward_next_scrape(self, name: str, values: dict[Series, float], at: float) -> dict[Series, float]:
-        if at not in self._edges or not values:
+        may_appear = name.endswith(_ABSENT_AT_ZERO)
+        if at not in self._edges or not (values or may_appear):
             return values
         # Only Prometheus 2 includes a sample at that very millisecond, and then the weight is zero.
         weights, following = self._weights_at(at), self._over("min", name, at, at + REACH_SECONDS)
+        if may_appear:
+            values = {series: 0.0 for series in following if weights.get(pick(dict(series)))} | values
         return {
             series: value + weights.get(pick(dict(series)), 0) * max(0.0, following.get(series, 0) - value)
             for series, value in values.items()
