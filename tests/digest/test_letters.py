@@ -90,7 +90,18 @@ def test_the_parts_add_up(busy, expected, mailbox, tmp_path):
 def test_a_week_without_jobs_says_how_much_of_it_was_seen(mailbox, tmp_path):
     Rig(tmp_path, interval=300, start=MONDAY).run(42 * 3600, [reading(A, 0), reading(B, 0)], census())
     assert main(arguments(tmp_path, mailbox.address, "--state-dir", tmp_path)) == 0
-    assert "no job was seen to hold a GPU" in prose(mailbox, ADMINS) and "25.0% of it" in prose(mailbox, ADMINS)
+    assert "no job was seen to hold a GPU" in prose(mailbox, ADMINS) and "25% of it" in prose(mailbox, ADMINS)
+
+
+def test_a_week_without_jobs_counts_a_silent_node(mailbox, tmp_path):
+    for node, card, start in (("up", A, MONDAY), ("down", B, MONDAY - 8 * 86400)):
+        (tmp_path / node).mkdir()
+        Rig(tmp_path / node, interval=1800, start=start, node=node).run(7 * 86400, [reading(card, 0)], census())
+    assert (
+        main(arguments(tmp_path, mailbox.address, "--state-dir", tmp_path / "up", "--state-dir", tmp_path / "down"))
+        == 0
+    )
+    assert "The 2 GPUs were observed for 50% of it. Nothing was observed on down" in prose(mailbox, ADMINS)
 
 
 def test_a_cut_list_of_users_says_so_and_hides_no_failure(mailbox, tmp_path):

@@ -25,13 +25,14 @@ class HolderView(NamedTuple):
     busy: float | None = None
     """The share of the device that this job's own work takes."""
     overall: float | None = None
-    """The busy share of all the measured time that it has held the device."""
+    """Its efficiency over all the time that it has held the device."""
     unmeasured_share: float = 0.0
     memory_bytes: int | None = None
     quiet_seconds: float | None = None
     suspended: bool = False
     granted_to: Job | None = None
     """The job whose device it works on."""
+    stuck_seconds: float = 0.0
 
 
 class DeviceView(NamedTuple):
@@ -134,6 +135,8 @@ def _device(
         # Quiet time stands still while the job is excused, and then says nothing of now.
         if is_measured and (before := earlier[key]) and holding.quiet > before.quiet:
             view = view._replace(quiet_seconds=holding.quiet / SECOND)
+        if gains[key].busy:
+            view = view._replace(stuck_seconds=holding.stuck_for / SECOND)
         # With no utilization only the pauses are measured, which would make any job 0% busy.
         if is_measured and work(activity) is not None:
             view = _with_shares(view, holding.usage, min(1.0, gains[key].busy / span))

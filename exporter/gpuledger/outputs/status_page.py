@@ -61,7 +61,7 @@ def render(snapshot: Snapshot, links: Links = OWN_LINKS) -> str:
 <p>{_line([*_summary(cards), timestamp(snapshot.wall)])}</p>{_navigation(snapshot.node, links)}</header>
 {troubles}<main>{sections}</main>
 <footer><ul>{legend}</ul>
-<p>Lifetime efficiency is the busy share of the measured time that a job has been charged on the device.</p>
+<p>Lifetime efficiency is the share of a job's measured time on the device that was busy and not stuck.</p>
 <p>gpuledger {__version__} · <a href="{escape(links.metrics)}">metrics</a></p></footer></body></html>
 """
 
@@ -223,3 +223,5 @@ def _warnings(holder: HolderView) -> Iterator[str]:
         yield "suspended"
     if holder.quiet_seconds and idle.is_idle(holder.quiet_seconds, idle.SHOWN_AFTER_SECONDS):
         yield f"no work for {units.duration(holder.quiet_seconds)}"
+    if holder.stuck_seconds:
+        yield f"probably stuck for {units.duration(holder.stuck_seconds)}"
