@@ -36,12 +36,28 @@ groups:
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobpartlyidle
   - alert: GpuledgerJobStuck
     expr: |
+      gpuledger_job_gpu_info * ignoring (source) group_left ()
+        (gpuledger_job_stuck_for_seconds unless delta(gpuledger_job_stuck_for_seconds[5m]) == 0)
+    for: 0s
+    labels:
+      severity: warning
+      category: waste
+      judged_by: node
+    annotations:
+      summary: A job looks busy, but draws little power and moves no memory.
+      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: always in a kernel, with little power and no memory traffic.'
+      advice: A collective that waits for a dead rank looks like this. If the job's output has stopped, end it.
+      command: gpuledger job {{ $labels.jobid }}
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobstuck
+  - alert: GpuledgerJobStuck
+    expr: |
       gpuledger_job_gpu_info * on (cluster, instance, uuid) group_left () (
         gpuledger_gpu_power_watts / (gpuledger_gpu_power_limit_watts > 0) < 0.35
       )
       and ignoring (source, state) rate(gpuledger_job_gpu_seconds_total{state="busy"}[5m]) > 0.95
       and ignoring (source) rate(gpuledger_job_memory_active_seconds_total[5m]) < 0.02
       unless ignoring (source) changes(gpuledger_job_other_work_timestamp_seconds[5m]) > 0
+      unless on (cluster, instance) gpuledger_build_info{version!~"0[.][0-2][.].*"}
     for: 1800s
     labels:
       severity: warning
@@ -55,13 +71,11 @@ groups:
   - alert: GpuledgerUserLowEfficiency
     expr: |
       (max_over_time(user:gpuledger_environment_grants:count[7d]) > bool 0) * on (cluster, user) group_left () (
-        sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy"}[7d]))
-        / (sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy|idle"}[7d])) > 50 * 3600)
+        (clamp_min(sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy"}[7d])) - sum by (cluster, user) (sum_over_time(user:gpuledger_stuck_seconds:step1h{}[7d])), 0) or sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy"}[7d]))) / (sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy|idle"}[7d])) > 50 * 3600)
         < 0.25
       )
       or on (cluster, user) (
-        sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy"}[7d]))
-        / (sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy|idle"}[7d])) > 50 * 3600)
+        (clamp_min(sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy"}[7d])) - sum by (cluster, user) (sum_over_time(user:gpuledger_stuck_seconds:step1h{}[7d])), 0) or sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy"}[7d]))) / (sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{state=~"busy|idle"}[7d])) > 50 * 3600)
         < 0.25
       )
     for: 0s
@@ -69,9 +83,9 @@ groups:
       severity: info
       category: waste
     annotations:
-      summary: A user's GPUs were mostly idle over the last week.
-      description: The GPUs of {{ $labels.user }} were busy for {{ $value | humanizePercentage }} of the last 7 days' hours.
-      advice: See which jobs held the idle hours. They may need fewer GPUs, faster input, or an earlier end.
+      summary: A user's GPUs were mostly idle or stuck over the last week.
+      description: The GPUs of {{ $labels.user }} worked for {{ $value | humanizePercentage }} of the last 7 days' hours.
+      advice: See which jobs held the idle and stuck hours. They may need fewer GPUs, faster input, or an earlier end.
       command: gpuledger report --by job --user {{ $labels.user }} --since 7d
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgeruserlowefficiency
 - name: gpuledger-misuse

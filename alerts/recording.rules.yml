@@ -36,6 +36,20 @@ groups:
         last_over_time(gpuledger_user_energy_joules_total[2m] offset 30s)
           and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) < 3600
       )
+- name: gpuledger-user-stuck
+  interval: 1m
+  rules:
+  - record: user:gpuledger_stuck_seconds:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        (last_over_time(gpuledger_user_stuck_seconds_total[2m] offset 30s) - last_over_time(gpuledger_user_stuck_seconds_total[1h] offset 90s) >= 0
+          or last_over_time(gpuledger_user_stuck_seconds_total[2m] offset 30s) unless last_over_time(gpuledger_user_stuck_seconds_total[1h] offset 90s))
+          and last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
+        or
+        (last_over_time(gpuledger_user_stuck_seconds_total[2m] offset 30s)
+          unless last_over_time(gpuledger_user_stuck_seconds_total[2m] offset 30s) >= last_over_time(gpuledger_user_stuck_seconds_total[1h] offset 90s))
+          and time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) < 3600
+      )
 - name: gpuledger-cluster-time
   interval: 1m
   rules:
@@ -84,6 +98,13 @@ groups:
       - sum_over_time(user:gpuledger_energy_joules:step1m[1ms] offset 1m90s)
       or sum_over_time(user:gpuledger_energy_joules:step1m[1m1ms] offset 90s)
       )
+  - record: account:gpuledger_stuck_seconds:step1m
+    expr: |
+      sum by (cluster, account, state) (
+      sum_over_time(user:gpuledger_stuck_seconds:step1m[1m1ms] offset 90s)
+      - sum_over_time(user:gpuledger_stuck_seconds:step1m[1ms] offset 1m90s)
+      or sum_over_time(user:gpuledger_stuck_seconds:step1m[1m1ms] offset 90s)
+      )
   - record: partition:gpuledger_gpu_seconds:step1m
     expr: |
       sum by (cluster, partition, state) (
@@ -105,6 +126,13 @@ groups:
       - sum_over_time(user:gpuledger_energy_joules:step1m[1ms] offset 1m90s)
       or sum_over_time(user:gpuledger_energy_joules:step1m[1m1ms] offset 90s)
       )
+  - record: partition:gpuledger_stuck_seconds:step1m
+    expr: |
+      sum by (cluster, partition, state) (
+      sum_over_time(user:gpuledger_stuck_seconds:step1m[1m1ms] offset 90s)
+      - sum_over_time(user:gpuledger_stuck_seconds:step1m[1ms] offset 1m90s)
+      or sum_over_time(user:gpuledger_stuck_seconds:step1m[1m1ms] offset 90s)
+      )
   - record: model:gpuledger_gpu_seconds:step1m
     expr: |
       sum by (cluster, model, state) (
@@ -125,6 +153,13 @@ groups:
       sum_over_time(user:gpuledger_energy_joules:step1m[1m1ms] offset 90s)
       - sum_over_time(user:gpuledger_energy_joules:step1m[1ms] offset 1m90s)
       or sum_over_time(user:gpuledger_energy_joules:step1m[1m1ms] offset 90s)
+      )
+  - record: model:gpuledger_stuck_seconds:step1m
+    expr: |
+      sum by (cluster, model, state) (
+      sum_over_time(user:gpuledger_stuck_seconds:step1m[1m1ms] offset 90s)
+      - sum_over_time(user:gpuledger_stuck_seconds:step1m[1ms] offset 1m90s)
+      or sum_over_time(user:gpuledger_stuck_seconds:step1m[1m1ms] offset 90s)
       )
   - record: instance:gpuledger_gpus:count
     expr: count without (gpu, uuid) (gpuledger_gpu_up)
@@ -150,6 +185,11 @@ groups:
       sum_over_time(user:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
       - sum_over_time(user:gpuledger_energy_joules:step1m[1ms] offset 1h150s)
       or sum_over_time(user:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
+  - record: user:gpuledger_stuck_seconds:step1h
+    expr: |
+      sum_over_time(user:gpuledger_stuck_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(user:gpuledger_stuck_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(user:gpuledger_stuck_seconds:step1m[1h1ms] offset 150s)
   - record: cluster:gpuledger_gpu_seconds:step1h
     expr: |
       sum_over_time(cluster:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
@@ -175,6 +215,11 @@ groups:
       sum_over_time(account:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
       - sum_over_time(account:gpuledger_energy_joules:step1m[1ms] offset 1h150s)
       or sum_over_time(account:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
+  - record: account:gpuledger_stuck_seconds:step1h
+    expr: |
+      sum_over_time(account:gpuledger_stuck_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(account:gpuledger_stuck_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(account:gpuledger_stuck_seconds:step1m[1h1ms] offset 150s)
   - record: partition:gpuledger_gpu_seconds:step1h
     expr: |
       sum_over_time(partition:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
@@ -190,6 +235,11 @@ groups:
       sum_over_time(partition:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
       - sum_over_time(partition:gpuledger_energy_joules:step1m[1ms] offset 1h150s)
       or sum_over_time(partition:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
+  - record: partition:gpuledger_stuck_seconds:step1h
+    expr: |
+      sum_over_time(partition:gpuledger_stuck_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(partition:gpuledger_stuck_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(partition:gpuledger_stuck_seconds:step1m[1h1ms] offset 150s)
   - record: model:gpuledger_gpu_seconds:step1h
     expr: |
       sum_over_time(model:gpuledger_gpu_seconds:step1m[1h1ms] offset 150s)
@@ -205,6 +255,11 @@ groups:
       sum_over_time(model:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
       - sum_over_time(model:gpuledger_energy_joules:step1m[1ms] offset 1h150s)
       or sum_over_time(model:gpuledger_energy_joules:step1m[1h1ms] offset 150s)
+  - record: model:gpuledger_stuck_seconds:step1h
+    expr: |
+      sum_over_time(model:gpuledger_stuck_seconds:step1m[1h1ms] offset 150s)
+      - sum_over_time(model:gpuledger_stuck_seconds:step1m[1ms] offset 1h150s)
+      or sum_over_time(model:gpuledger_stuck_seconds:step1m[1h1ms] offset 150s)
 - name: gpuledger-daily
   interval: 1d
   rules:
@@ -223,6 +278,11 @@ groups:
       sum_over_time(user:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
       - sum_over_time(user:gpuledger_energy_joules:step1h[1ms] offset 1d10m)
       or sum_over_time(user:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
+  - record: user:gpuledger_stuck_seconds:step1d
+    expr: |
+      sum_over_time(user:gpuledger_stuck_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(user:gpuledger_stuck_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(user:gpuledger_stuck_seconds:step1h[1d1ms] offset 10m)
   - record: cluster:gpuledger_gpu_seconds:step1d
     expr: |
       sum_over_time(cluster:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
@@ -248,6 +308,11 @@ groups:
       sum_over_time(account:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
       - sum_over_time(account:gpuledger_energy_joules:step1h[1ms] offset 1d10m)
       or sum_over_time(account:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
+  - record: account:gpuledger_stuck_seconds:step1d
+    expr: |
+      sum_over_time(account:gpuledger_stuck_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(account:gpuledger_stuck_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(account:gpuledger_stuck_seconds:step1h[1d1ms] offset 10m)
   - record: partition:gpuledger_gpu_seconds:step1d
     expr: |
       sum_over_time(partition:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
@@ -263,6 +328,11 @@ groups:
       sum_over_time(partition:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
       - sum_over_time(partition:gpuledger_energy_joules:step1h[1ms] offset 1d10m)
       or sum_over_time(partition:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
+  - record: partition:gpuledger_stuck_seconds:step1d
+    expr: |
+      sum_over_time(partition:gpuledger_stuck_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(partition:gpuledger_stuck_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(partition:gpuledger_stuck_seconds:step1h[1d1ms] offset 10m)
   - record: model:gpuledger_gpu_seconds:step1d
     expr: |
       sum_over_time(model:gpuledger_gpu_seconds:step1h[1d1ms] offset 10m)
@@ -278,3 +348,8 @@ groups:
       sum_over_time(model:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
       - sum_over_time(model:gpuledger_energy_joules:step1h[1ms] offset 1d10m)
       or sum_over_time(model:gpuledger_energy_joules:step1h[1d1ms] offset 10m)
+  - record: model:gpuledger_stuck_seconds:step1d
+    expr: |
+      sum_over_time(model:gpuledger_stuck_seconds:step1h[1d1ms] offset 10m)
+      - sum_over_time(model:gpuledger_stuck_seconds:step1h[1ms] offset 1d10m)
+      or sum_over_time(model:gpuledger_stuck_seconds:step1h[1d1ms] offset 10m)

@@ -7,10 +7,11 @@
 ## Waste
 #idle_after: 1h                # no kernel on any of a job's GPUs
 #partly_idle_after: 2h         # no kernel on one GPU while the job uses another
+## The stuck alert follows each node's own books. If you change one of these three, it judges by them instead.
 #stuck_after: 30m              # always busy, but below both of:
 #stuck_power_ratio: 0.35       #   this share of the power limit
 #stuck_memory_ratio: 0.02      #   this share of time reading or writing memory
-#low_efficiency_ratio: 0.25    # busy for less than this share of a week's measured hours,
+#low_efficiency_ratio: 0.25    # at work for less than this share of a week's measured hours,
 #low_efficiency_hours: 50      #   of which there are at least this many
 
 ## Misuse and health
@@ -41,7 +42,7 @@
 #admin_webhook: https://chat.example.org/hook  # example
 #mail_owners: false            # true sends waste alerts to the job's owner, if `addresses` has them
 #addresses: {alice: a.smith@example.org, "*": "{login}@example.org"}  # example
-#digest_dormant_hours: 10      # in the week; a user with fewer gets no digest
+#digest_dormant_hours: 10      # dormant or stuck, in the week; a user with fewer gets no digest
 
 ## Rates. Reports leave out what has no rate.
 #currency: USD

@@ -72,6 +72,24 @@ tests:
         exp_alerts:
           - exp_labels: {category: waste, severity: warning, jobid: 1, uuid: A, source: scheduler}
 
+  - name: a node that books stuck time is taken at its word, while that time grows
+    interval: 1m
+    input_series:
+      - {series: 'gpuledger_build_info{version="0.10.0"}', values: 1x40}
+      - {series: 'gpuledger_job_gpu_info{jobid="1", uuid="A", source="scheduler"}', values: 1x40}
+      - {series: 'gpuledger_job_gpu_seconds_total{jobid="1", uuid="A", state="busy"}', values: 0+60x40}
+      - {series: 'gpuledger_job_memory_active_seconds_total{jobid="1", uuid="A"}', values: 0x40}
+      - {series: 'gpuledger_gpu_power_watts{uuid="A"}', values: 90x40}
+      - {series: 'gpuledger_gpu_power_limit_watts{uuid="A"}', values: 400x40}
+      - {series: 'gpuledger_job_gpu_info{jobid="2", uuid="B", source="scheduler"}', values: 1x40}
+      - {series: 'gpuledger_job_stuck_for_seconds{jobid="2", uuid="B"}', values: 1801+60x10 2401x30}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: GpuledgerJobStuck
+        exp_alerts:
+          - exp_labels: {category: waste, severity: warning, jobid: 2, uuid: B, source: scheduler, judged_by: node}
+      - {eval_time: 40m, alertname: GpuledgerJobStuck}
+
   - name: low efficiency needs enough measured hours, and says if a grant was forgeable
     interval: 1h
     input_series:

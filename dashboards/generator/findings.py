@@ -29,9 +29,9 @@ def used() -> str:
 
 def was_stuck() -> str:
     """Now, or when the job ended. The extra second keeps the offset above zero."""
-    stuck = job_states.stuck(THE_JOB)
+    stuck = f"gpuledger_job_stuck_for_seconds{{{THE_JOB}}}"
     ended = f"last_over_time({stuck}[10m] offset ${{job_shift}}m1s) unless on () gpuledger_job_gpu_info{{{THE_JOB}}}"
-    return f"group by ({DEVICE}) ({stuck} or {ended})"
+    return f"group by ({DEVICE}) ({job_states.stuck(THE_JOB)} or {ended})"
 
 
 def _findings() -> dict[str, tuple[str, str]]:

@@ -3,20 +3,23 @@
 from typing import Any
 
 from dashboards.generator.panels import Frame, graph
-from dashboards.generator.queries import labelled, last, rate
+from dashboards.generator.queries import labelled, last
 from dashboards.generator.styles import BYTES, SHARE
 from dashboards.generator.tables import Column
 
 
 def graphs(jobs: str, label: str) -> list[Any]:
-    """A line for each value of the label, which is the node or the job."""
+    """A line for each value of the label, which is the node or the job.
+
+    The counters move only twice a minute, so a rate over less than five minutes would jump.
+    """
     name = f"{{{{{label}}}}}"
 
     def level(metric: str) -> str:
         return while_running(f"gpuledger_job_{metric}{{{jobs}}}")
 
     def speed(metric: str, by: str = "") -> str:
-        return while_running(rate(f"gpuledger_job_{metric}_total{{{jobs}}}"), by)
+        return while_running(f"rate(gpuledger_job_{metric}_total{{{jobs}}}[5m])", by)
 
     def while_running(query: str, by: str = "") -> str:
         return f"sum by ({label}{by}) ({query} and on (instance, jobid, user) gpuledger_job_gpu_info{{{jobs}}})"
@@ -44,6 +47,12 @@ def graphs(jobs: str, label: str) -> list[Any]:
             "binBps",
         ),
     ]
+
+
+def oom_kills(jobs: str) -> Any:
+    about = "Its processes that the kernel has killed so far for lack of host memory."
+    kills = {"{{instance}}": f"sum by (instance) (gpuledger_job_oom_kills_total{{{jobs}}})"}
+    return graph(Frame("Out-of-memory kills", about, 12, 6), kills, "none").decimals(0)
 
 
 def columns(jobs: str, by: str) -> list[Column]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuledger.definitions.idle import MEASURED_STATES
+from gpuledger.definitions.idle import MEASURED_STATES, efficiency_promql
 from grafana_foundation_sdk.builders.dashboard import DashboardLink
 from grafana_foundation_sdk.models.dashboard import DashboardLinkType, VariableOption
 
@@ -30,11 +30,12 @@ def _total(name: str, by: str = "") -> str:
 
 
 def _efficiency(by: str = "") -> str:
-    return f"{seconds('busy', by)} / ({seconds(MEASURED_STATES, by)} > 0)"
+    return efficiency_promql(seconds("busy", by), f"({seconds(MEASURED_STATES, by)} > 0)", _total("stuck_seconds", by))
 
 
-def _stuck_hours(by: str = "") -> str:
-    return f"{_total('stuck_seconds', by)} / 3600 or 0 * ({seconds(MEASURED_STATES, by)} > 0)"
+def _hours_if_any(name: str, by: str = "") -> str:
+    """Of a counter that is absent while it is 0."""
+    return f"{_total(name, by)} / 3600 or 0 * ({seconds(MEASURED_STATES, by)} > 0)"
 
 
 def _life() -> list[Any]:
@@ -69,7 +70,7 @@ def _tiles() -> list[Any]:
         ),
         figure(Frame("GPU-hours", "Over its whole life."), f"{seconds('.+', '')} / 3600", TENTHS),
         figure(Frame("Dormant GPU-hours", DORMANT), dormant, TENTHS, "dormant"),
-        figure(Frame("Stuck GPU-hours", STUCK), _stuck_hours(), TENTHS, "stuck"),
+        figure(Frame("Stuck GPU-hours", STUCK), _hours_if_any("stuck_seconds"), TENTHS, "stuck"),
         figure(Frame("Energy, kWh", "Its share of the cards' energy."), energy, TENTHS),
         figure(Frame("CPU use", "Its processor time, as a share of what its cores offered."), cpu.query, SHARE),
         figure(Frame("Started", "When its first node saw it."), f"1000 * {_START}", day),
@@ -89,7 +90,8 @@ def _devices() -> Any:
         Column("Efficiency", _efficiency(by), SHARE | bar("held", 1)),
         Column("SM activity", f"{_total('sm_active_seconds', by)} / ({seconds(MEASURED_STATES, by)} > 0)", SHARE),
         Column("Tensor", f"{_total('tensor_active_seconds', by)} / ({seconds(MEASURED_STATES, by)} > 0)", SHARE),
-        Column("Stuck h", _stuck_hours(by), TENTHS),
+        Column("Stuck h", _hours_if_any("stuck_seconds", by), TENTHS),
+        Column("Slowed h", _hours_if_any("throttled_seconds", by), TENTHS),
         Column("Unmeasured h", f"{seconds('unmeasured', by)} / 3600", TENTHS),
         Column("Peak GPU memory", f"max by ({by}) ({last('job_memory_peak_bytes', THE_JOB)})", BYTES),
         Column("kWh", f"{_total('energy_joules', by)} / {JOULES_PER_KWH}", TENTHS),
@@ -130,6 +132,13 @@ def _graphs() -> list[Any]:
     ]
 
 
+def _slowed() -> Any:
+    slowed, busy = job_states.share("throttled_seconds", THE_JOB), job_states.share("gpu_seconds", THE_JOB, "busy")
+    query = named(f"(({slowed} or 0 * {busy}) and on ({DEVICE}) {_LIVE})")
+    about = "Share of time in which it worked on a card that was slowed by heat or by the power brake."
+    return graph(Frame("Slowed", about, 12, 6), {_LEGEND: query}, "percentunit").interval("1m")
+
+
 def build() -> Board:
     about = "The graphs span the job's life. Drag across one, or give dates above, to choose their range yourself."
     states = named(job_states.activity(THE_JOB))
@@ -137,6 +146,8 @@ def build() -> Board:
         timeline(Frame("What each GPU did", about, 24, 7), _LEGEND, states, job_states.ACTIVITY),
         *_graphs(),
         *host.graphs(THE_JOB, "instance"),
+        _slowed(),
+        host.oom_kills(THE_JOB),
     ]
     for panel in over_time:
         panel.time_from("${job_span}m").time_shift("${job_shift}m").hide_time_override(True)

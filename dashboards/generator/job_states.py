@@ -2,6 +2,7 @@
 
 from gpuledger.definitions import wasted
 from gpuledger.definitions.idle import MEASURED_STATES, idle_promql
+from gpuledger.definitions.stuck import booked_promql
 
 from dashboards.generator.queries import rate
 from dashboards.generator.styles import NO_DATA
@@ -23,7 +24,7 @@ UNHELD = {FREE: ("free", "free"), STRAY: ("stray", "stray"), UNKNOWN: (NO_DATA, 
 
 def stuck(jobs: str) -> str:
     """The nodes judge this, and publish the series only while it is so."""
-    return f"gpuledger_job_stuck_for_seconds{{{jobs}}}"
+    return booked_promql(jobs)
 
 
 def dormant(jobs: str) -> str:

@@ -43,11 +43,17 @@ def calendar(period: str, matchers: str) -> Any:
         return f"{_over_days('sum', period, f'{one_day} or vector(0)')} / 3600"
 
     busy, idle, unmeasured = (hours("gpu_seconds", f', state="{state}"') for state in ("busy", "idle", "unmeasured"))
-    dormant = hours("dormant_seconds")
-    parts = {"busy": busy, "idle": f"clamp_min({idle} - {dormant}, 0)", "dormant": dormant, "unmeasured": unmeasured}
+    dormant, stuck = hours("dormant_seconds"), hours("stuck_seconds")
+    parts = {
+        "busy": f"clamp_min({busy} - {stuck}, 0)",
+        "stuck": stuck,
+        "idle": f"clamp_min({idle} - {dormant}, 0)",
+        "dormant": dormant,
+        "unmeasured": unmeasured,
+    }
     about = (
         f"In UTC, whatever the length of the range above. A {period} is partial while it lasts, or if hours of it "
-        "were not recorded. Dormant hours are shown apart from the rest of the idle ones."
+        "were not recorded. Stuck hours are shown apart from busy, and dormant apart from idle."
     )
     queries = {name: f"({part}) * on ({period}) group_left (shown) {_periods(period)}" for name, part in parts.items()}
     return bars(Frame(f"GPU-hours by {period}", about, 12, 9), "shown", queries)

@@ -1,7 +1,5 @@
 """Pieces of PromQL that several dashboards use."""
 
-from gpuledger.definitions.idle import MEASURED_STATES
-
 from dashboards.generator.styles import NOTHING
 
 CLUSTER = 'cluster=~"$cluster"'
@@ -35,11 +33,6 @@ def total(rule: str, matchers: str, by: str = "") -> str:
 
 def hours(rule: str, matchers: str, by: str = "") -> str:
     return f"{total(rule, matchers, by)} / 3600"
-
-
-def efficiency(rule: str, matchers: str, by: str = "") -> str:
-    busy, measured = (total(rule, f'{matchers}, state=~"{states}"', by) for states in ("busy", MEASURED_STATES))
-    return f"{busy} / ({measured} > 0)"
 
 
 def cost(gpu_hours: str) -> str:

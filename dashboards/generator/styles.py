@@ -3,12 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpuledger.common.units import DORMANT_COLOUR, STATE_COLOURS
+from gpuledger.common.units import DORMANT_COLOUR, STATE_COLOURS, STUCK_COLOUR
 from grafana_foundation_sdk.models import dashboard as model
 
 Style = Mapping[str, Any]
 
-COLOURS = STATE_COLOURS | {"dormant": DORMANT_COLOUR, "not reporting": "#4b4f58", "stuck": "#d6336c", "held": "#6b7f99"}
+COLOURS = STATE_COLOURS | {
+    "dormant": DORMANT_COLOUR,
+    "not reporting": "#4b4f58",
+    "stuck": STUCK_COLOUR,
+    "held": "#6b7f99",
+}
 WHOLE = {"unit": "locale", "decimals": 0}
 TENTHS = {"unit": "none", "decimals": 1}
 SHARE = {"unit": "percentunit", "decimals": 0}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuledger.definitions.idle import MEASURED_STATES
+from gpuledger.definitions.idle import MEASURED_STATES, efficiency_promql
 
 from dashboards.generator import host, job_states
 from dashboards.generator.boards import Board, board, choice
@@ -44,6 +44,7 @@ def _jobs() -> Any:
     app = f"topk by ({_JOB}) (1, {last('job_info', _USER)})"
     measured = f"({_gained('gpu_seconds', MEASURED_STATES)} > 0)"
     held = _gained("gpu_seconds", ".+")
+    efficiency = efficiency_promql(_gained("gpu_seconds", "busy"), measured, _gained("stuck_seconds"))
     peak = f"max by ({_JOB}) ({last('job_memory_peak_bytes', _USER)})"
     columns = [
         Column("Started", f"1000 * min by ({_JOB}) ({start}) * on ({_JOB}) group_left (app) {app}", DATE),
@@ -51,7 +52,7 @@ def _jobs() -> Any:
         Column("Allocated h", f"{held} / 3600 or 0 * group by ({_JOB}) ({start})", TENTHS),
         Column("Dormant h", f"{_gained('dormant_seconds')} / 3600", TENTHS | bar("dormant")),
         Column("Stuck h", f"{_gained('stuck_seconds')} / 3600 or 0 * {measured}", TENTHS),
-        Column("Efficiency", f"{_gained('gpu_seconds', 'busy')} / {measured}", SHARE | bar("held", 1)),
+        Column("Efficiency", efficiency, SHARE | bar("held", 1)),
         Column("SM activity", f"{_gained('sm_active_seconds')} / {measured}", SHARE),
         Column("Peak GPU memory", peak, BYTES),
         *host.columns(_USER, _JOB),
@@ -92,9 +93,10 @@ def build() -> Board:
         totals.efficiency(),
         totals.cost(),
         totals.energy("The user's share of the cards' energy."),
-        recorded(width=8),
+        recorded(),
         totals.idle(),
         totals.dormant(),
+        totals.stuck(),
         totals.idle_cost(),
         totals.unmeasured(),
         _held_over_time(),

@@ -1,4 +1,4 @@
-"""Who leaves GPUs idle, and is it getting better?"""
+"""Who leaves GPUs idle or stuck, and is it getting better?"""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from dashboards.generator.queries import CLUSTER, counted, labelled
 from dashboards.generator.totals import Totals
 
 _CHOSEN = f'{CLUSTER}, account=~"$account"'
+_WASTE = "Waste is dormant and stuck time. A job at 85% has idle hours but no dormant ones."
 _LAG = " Ranges over 2 days are summed from hours, and over 45 days from days, so they end up to that much earlier."
 
 
@@ -34,14 +35,13 @@ def build() -> Board:
         totals.efficiency(),
         totals.cost(),
         totals.energy("The jobs' share of the cards' energy."),
-        recorded("$grain", 8),
+        recorded("$grain"),
         totals.idle(),
         totals.dormant(),
+        totals.stuck(),
         totals.idle_cost(),
         totals.unmeasured(),
-        totals.table(
-            Frame("Users by dormant hours", "A job at 85% has idle hours but no dormant ones." + _LAG, 24, 12), "user"
-        ),
+        totals.table(Frame("Users by wasted hours", _WASTE + _LAG, 24, 12), "user"),
         calendar("week", _CHOSEN),
         calendar("month", _CHOSEN),
         totals.table(Frame("Accounts", "The scheduler's accounts or projects.", 24, 8), "account"),

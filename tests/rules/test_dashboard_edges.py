@@ -197,7 +197,7 @@ def test_a_job_that_recovered_and_its_use_of_the_host(server):
     assert view.column("Cores", "instance") == approx({"node": 1})
     users = View(server, "users", 5 * HOUR, END, cluster="jobs")
     stuck = sum(user.column("Jobs", "jobid", "Stuck h").values())
-    assert users.column("Users by dormant hours", "user", "Stuck h") == approx({"alice": stuck}, rel=0.02)
+    assert users.column("Users by wasted hours", "user", "Stuck h") == approx({"alice": stuck}, rel=0.02)
 
 
 def test_a_jobs_graphs_span_its_life(server):

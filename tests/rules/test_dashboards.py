@@ -88,8 +88,8 @@ def test_totals_do_not_depend_on_the_range(server):
         assert stacked == approx([1.5, 1.5, 0, 0, 1, 0])
         assert cluster.column("Worst idle jobs now (up to 20)", "jobid") == {"22": approx(HOURS - 0.25)}
         assert users.variables["grain"] == ("1h" if hours == 50 else "1m")
-        assert users.column("Users by dormant hours", "user") == approx({"bob": hours, "alice": 0})
-        assert users.column("Users by dormant hours", "user", 3) == approx({"bob": 0, "alice": 0.75})
+        assert users.column("Users by wasted hours", "user") == approx({"bob": hours, "alice": 0})
+        assert users.column("Users by wasted hours", "user", "Efficiency") == approx({"bob": 0, "alice": 0.75})
         assert users.column("Accounts", "account", 2) == approx({"lab": 2 * hours, "other": hours})
         assert user.figure("Allocated GPU-hours") == approx(2 * hours)
         assert (one_job.figure("GPUs held"), one_job.figure("GPU-hours")) == (2, approx(2 * HOURS))
@@ -112,7 +112,7 @@ def test_cost_takes_the_sites_price_and_currency_or_is_not_given(server):
         assert View(server, name, 3600, END).shown("Cost of idle hours, USD") == "no price set"
         assert View(server, name, 3600, END, site).shown("Cost of idle hours, NOK") == approx(12.5 * idle_hours)
     users = View(server, "users", 3600, END, price="3")
-    assert users.column("Users by dormant hours", "user", "Cost") == approx({"alice": 6, "bob": 3})
+    assert users.column("Users by wasted hours", "user", "Cost") == approx({"alice": 6, "bob": 3})
 
 
 def test_the_account_filter_holds_for_every_table(server):

@@ -81,7 +81,7 @@ def test_rules_dashboards_and_report_give_the_true_totals(units, tmp_path):
     hours = approx({user: seconds / 3600 for user, seconds in churn.held.items()}, rel=1e-3)
     for days, at in ((1, rig.now.wall + 3600), (30, past.end), (90, past.end)):
         view = View(server, "users", days * 86400, at)
-        assert view.column("Users by dormant hours", "user", 2) == hours
+        assert view.column("Users by wasted hours", "user", "Allocated h") == hours
         assert view.figure("Allocated GPU-hours") == approx(sum(churn.held.values()) / 3600, rel=1e-3)
     assert sum(view.column("GPU-hours by week", "week").values()) == approx(sum(churn.busy.values()) / 3600, rel=1e-3)
     for name in DASHBOARDS:

@@ -22,6 +22,8 @@ class Alert(NamedTuple):
     evidence: str
     advice: str
     command: str
+    labels: tuple[tuple[str, str], ...] = ()
+    """They tell apart two rules of one name."""
 
     def as_rule(self, category: str, runbook_url: str) -> dict[str, Any]:
         annotations = {"description": self.evidence, "advice": self.advice, "command": self.command}
@@ -32,7 +34,7 @@ class Alert(NamedTuple):
             "alert": self.name,
             "expr": self.expr,
             "for": f"{self.hold:.0f}s",
-            "labels": {"severity": self.severity, "category": category},
+            "labels": {"severity": self.severity, "category": category, **dict(self.labels)},
             "annotations": {"summary": self.summary, **annotations, "runbook_url": link},
         }
 

@@ -41,7 +41,7 @@ def generated(site: SiteSettings) -> dict[str, str]:
     ]
     runbook = ["# Runbook\n\nWhat each alert means, and the next command to type. The thresholds are in `site.yml`.\n"]
     for kind, listed in alerts.items():
-        runbook += [f"## {kind.capitalize()}\n", *(alert.as_runbook_entry() for alert in listed)]
+        runbook += [f"## {kind.capitalize()}\n", *dict.fromkeys(alert.as_runbook_entry() for alert in listed)]
     return {
         "alerts/recording.rules.yml": _yaml({"groups": recording.groups(site.rule_shards)}),
         "alerts/alerting.rules.yml": _yaml({"groups": groups}),

@@ -3,11 +3,13 @@
 from gpuledger.assets.alert import GPU, JOB, NODE, USER, Alert
 from gpuledger.common.promql import quoted
 from gpuledger.definitions.exempt import unless_exempt_promql, user_matchers_promql
-from gpuledger.definitions.idle import MEASURED_STATES, idle_promql
-from gpuledger.definitions.stuck import stuck_promql
+from gpuledger.definitions.idle import MEASURED_STATES, efficiency_promql, idle_promql
+from gpuledger.definitions.stuck import JUDGING_NODES_PROMQL, booked_promql, stuck_promql
+from gpuledger.definitions.wasted import STUCK_COUNTER
 from gpuledger.settings.site import SiteSettings, pattern
 
 _SAME_JOB = "on (cluster, jobid, user)"
+_STUCK_KEYS = ("stuck_after", "stuck_power_ratio", "stuck_memory_ratio")
 _PLACE = f"{NODE}, GPU {GPU}" + "{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}"
 _SINCE = f"Job {JOB} of {USER} on {_PLACE}: no work since " + "{{ $value | humanizeTimestamp }}."
 
@@ -23,9 +25,39 @@ def _low_efficiency(site: SiteSettings) -> str:
         f'sum by (cluster, user) (sum_over_time(user:gpuledger_gpu_seconds:step1h{{state=~"{states}"{others}}}[7d]))'
         for states in ("busy", MEASURED_STATES)
     )
-    low = f"(\n  {busy}\n  / ({measured} > {site.low_efficiency_hours} * 3600)\n  < {site.low_efficiency_ratio}\n)"
+    chosen = others.removeprefix(", ")
+    stuck = f"sum by (cluster, user) (sum_over_time(user:gpuledger_{STUCK_COUNTER}:step1h{{{chosen}}}[7d]))"
+    efficiency = efficiency_promql(busy, f"({measured} > {site.low_efficiency_hours} * 3600)", stuck)
+    low = f"(\n  {efficiency}\n  < {site.low_efficiency_ratio}\n)"
     forgeable = "(max_over_time(user:gpuledger_environment_grants:count[7d]) > bool 0)"
     return f"{forgeable} * on (cluster, user) group_left () {low}\nor on (cluster, user) {low}\n"
+
+
+def _stuck(site: SiteSettings) -> list[Alert]:
+    """A node that books stuck time is taken at its word, unless site.yml has thresholds of its own.
+
+    That takes a second rule, since the node has already waited and Prometheus has yet to.
+    """
+    exempt, where = unless_exempt_promql(site), f"Job {JOB} of {USER} on {_PLACE}: always in a kernel, "
+    by_signs = Alert(
+        "GpuledgerJobStuck",
+        "warning",
+        stuck_promql(site) + exempt,
+        site.stuck_after,
+        "A job looks busy, but draws little power and moves no memory.",
+        where + "at {{ $value | humanizePercentage }} of the power limit.",
+        "A collective that waits for a dead rank looks like this. If the job's output has stopped, end it.",
+        f"gpuledger job {JOB}",
+    )
+    if any(getattr(site, key) != getattr(SiteSettings(), key) for key in _STUCK_KEYS):
+        return [by_signs]
+    by_node = by_signs._replace(
+        expr=f"gpuledger_job_gpu_info * ignoring (source) group_left ()\n  {booked_promql()}\n{exempt}",
+        hold=0,
+        evidence=where + "with little power and no memory traffic.",
+        labels=(("judged_by", "node"),),
+    )
+    return [by_node, by_signs._replace(expr=f"{by_signs.expr}unless on (cluster, instance) {JUDGING_NODES_PROMQL}\n")]
 
 
 def waste(site: SiteSettings) -> list[Alert]:
@@ -54,25 +86,15 @@ def waste(site: SiteSettings) -> list[Alert]:
             "Ask for fewer GPUs next time, or start one process for each: most programs use only the first.",
             f"gpuledger job {JOB}",
         ),
-        Alert(
-            "GpuledgerJobStuck",
-            "warning",
-            stuck_promql(site) + exempt,
-            site.stuck_after,
-            "A job looks busy, but draws little power and moves no memory.",
-            f"Job {JOB} of {USER} on {_PLACE}: always in a kernel, at "
-            "{{ $value | humanizePercentage }} of the power limit.",
-            "A collective that waits for a dead rank looks like this. If the job's output has stopped, end it.",
-            f"gpuledger job {JOB}",
-        ),
+        *_stuck(site),
         Alert(
             "GpuledgerUserLowEfficiency",
             "info",
             _low_efficiency(site),
             0,
-            "A user's GPUs were mostly idle over the last week.",
-            f"The GPUs of {USER} were busy for " + "{{ $value | humanizePercentage }} of the last 7 days' hours.",
-            "See which jobs held the idle hours. They may need fewer GPUs, faster input, or an earlier end.",
+            "A user's GPUs were mostly idle or stuck over the last week.",
+            f"The GPUs of {USER} worked for " + "{{ $value | humanizePercentage }} of the last 7 days' hours.",
+            "See which jobs held the idle and stuck hours. They may need fewer GPUs, faster input, or an earlier end.",
             f"gpuledger report --by job --user {USER} --since 7d",
         ),
     ]

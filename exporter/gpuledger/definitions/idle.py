@@ -26,6 +26,11 @@ def efficiency(busy: float, idle: float, stuck: float = 0.0) -> float | None:
     return max(0.0, busy - stuck) / (busy + idle) if busy + idle else None
 
 
+def efficiency_promql(busy: str, measured: str, stuck: str) -> str:
+    """Of three sums that have the same labels. `measured` must have no zero, and `stuck` may be absent."""
+    return f"(clamp_min({busy} - {stuck}, 0) or {busy}) / {measured}"
+
+
 def was_used(time: HeldTime) -> bool:
     """Work that may be the job's counts, though it is not booked as its busy time."""
     return bool(time.busy) or time.other_work_at is not None

@@ -6,6 +6,8 @@ Work on another engine, such as the video encoder, can look the same, and so rul
 from typing import Protocol
 
 _ALWAYS_BUSY = 0.95
+JUDGING_NODES_PROMQL = 'gpuledger_build_info{version!~"0[.][0-2][.].*"}'
+"""Those that book stuck time."""
 
 
 class Thresholds(Protocol):
@@ -24,8 +26,14 @@ def looks_stuck(busy_share: float, power_share: float, memory_share: float, site
     return busy_share > _ALWAYS_BUSY and power_share < site.stuck_power_ratio and memory_share < site.stuck_memory_ratio
 
 
+def booked_promql(matchers: str = "") -> str:
+    """The nodes' own verdict. Its value is the time so far, which stands still while the job is suspended or unread."""
+    lasted = "gpuledger_job_stuck_for_seconds" + (f"{{{matchers}}}" if matchers else "")
+    return f"({lasted} unless delta({lasted}[5m]) == 0)"
+
+
 def stuck_promql(site: Thresholds) -> str:
-    """Its value is the share of the power limit."""
+    """The same judgement from the signs, at one moment. Its value is the share of the power limit."""
     return (
         "gpuledger_job_gpu_info * on (cluster, instance, uuid) group_left () (\n"
         f"  gpuledger_gpu_power_watts / (gpuledger_gpu_power_limit_watts > 0) < {site.stuck_power_ratio}\n)\n"
