@@ -77,6 +77,11 @@ def steady_state(readings, step):
     return islice(cycle(readings[working[0] + margin : working[-1] + 1 - margin]), round(HOURS * 3600 / step))
 
 
+def without_pauses(readings, step):
+    """Its readings at over 95% busy, over and over, since each pause starts the half hour again."""
+    return islice(cycle(signs for signs in readings if signs[0] > 0.95), round(HOURS * 3600 / step))
+
+
 def worst_reading(readings, step):
     """The least power at over 95% busy, for the whole time."""
     return [min(readings, key=lambda signs: (signs[0] <= 0.95, signs[1]))] * round(HOURS * 3600 / step)
@@ -102,11 +107,11 @@ def main():
     for name, runs in sets.items():
         longest = max(run.step * len(run.gpus[0]) for run in runs)
         print(f"{name}: {len({run.program for run in runs})} programs, of at most {longest:.0f} s")
-        for replay in (as_recorded, steady_state, worst_reading):
+        for replay in (as_recorded, steady_state, without_pauses, worst_reading):
             print(_line(replay.__name__.replace("_", " "), called_stuck(runs, replay, Config()), runs))
-    print("milabench on L40S, the steady state at other values of stuck_power_ratio")
+    print("milabench on L40S, without pauses, at other values of stuck_power_ratio")
     for ratio in (0.25, 0.3, 0.35, 0.4, 0.45, 0.5):
-        found = called_stuck(machines["4xL40S"], steady_state, Config(stuck_power_ratio=ratio))
+        found = called_stuck(machines["4xL40S"], without_pauses, Config(stuck_power_ratio=ratio))
         print(_line(ratio, found, machines["4xL40S"]))
 
 
