@@ -4,6 +4,7 @@ import csv
 import html
 import io
 import re
+from types import SimpleNamespace
 
 import pytest
 from gpuledger import api
@@ -94,7 +95,8 @@ def test_the_page(books):
 def test_the_digest(books):
     site = SiteSettings(addresses={"*": "{login}@example.org"}, admin_addresses=("admins@a",), digest_dormant_hours=5)
     week = Period(START, START + 7 * 86400)
-    letters = {m.address.partition("@")[0]: m for m in digest.messages(books.history, site, Clock("UTC"), week)}
+    messages = digest.messages(books.history, site, Clock.in_zone("UTC"), week)
+    letters = {message.address.partition("@")[0]: message for message in messages}
     assert list(letters) == ["hung", "half", "admins"]
     hung, half, admins = (" ".join(letter.text.split()) for letter in letters.values())
     assert letters["hung"].subject.startswith("Your jobs were probably stuck for 9.50 GPU-hours")
@@ -107,7 +109,8 @@ def test_the_digest(books):
 def test_job_top_and_the_status_page_have_the_same_efficiency(rig, books):
     assert books.job(1, **PERIOD)["efficiency"] == approx(0.05)
     rig.scrape()
-    seats = exporter.seats(rig.site.answer("/metrics").body.decode(), "node", rig.now.wall)
+    reply = SimpleNamespace(text=rig.site.answer("/metrics").body.decode())
+    seats = exporter.seats(SimpleNamespace(name="http://node", get=lambda _: reply))
     assert [seat.efficiency for seat in seats if seat.user == "hung"] == approx([0.05])
     page = status_page.render(rig.snapshot)
     assert "lifetime efficiency 5%" in page and page.count("probably stuck for 10 h 00 min") == 2

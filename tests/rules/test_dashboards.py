@@ -90,7 +90,7 @@ def test_totals_do_not_depend_on_the_range(server):
         assert users.variables["grain"] == ("1h" if hours == 50 else "1m")
         assert users.column("Users by wasted hours", "user") == approx({"bob": hours, "alice": 0})
         assert users.column("Users by wasted hours", "user", "Efficiency") == approx({"bob": 0, "alice": 0.75})
-        assert users.column("Accounts", "account", 2) == approx({"lab": 2 * hours, "other": hours})
+        assert users.column("Accounts", "account", "Allocated h") == approx({"lab": 2 * hours, "other": hours})
         assert user.figure("Allocated GPU-hours") == approx(2 * hours)
         assert (one_job.figure("GPUs held"), one_job.figure("GPU-hours")) == (2, approx(2 * HOURS))
         assert one_job.column("Activity", "instance") == approx({"n1": 0.75, "n2": 0.75})

@@ -53,10 +53,8 @@ def cluster(tmp_path_factory):
 
 
 def alerted(server, name, site):
-    (alert,) = (alert for alert in job_alerts.waste(site) if alert.name == name)
-    return {
-        int(row["metric"]["jobid"]) for row in server.api("query", query=alert.expr, time=START + SECONDS)["result"]
-    }
+    queries = (alert.expr for alert in job_alerts.waste(site) if alert.name == name)
+    return {int(number) for query in queries for number in server.query(query, "jobid", time=START + SECONDS)}
 
 
 def test_idle(cluster):
@@ -73,6 +71,7 @@ def test_stuck(cluster):
     }
     ours = {number for number, found in findings.items() if any(finding["kind"] == "stuck" for finding in found)}
     assert alerted(server, "GpuledgerJobStuck", SiteSettings()) == ours == {1, 12}
+    assert alerted(server, "GpuledgerJobStuck", SiteSettings(stuck_after=600)) == ours, "judged from the signs"
 
 
 def test_exempt(cluster):

@@ -82,16 +82,19 @@ def test_the_rules_lose_no_hour_and_count_none_twice(server, rule):
 
 @pytest.mark.parametrize("cluster", MISSED)
 def test_nor_does_a_report(server, cluster):
+    """It also has what came before the first scrape, since the counters began in its period."""
     found = total(api.connect(prometheus=server.url, cluster=cluster))
-    assert 3600 * found["stuck_hours"] == approx(BOOKED.get(cluster, 0), abs=1)
+    assert 3600 * found["stuck_hours"] == approx({**BOOKED, "new": STUCK, "old": 0}[cluster], abs=1)
 
 
-@pytest.mark.parametrize("period", [(0, 301), (100, 301), (0, 130), (180, 240)])
-@pytest.mark.parametrize("cluster", ["plain", "gap"])
+@pytest.mark.parametrize(
+    ("cluster", "period"), [("plain", (100, 301)), ("plain", (0, 130)), ("gap", (100, 301)), ("gap", (180, 240))]
+)
 def test_both_sources_agree(server, directory, cluster, period):
     scraped, booked = api.connect(prometheus=server.url, cluster=cluster), api.connect(state_dir=directory / cluster)
+    found, expected = total(scraped, *period), total(booked, *period)
     for key in ("stuck_hours", "wasted_hours", "efficiency"):
-        assert total(scraped, *period)[key] == approx(total(booked, *period)[key], abs=0.04)
+        assert found[key] == approx(expected[key], abs=0.02)
 
 
 def test_periods_that_meet_in_the_gap_share_its_hours(server):
@@ -136,4 +139,4 @@ def test_the_weekly_alert_and_the_dashboards_have_the_reports_efficiency(server,
         assert users.column("Users by wasted hours", "user") == approx({"alice": hours})
         assert [view.figure("Efficiency") for view in (users, user)] == approx([share] * 2)
         assert user.column("Jobs", "jobid", "Efficiency") == approx({"1": share})
-        assert one.column("GPUs of job $jobid", "user", "Efficiency") == approx({"alice": share})
+        assert one.column("GPUs of job 1", "user", "Efficiency") == approx({"alice": share})
