@@ -10,6 +10,7 @@ import sys
 
 import psutil
 import pytest
+from gpuledger.launch.signals import SignalRelay
 
 from tests.support.daemon import COMMAND, gpuledger
 from tests.support.waiting import until
@@ -83,6 +84,16 @@ def test_ctrl_z_fg_and_ctrl_c_in_a_shell():
         os.close(ours)
         os.close(theirs)
         shell.wait()
+
+
+def test_the_terminals_stop_is_not_sent_again_when_fg_has_overtaken_it(monkeypatch):
+    relay, sent = SignalRelay(), []
+    monkeypatch.setattr(os, "kill", lambda _, number: sent.append(number))
+    for number, code, sender in ((signal.SIGTTIN, 0x80, 0), (signal.SIGTSTP, 0, 1)):  # the witness has had neither
+        relay.pass_on(signal.struct_siginfo((number, code, 0, sender, 0, 0, 0)), os.getpid())
+    relay.close()
+    os.waitpid(relay.witness, 0)
+    assert sent == [signal.SIGTSTP]
 
 
 @pytest.mark.parametrize(("name", "status"), [("missing", 127), ("plain", 126), ("", 126)])

@@ -51,6 +51,8 @@ class SignalRelay:
             self._socket = None
 
     def _went_to_the_group(self, received: signal.struct_siginfo) -> bool:
+        if received.si_signo in STOPS and received.si_code == _FROM_THE_TERMINAL:
+            return True  # to ask would delay the stop, and the SIGCONT that follows wipes the witness's copy
         if self._socket:
             with suppress(OSError, ValueError):
                 self._socket.send(bytes([received.si_signo]), socket.MSG_NOSIGNAL)
