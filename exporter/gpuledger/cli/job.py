@@ -101,6 +101,11 @@ def _in_full(job: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
         rows = sorted(rows, key=lambda row: row["busy_hours"])[:_MOST_GPUS]
         yield f"The {_MOST_GPUS} least busy of its {len(job['rows'])} GPUs; --format csv has all:"
     yield _table(_GPUS, rows, spare=("energy_kwh", "dormant_hours", "peak_memory_bytes"))
+    yield from below_the_table(job, rows, clock)
+
+
+def below_the_table(job: dict[str, Any], rows: list[dict[str, Any]], clock: Clock) -> Iterator[RenderableType]:
+    """The host, the dormant stretches of those rows, the diagnosis and the findings."""
     if job["host"]:
         yield host_sentence(job["host"])
     dormant: dict[str, list[str]] = {}

@@ -11,9 +11,11 @@ from gpuledger.measure.session import Session
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-h] [--json FILE] [--html FILE] -- COMMAND [ARGUMENT ...]"
+    parser.epilog = "The summary goes to standard error, and the exit status is the program's."
     parser.add_argument("--json", metavar="FILE", help="also write the figures there")
     parser.add_argument("--html", metavar="FILE", help="also write a page there")
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="such as -- python train.py")
 
 
 def run(options: argparse.Namespace) -> int:

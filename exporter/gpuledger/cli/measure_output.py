@@ -4,11 +4,9 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import dropwhile, islice
 from typing import Any
 
 from rich.console import RenderableType
-from rich.table import Table
 
 from gpuledger.cli import job, printing
 from gpuledger.common import units
@@ -66,13 +64,7 @@ def _lines(run: dict[str, Any]) -> Iterator[RenderableType]:
         columns = [Column("gpu", "GPU"), Column("activity", "Activity", units.sparkline), *run_sentences.figures(rows)]
         yield printing.table(columns, rows, spare=("energy_kwh", "dormant_hours", "peak_memory_bytes"))
     if rows or run.get("diagnosis"):
-        yield from _below_the_table(run)
+        yield from job.below_the_table(run, run["rows"], Clock.in_zone())
     elif run.get("host"):
         yield host_sentence(run["host"])
     yield from (f"Note: {note['text']}" for note in run["notes"])
-
-
-def _below_the_table(run: dict[str, Any]) -> Iterator[RenderableType]:
-    """The host, the diagnosis and the findings, as `job` prints them."""
-    parts = job._in_full(run, Clock.in_zone())
-    return islice(dropwhile(lambda part: not isinstance(part, Table), parts), 1, None)
