@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import select
 import signal
 import subprocess
 import termios
@@ -165,16 +166,26 @@ def test_flags_and_keys_on_a_daemon(driver, node, serve):
     assert " #I\n" in gpuledger(*top, "--view", "map").stdout
     assert "invalid choice" in refusal(*top, "--sort", "age", status=2)
     ours, theirs = pty.openpty()
-    before = termios.tcgetattr(theirs)
+    before, shown = termios.tcgetattr(theirs), bytearray()
+
+    def await_text(wanted):
+        shown.clear()
+        while wanted not in shown:
+            shown.extend(os.read(ours, 65536))
+        del shown[: shown.index(wanted)]
+
     for end in (lambda: os.write(ours, b"q"), lambda: live.send_signal(signal.SIGTERM)):
         environment = os.environ | {"TERM": "xterm", "COLUMNS": "80", "LINES": "24"}
         with subprocess.Popen([*COMMAND, *top], stdin=theirs, stdout=theirs, env=environment) as live:
             try:
                 for key, wanted in ((b"", b"q quit"), (b"m", b"2 GPUs on 1 node"), (b"sf", b"by waste, only idle or")):
                     os.write(ours, key)
-                    shown = b""
-                    while wanted not in shown:
-                        shown += os.read(ours, 65536)
+                    await_text(wanted)
+                live.send_signal(signal.SIGTSTP)
+                await_text(b"\x1b[?1049l\x1b[?25h")  # the shell's screen, with a cursor
+                while b"q quit" not in shown.partition(b"\x1b[?1049h")[2]:
+                    live.send_signal(signal.SIGCONT)
+                    shown.extend(os.read(ours, 65536) if select.select([ours], [], [], 0.1)[0] else b"")
                 end()
                 assert (live.wait(30), termios.tcgetattr(theirs)) == (0, before)
             finally:

@@ -27,6 +27,8 @@ _FILTERS = [(), status.FILTERS, *((kind,) for kind in status.FILTERS)]
 _ESCAPES = {b"\x1b[6~": b" ", b"\x1b[5~": b"b", b"\x1b[B": b"j", b"\x1bOB": b"j", b"\x1b[A": b"k", b"\x1bOA": b"k"}
 _KEY = re.compile(rb"\x1b[\[O][\d;]*.|.", re.DOTALL)
 _RESIZE_CHECK_SECONDS = 0.25
+_SHELLS_SCREEN, _OWN_SCREEN = b"\x1b[?1049l\x1b[?25h", b"\x1b[?1049h\x1b[?25l"
+"""With the cursor shown, and hidden. They are written past Rich, since a signal may come while it draws."""
 
 
 def is_possible() -> bool:
@@ -41,6 +43,7 @@ def run(read: Callable[[], Document], first: Document, choice: Choice, interval:
         suppress(KeyboardInterrupt),
         _keyboard() as keys,
         Live(console=console, screen=True, auto_refresh=False) as live,
+        _suspension() as resumed,
     ):
         latest: Document | Problem = first
         due = time.monotonic() + interval
@@ -52,7 +55,8 @@ def run(read: Callable[[], Document], first: Document, choice: Choice, interval:
                 frame = Screen(console, latest, choice).frame()
                 live.update(Text("\n", no_wrap=True, overflow="ellipsis").join(frame.lines), refresh=True)
             size, typed = console.size, ""
-            while not typed and console.size == size and (left := due - time.monotonic()) > 0:
+            resumed.clear()
+            while not (typed or resumed) and console.size == size and (left := due - time.monotonic()) > 0:
                 typed = keys(min(left, _RESIZE_CHECK_SECONDS))
             if typed == "q":
                 return
@@ -85,6 +89,26 @@ def _following(items: Sequence[_Item], item: _Item) -> _Item:
 
 
 @contextmanager
+def _suspension() -> Iterator[list[int]]:
+    """Ctrl-Z gives the shell its screen back. The list gains an item when the view must be drawn again."""
+    resumed: list[int] = []
+
+    def suspend(number: int, _: object) -> None:
+        os.write(sys.stdout.fileno(), _SHELLS_SCREEN)
+        signal.signal(number, previous)
+        signal.raise_signal(number)
+        signal.signal(number, suspend)
+        os.write(sys.stdout.fileno(), _OWN_SCREEN)
+        resumed.append(number)
+
+    previous = signal.signal(signal.SIGTSTP, suspend)
+    try:
+        yield resumed
+    finally:
+        signal.signal(signal.SIGTSTP, previous)
+
+
+@contextmanager
 def _keyboard() -> Iterator[Callable[[float], str]]:
     """Gives a function that waits so many seconds for one key."""
     if not (sys.stdin and sys.stdin.isatty()):
@@ -97,9 +121,14 @@ def _keyboard() -> Iterator[Callable[[float], str]]:
             pending.extend(_KEY.findall(os.read(terminal, 1024) or b"q"))  # nothing comes once the terminal is gone
         return _ESCAPES.get(typed := pending.pop(0), typed).decode(errors="replace") if pending else ""
 
+    def take_back(*_: object) -> None:
+        """A shell resets the terminal at Ctrl-Z. After `bg` this stops the process, and `fg` interrupts it."""
+        with suppress(termios.error):
+            tty.setcbreak(terminal)
+
     saved = termios.tcgetattr(terminal)
     tty.setcbreak(terminal, termios.TCSANOW)
-    previous = signal.signal(signal.SIGCONT, lambda *_: tty.setcbreak(terminal))  # a shell resets it at Ctrl-Z
+    previous = signal.signal(signal.SIGCONT, take_back)
     try:
         yield key
     finally:
