@@ -70,6 +70,7 @@ if __name__ == "__main__":
     accuracy()
     cost("4 files of 889 KiB, distinct frames", distinct_lines, 4, 889 << 10, 200)
     cost("a file of 32 MiB, distinct frames", distinct_lines, 1, MAX_FILE_BYTES // 8, 200)
+    cost("256 files of 256 KiB, distinct frames", distinct_lines, 256, 256 << 10, 200)
     cost("a file of 256 MiB, distinct frames", distinct_lines, 1, MAX_FILE_BYTES, 200)
     cost("a file of 256 MiB, 5,000 functions", repeated_lines, 1, MAX_FILE_BYTES, 200)
     cost("4,096 files of 16 KiB, 5,000 functions", repeated_lines, 4096, 16 << 10, 500)

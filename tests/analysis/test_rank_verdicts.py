@@ -159,15 +159,32 @@ def test_mostly_distinct_frames_fit_in_little_memory(tmp_path):
         "ranks", tmp_path, "--threshold", 0.9, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, limit)
     )
     assert (result["outcome"], len(result["groups"]), result["subsumption"]) == ("too_few", 4, None)
-    assert result["notes"][-1] == "Of rank0, rank1, rank2 and rank3, only the 20,000 most frequent calls were kept."
+    assert result["notes"][-1] == "Of rank0, rank1, rank2 and rank3, only the most frequent calls were kept."
 
 
 def test_a_frequent_call_outlasts_any_number_of_rare_ones(tmp_path, monkeypatch):
     monkeypatch.setattr(stacks, "MAX_CALLS", 10)
-    monkeypatch.setattr(stacks, "_MAX_CALLS_WHILE_READING", 100)
+    monkeypatch.setattr(stacks, "_MAX_CALLS_IN_ALL", 100)
     text = "".join(f"main;rare{number} 1\nmain;hot 1\n" for number in range(1000))
     profile = stacks.read_recording(written(tmp_path, a=text)).processes["a"]
     assert (profile.calls["main", "hot"], profile.total, len(profile.calls)) == (1000, 2000, 10)
+
+
+@pytest.mark.parametrize("in_one_file", [False, True])
+def test_rare_calls_of_many_processes_are_dropped_and_hide_no_difference(tmp_path, monkeypatch, in_one_file):
+    monkeypatch.setattr(stacks, "_MAX_CALLS_IN_ALL", 400)
+    texts = {
+        f"rank{rank}": "".join(
+            f'process {rank}:"py";main;{stack}\n'
+            for stack in (*(f"jit;f{rank}_{n} 1" for n in range(50)), "wait 950" if rank == 7 else "work 950")
+        )
+        for rank in range(40)
+    }
+    files = written(tmp_path, **({"all": "".join(texts.values())} if in_one_file else texts))
+    assert len({call for each in stacks.read_recording(files).processes.values() for call in each.calls}) <= 400
+    result = api.ranks_of_stacks(files)
+    assert members(result)[1:] == [["all:7" if in_one_file else "rank7"]]
+    assert "95% of its samples in wait" in result["verdict"] and "most frequent calls" in result["notes"][-1]
 
 
 @pytest.mark.parametrize(

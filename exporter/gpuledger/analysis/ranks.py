@@ -79,7 +79,7 @@ def _notes(recording: stacks.Recording, thinly_sampled: Sequence[str], run_lengt
     if recording.sample_weight != 1:
         yield f"The weights do not look like counts, so {recording.sample_weight:,g} was taken for one sample."
     if cut := [name for name, profile in recording.processes.items() if profile.is_cut]:
-        yield f"Of {listed(cut)}, only the {stacks.MAX_CALLS:,} most frequent calls were kept."
+        yield f"Of {listed(cut)}, only the most frequent calls were kept."
 
 
 def _structure(groups: Sequence[structure.Group]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -18,7 +18,8 @@ MAX_FILE_BYTES, MAX_LINE_BYTES = 256 << 20, 4 << 20
 MAX_PROCESSES = 200_000
 MAX_CALLS = 20_000
 """A process's rarer calls are dropped."""
-_MAX_CALLS_WHILE_READING = 10 * MAX_CALLS
+_MAX_CALLS_IN_ALL = 200_000
+"""Distinct ones, in all processes together."""
 _BINS = 61
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 1e5, 1e8
 """perf weighs a sample by its period, in nanoseconds or cycles."""
@@ -50,29 +51,56 @@ class Recording(NamedTuple):
 
 
 class _Tally:
-    def __init__(self) -> None:
-        self._calls: dict[Call, float] = {}
-        self._bins, self._is_cut = [0.0] * _BINS, False
+    """One process's weights."""
 
-    def add(self, stack: str, weight: float) -> None:
-        calls = self._calls
+    def __init__(self) -> None:
+        self.calls: dict[Call, float] = {}
+        self.bins, self.is_cut = [0.0] * _BINS, False
+
+    def keep(self, calls: Iterable[Call]) -> None:
+        kept = {call: self.calls[call] for call in calls}
+        self.calls, self.is_cut = kept, self.is_cut or len(kept) < len(self.calls)
+
+    def profile(self) -> Profile:
+        return Profile(self.calls, sum(self.bins), self.bins, self.is_cut)
+
+
+class _Tallies:
+    """All processes share their calls, so that each is in memory once, and rare ones cannot fill it."""
+
+    def __init__(self) -> None:
+        self.all: list[_Tally] = []
+        self._known: dict[Call, Call] = {}
+
+    def new(self) -> _Tally:
+        self.all.append(_Tally())
+        return self.all[-1]
+
+    def add(self, tally: _Tally, stack: str, weight: float) -> None:
+        calls, known = tally.calls, self._known
         frames = list(filter(None, map(_function, stack.split(";"))))
         for call in dict.fromkeys(pairwise((ROOT, *frames, SELF))):  # once, also in a recursion
-            calls[call] = calls.get(call, 0) + weight
-        self._bins[zlib.crc32(";".join(frames).encode()) % _BINS] += weight
-        if len(calls) > _MAX_CALLS_WHILE_READING:
-            self._keep(_MAX_CALLS_WHILE_READING // 4)
+            if earlier := calls.get(call):
+                calls[call] = earlier + weight
+            else:
+                calls[known.setdefault(call, call)] = weight
+        tally.bins[zlib.crc32(";".join(frames).encode()) % _BINS] += weight
+        if len(known) > _MAX_CALLS_IN_ALL:
+            self._drop_rare_calls()
 
-    def _keep(self, count: int) -> None:
-        heaviest = sorted(self._calls, key=self._calls.__getitem__, reverse=True)[:count]
-        self._calls, self._is_cut = {call: self._calls[call] for call in heaviest}, True
+    def _drop_rare_calls(self) -> None:
+        """From every process alike, so that it makes no difference between them."""
+        weights: dict[Call, float] = dict.fromkeys(self._known, 0)
+        for tally in self.all:
+            for call, weight in tally.calls.items():
+                weights[call] += weight
+        self._known = {call: call for call in _heaviest(weights, _MAX_CALLS_IN_ALL // 4) if weights[call]}
+        for tally in self.all:
+            tally.keep(filter(self._known.__contains__, tally.calls))
 
-    def profile(self, known: dict[Call, Call]) -> Profile:
-        """Processes share the `known` calls, so that each name is in memory once."""
-        if len(self._calls) > MAX_CALLS:
-            self._keep(MAX_CALLS)
-        self._calls = {known.setdefault(call, call): weight for call, weight in self._calls.items()}
-        return Profile(self._calls, sum(self._bins), self._bins, self._is_cut)
+
+def _heaviest(weights: dict[Call, float], count: int) -> list[Call]:
+    return sorted(weights, key=weights.__getitem__, reverse=True)[:count]
 
 
 @lru_cache(maxsize=1 << 16)
@@ -91,27 +119,29 @@ def pair_sets(processes: dict[str, Profile], min_share: float) -> dict[str, Pair
 
 def read_recording(paths: Sequence[str]) -> Recording:
     """By the file's name, or by its path where names repeat. A folder stands for the files in it."""
-    processes, known, weights = dict[str, Profile](), dict[Call, Call](), Counter[float]()
+    processes, tallies, weights = dict[str, _Tally](), _Tallies(), Counter[float]()
     try:
         files = list(dict.fromkeys(os.path.normpath(file) for path in paths for file in _files_at(path)))
         repeated = len(set(map(os.path.basename, files))) < len(files)
         for file in files:
-            tallies: dict[str, _Tally] = defaultdict(_Tally)
+            by_pid: dict[str, _Tally] = defaultdict(tallies.new)
             for pid, stack, weight in _stacks(file):
-                tallies[pid].add(stack, weight)
-                if len(processes) + len(tallies) > MAX_PROCESSES:
+                tallies.add(by_pid[pid], stack, weight)
+                if len(tallies.all) > MAX_PROCESSES:
                     raise Problem(f"{file} is past the limit of {MAX_PROCESSES:,} processes in all")
                 weights[weight if weight < 100 and weight.is_integer() else _rounded(weight)] += 1
-            if not tallies:
+            if not by_pid:
                 raise Problem(f"{file} has no samples; for a process that waits, give py-spy --idle")
-            for pid, tally in tallies.items():
-                name = (file if repeated else os.path.basename(file)) + (f":{pid}" if len(tallies) > 1 else "")
-                processes[name] = tally.profile(known)
+            for pid, tally in by_pid.items():
+                name = (file if repeated else os.path.basename(file)) + (f":{pid}" if len(by_pid) > 1 else "")
+                processes[name] = tally
+                if len(tally.calls) > MAX_CALLS:
+                    tally.keep(_heaviest(tally.calls, MAX_CALLS))
     except OSError as error:
         raise Problem(f"cannot read {error.filename}: {error.strerror}") from error
     if not processes:
         raise Problem(f"there is no file in {', '.join(paths)}")
-    return Recording(processes, _sample_weight(weights))
+    return Recording({name: tally.profile() for name, tally in processes.items()}, _sample_weight(weights))
 
 
 def _rounded(weight: float) -> float:
