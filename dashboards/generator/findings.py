@@ -14,7 +14,7 @@ from dashboards.generator.tables import Column, listing, styled
 
 THE_JOB = f'{CLUSTER}, user=~"$user", jobid="$jobid"'
 ITS_NODES = f'{CLUSTER}, instance=~"$job_nodes"'
-_NOTHING_FOUND = "Nothing stands out."
+_NOTHING_FOUND = "None here. `gpuledger job` looks for more."
 
 
 def seconds(states: str, by: str = DEVICE) -> str:
@@ -41,6 +41,8 @@ def _findings() -> dict[str, tuple[str, str]]:
     some_are_not_unused = f"({held} unless {unused})"
     quiet = last("job_quiet_seconds", THE_JOB)
     all_quiet = f"min({quiet}) >= {FINDING_AFTER_SECONDS} and max({last('job_dormant_seconds_total', THE_JOB)}) > 0"
+    dormant = f"sum by ({DEVICE}) ({last('job_dormant_seconds_total', THE_JOB)})"
+    waiting = f"{seconds('idle')} - {dormant} > ({seconds('busy')} > {FINDING_AFTER_SECONDS})"
     size = " or ".join(last(f"{kind}_memory_total_bytes", ITS_NODES) for kind in ("gpu", "mig"))
     device = f"{NODE}, uuid, mig"
     full = f"{last('job_memory_peak_bytes', THE_JOB)} >= on ({device}) group_left () 0.95 * max by ({device}) ({size})"
@@ -60,6 +62,7 @@ def _findings() -> dict[str, tuple[str, str]]:
             "yellow",
             f"sum by ({DEVICE}) ({last('job_throttled_seconds_total', THE_JOB)}) > 0.1 * {seconds('busy')}",
         ),
+        "Its GPUs mostly waited between kernels. `gpuledger job` says why.": ("yellow", waiting),
         "It never used its GPUs.": ("dormant", f"{unused} unless on () {some_are_not_unused}"),
         "It never used some of its GPUs.": ("dormant", f"{unused} and on () {some_are_not_unused}"),
         "It has been idle since its last work.": ("dormant", f"{used()} and on () ({all_quiet})"),

@@ -42,7 +42,7 @@ def cost(gpu_hours: str) -> str:
 
 def rate(selector: str) -> str:
     """Grafana's window is too short where scrapes are rarer than its data source was told."""
-    return f"(rate({selector}[$__rate_interval]) or rate({selector}[5m]))"
+    return f"(rate({selector}[$__rate_interval]) or rate({selector}[10m]))"
 
 
 def last(name: str, matchers: str) -> str:

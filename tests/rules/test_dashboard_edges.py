@@ -174,7 +174,9 @@ def test_the_findings_are_those_of_the_job_command(server, directory):
         view = View(server, "job", 5 * HOUR, END, cluster="jobs", jobid=number)
         texts = view.column("Findings", "finding")
         shown = {next((kind for kind, part in FINDINGS.items() if part in text), text) for text in texts}
-        assert shown == (found & set(FINDINGS) or {"Nothing stands out."}), number
+        starved = "Its GPUs mostly waited between kernels. `gpuledger job` says why."
+        otherwise = starved if number == 1 else "None here. `gpuledger job` looks for more."
+        assert shown == (found & set(FINDINGS) or {otherwise}), number
         assert (view.shown("Efficiency") == "probably stuck") == ("stuck" in found)
         seen |= found
     assert seen >= set(FINDINGS)

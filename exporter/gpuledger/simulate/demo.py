@@ -26,9 +26,9 @@ class DemoNode:
         devices, jobs = self._simulation.look(at)
         return self._pipeline.enter(now, devices, jobs, _WORKING, self._simulation.hosts(at))
 
-    def past(self, days: float, for_prometheus: bool = False) -> Iterator[Snapshot]:
-        """Up to the start, in ever finer steps. Prometheus's rates need two samples in five minutes, and even ones."""
+    def past(self, days: float) -> Iterator[Snapshot]:
+        """Up to the start, in ever finer steps."""
         seconds = round(days * 86400 / LONGEST_STEP_SECONDS) * LONGEST_STEP_SECONDS
-        fine, finest = (seconds, min(seconds, 3600)) if for_prometheus else (min(seconds, 86400), 900)
-        for ago in (*range(seconds, fine, -LONGEST_STEP_SECONDS), *range(fine, finest, -150), *range(finest, 0, -15)):
+        fine = min(seconds, 86400)
+        for ago in (*range(seconds, fine, -LONGEST_STEP_SECONDS), *range(fine, 900, -150), *range(900, 0, -15)):
             yield self.advance(self._start - ago)

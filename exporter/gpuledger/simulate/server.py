@@ -32,7 +32,7 @@ def serve(listener: socket.socket, days: float, parent: str | None, openmetrics:
             store = stack.enter_context(closing(_new_store(parent, node.name))) if parent else None
             nodes[node.name] = DemoNode(node, start, store)
             writer = recorder.Recorder(openmetrics, cluster.NAME, node.name) if openmetrics else None
-            for snapshot in nodes[node.name].past(days, for_prometheus=bool(writer)):
+            for snapshot in nodes[node.name].past(days):
                 if writer:
                     writer.record(snapshot)
         if openmetrics:
