@@ -5,8 +5,10 @@ from gpuledger.devices.records import Activity, Process, Reading
 from gpuledger.devices.sensors import Sensor
 from gpuledger.history.ledgers import Ledgers
 from gpuledger.inputs.times import Period
+from gpuledger.settings.config import Config
 from pytest import approx
 
+from bench import stuck as evaluation
 from tests.support.rig import START, A, Rig, census, job
 
 CARD = A._replace(power_limit_watts=400)
@@ -79,3 +81,10 @@ def test_slowed_time_and_tensor_activity_follow_the_jobs_work():
     scrape = rig.run(40, cards(0.5, power_brake=1), JOBS)
     assert [scrape.value("job_throttled_seconds_total", reason=r) for r in ("heat", "power_brake")] == [100, 20]
     assert scrape.value("job_tensor_active_seconds_total") == 20
+
+
+def test_no_healthy_published_run_is_called_stuck_but_a_hung_one_is(data):
+    healthy = evaluation.milabench(data)["4xL40S"]
+    hung = evaluation.Run("hung", "made up", 5, [[(1, 0.25, 0)]])
+    assert len(healthy) == 109
+    assert evaluation.called_stuck([*healthy, hung], evaluation.steady_state, Config()) == [hung]
