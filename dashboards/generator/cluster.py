@@ -50,7 +50,7 @@ def _states() -> Any:
         f"clamp_min(sum(max_over_time({cards}[7d])) - (sum(avg_over_time({cards}[$__interval])) or vector(0)), 0)"
     )
     meanings = (
-        "Held by a job: busy, idle, or unmeasured (no reading). "
+        "Held by a job: busy (stuck or not), idle, or unmeasured (no reading). "
         "Held by nobody: stray (it works), free, or unknown (no reading). "
         "Not reporting: seen in the week before, but not then."
     )
@@ -68,14 +68,18 @@ def _dormant_jobs() -> Any:
         Column("GPUs held", f"count by ({JOB}) (gpuledger_job_gpu_info{{{CLUSTER}}}) and {worst}", WHOLE),
         Column("No work for", f"max by ({JOB}) ({dormant}) and {worst}", DURATION),
     ]
-    frame = Frame(f"Worst idle jobs now (up to {_MOST_JOBS})", "Running jobs with a dormant GPU. " + DORMANT, 15, 7)
+    frame = Frame(f"Worst idle jobs now (up to {_MOST_JOBS})", "Running jobs with a dormant GPU. " + DORMANT, 14, 7)
     return listing(frame, {"jobid": "Job", "user": "User", "state": "State"}, columns)
 
 
 def _stuck_jobs(stuck: str) -> Any:
-    rows = or_else(labelled(stuck, "state", "probably stuck"), "state", _NONE_FOUND, _JOBS_ARE_SEEN)
-    frame = Frame("Stuck jobs now", STUCK, 9, 7)
-    return listing(frame, {"jobid": "Job", "user": "User", "state": "State"}, [Column("GPUs", rows, WHOLE)])
+    seconds = f"sum by ({JOB}) (gpuledger_job_{wasted.STUCK_COUNTER}_total{{{CLUSTER}}}) and {stuck} or 0 * {stuck}"
+    lost, gpus = (
+        or_else(labelled(query, "state", "probably stuck"), "state", _NONE_FOUND, _JOBS_ARE_SEEN)
+        for query in (f"({seconds}) / 3600", stuck)
+    )
+    columns = [Column("Stuck h", lost, TENTHS), Column("GPUs", gpus, WHOLE)]
+    return listing(Frame("Stuck jobs now", STUCK, 10, 7), {"jobid": "Job", "user": "User", "state": "State"}, columns)
 
 
 def _models() -> Any:
@@ -97,7 +101,7 @@ def _models() -> Any:
     about = (
         "Shares of the cards' hours in this range, and how much their SMs and tensor cores work now (from Hopper on)."
     )
-    return listing(Frame("Demand by GPU model", about, 15, 7), {"model": "Model"}, columns)
+    return listing(Frame("Demand by GPU model", about, 14, 7), {"model": "Model"}, columns)
 
 
 def build() -> Board:
@@ -110,7 +114,9 @@ def build() -> Board:
         readings(),
         figure(Frame("GPUs installed", "With those of a silent node that answered in the last week."), installed()),
         figure(Frame("Allocated now", f"GPUs held by jobs {recent}"), _now(HELD), TENTHS),
-        figure(Frame("Busy now", f"GPUs at work {recent}"), _now('state="busy"'), TENTHS, "busy"),
+        figure(
+            Frame("Busy now", f"GPUs that ran kernels, stuck or not, {recent}"), _now('state="busy"'), TENTHS, "busy"
+        ),
         figure(
             Frame("Jobs with a dormant GPU", "Now, on the nodes that answer."),
             counted(dormant, _JOBS_ARE_SEEN),
@@ -132,6 +138,6 @@ def build() -> Board:
         _dormant_jobs(),
         _stuck_jobs(stuck),
         _models(),
-        graph(Frame("Power", "Of the cards that report.", 9, 7), power, "watt").interval("10m"),
+        graph(Frame("Power", "Of the cards that report.", 10, 7), power, "watt").interval("10m"),
     ]
     return board("Cluster", str(__doc__), "7d", [], panels)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dashboards.generator.panels import Frame, graph
-from dashboards.generator.queries import labelled, last
+from dashboards.generator.queries import labelled, last, rate
 from dashboards.generator.styles import BYTES, SHARE
 from dashboards.generator.tables import Column
 
@@ -19,7 +19,7 @@ def graphs(jobs: str, label: str) -> list[Any]:
         return while_running(f"gpuledger_job_{metric}{{{jobs}}}")
 
     def speed(metric: str, by: str = "") -> str:
-        return while_running(f"rate(gpuledger_job_{metric}_total{{{jobs}}}[5m])", by)
+        return while_running(rate(f"gpuledger_job_{metric}_total{{{jobs}}}", "5m"), by)
 
     def while_running(query: str, by: str = "") -> str:
         return f"sum by ({label}{by}) ({query} and on (instance, jobid, user) gpuledger_job_gpu_info{{{jobs}}})"

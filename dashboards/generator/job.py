@@ -86,11 +86,11 @@ def _devices() -> Any:
     by = f"user, {DEVICE}"
     columns = [
         Column("Dormant h", f"{_total('dormant_seconds', by)} / 3600", TENTHS | bar("dormant")),
+        Column("Stuck h", _hours_if_any("stuck_seconds", by), TENTHS | bar("stuck")),
         Column("Allocated h", f"{seconds('.+', by)} / 3600", TENTHS),
         Column("Efficiency", _efficiency(by), SHARE | bar("held", 1)),
         Column("SM activity", f"{_total('sm_active_seconds', by)} / ({seconds(MEASURED_STATES, by)} > 0)", SHARE),
         Column("Tensor", f"{_total('tensor_active_seconds', by)} / ({seconds(MEASURED_STATES, by)} > 0)", SHARE),
-        Column("Stuck h", _hours_if_any("stuck_seconds", by), TENTHS),
         Column("Slowed h", _hours_if_any("throttled_seconds", by), TENTHS),
         Column("Unmeasured h", f"{seconds('unmeasured', by)} / 3600", TENTHS),
         Column("Peak GPU memory", f"max by ({by}) ({last('job_memory_peak_bytes', THE_JOB)})", BYTES),

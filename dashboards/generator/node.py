@@ -11,7 +11,7 @@ from dashboards.generator.job_states import DEVICE, FREE, STRAY, UNKNOWN
 from dashboards.generator.panels import Frame, figure, graph, label_timeline, notices, timeline
 from dashboards.generator.queries import CLUSTER, labelled, rate, rewritten
 from dashboards.generator.sensors import named
-from dashboards.generator.styles import BYTES, DURATION, NO_DATA, SHARE, bar, words
+from dashboards.generator.styles import BYTES, COLOURED_TEXT, DURATION, NO_DATA, SHARE, bar, levels, words
 from dashboards.generator.tables import Column, listing
 
 _NODE = f'{CLUSTER}, instance="$instance"'
@@ -28,9 +28,9 @@ def _spent_in(state: str) -> str:
 
 def _unknown() -> str:
     """Cards with no reading, and while the node is silent, all that it had in the range."""
-    known = f"last_over_time({_CARDS}[$__range] @ end())"
+    known = " or on (gpu) ".join(f"last_over_time({devices}[$__range] @ end())" for devices in (_INSTANCES, _CARDS))
     unread = f"{_DEVICES} and on (gpu) ({_CARDS} == 0 or {_spent_in('unknown')} > 0.9)"
-    return f"({unread} or group by ({DEVICE}) ({known} unless on (gpu) {_CARDS}))"
+    return f"({unread} or group by ({DEVICE}) (({known}) unless on (gpu) {_CARDS}))"
 
 
 def _activity() -> Any:
@@ -75,11 +75,11 @@ def _now() -> Any:
     sizes = " or ".join(f"gpuledger_{kind}_memory_total_bytes{{{_NODE}}}" for kind in ("mig", "gpu"))
     size = f"max by ({DEVICE}) ({sizes}) or -{_DEVICES}"
     described = f"({holders}) * on ({DEVICE}) group_left (model) ({models} or on ({DEVICE}) {_DEVICES})"
+    length, warning = DURATION | words({0: ("-", "text")}), COLOURED_TEXT | levels("text", (1, "stuck"))
     columns = [
         Column("Busy", of_holders(f"{busy} / ({measured} > 0)"), SHARE | bar("busy", 1)),
-        Column(
-            "No work for", of_holders(f"gpuledger_job_quiet_seconds{{{_NODE}}}"), DURATION | words({0: ("-", "text")})
-        ),
+        Column("No work for", of_holders(f"gpuledger_job_quiet_seconds{{{_NODE}}}"), length),
+        Column("Stuck for", of_holders(f"{job_states.stuck(_NODE)} or 0 * {_HELD}"), length | warning),
         Column("Job's memory", of_holders(f"gpuledger_job_memory_used_bytes{{{_NODE}}}"), BYTES),
         Column("GPU's memory", f"{described} * on ({DEVICE}) group_left () ({size})", BYTES),
     ]

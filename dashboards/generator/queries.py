@@ -40,9 +40,9 @@ def cost(gpu_hours: str) -> str:
     return f"{gpu_hours} * ($price + 0) + scalar({NOTHING} * (vector($price + 0) == bool 0))"
 
 
-def rate(selector: str) -> str:
+def rate(selector: str, window: str = "$__rate_interval") -> str:
     """Grafana's window is too short where scrapes are rarer than its data source was told."""
-    return f"(rate({selector}[$__rate_interval]) or rate({selector}[10m]))"
+    return f"(rate({selector}[{window}]) or rate({selector}[10m]))"
 
 
 def last(name: str, matchers: str) -> str:

@@ -55,7 +55,7 @@ def listing(frame: Frame, labels: Mapping[str, str], columns: Sequence[Column], 
         )
         styled(panel, heading, {"noValue": "-", **width, **links.get(heading, {})})
     for column in columns:
-        fits = {"custom.minWidth": 35 + 7 * len(column.heading)}
+        fits = {"custom.minWidth": 42 + 7 * len(column.heading)}
         styled(panel, column.heading, {"noValue": "-", **words({NOTHING: ("-", "text")}), **fits, **column.style})
     return panel
 

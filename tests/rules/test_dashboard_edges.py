@@ -155,6 +155,11 @@ def test_a_silent_node_is_named_and_its_gpus_are_missed(server):
     assert set(its_job.column("Findings", "finding")) == {"A node of it is silent, so its figures may be behind."}
 
 
+def test_a_silent_nodes_mig_instances_keep_their_rows(server):
+    node = View(server, "node", 3 * HOUR, END + HOUR, cluster="mig", instance="mig")
+    assert node.states("What each GPU did", "gpu") == dict.fromkeys(["0 MIG 1", "0 MIG 2", "0 MIG 3", "1"], "no data")
+
+
 FINDINGS = {
     "stuck": "probably stuck",
     "never_used": "never used its",
@@ -185,7 +190,11 @@ def test_the_findings_are_those_of_the_job_command(server, directory):
 def test_stuck_and_dormant_jobs_now(server):
     """Job 2 stays stuck over missed scrapes, 9 has not been so for long, and 10 has just gone to work."""
     view = View(server, "cluster", HOUR, END, cluster="jobs")
-    assert set(view.column("Stuck jobs now", "jobid")) == {"2"}
+    assert view.column("Stuck jobs now", "jobid", "Stuck h") == approx({"2": (MINUTES - 90) / 60})
+    lasted = View(server, "node", HOUR, END, cluster="jobs", instance="node").column(
+        "Holders now", "jobid", "Stuck for"
+    )
+    assert {number: seconds for number, seconds in lasted.items() if seconds} == {"2": 60 * (MINUTES - 60)}
     assert view.column(WORST, "jobid", "Dormant GPUs") == {"3": 1, "4": 1, "5": 1}
     assert view.column(WORST, "jobid", "GPUs held") == {"3": 1, "4": 2, "5": 1}
 
