@@ -87,6 +87,7 @@ def test_the_page(books):
     text = " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
     assert "19.75 GPU-hours, 79% of those held, were wasted. 9.75 lay dormant" in text
     assert "10.00 were probably stuck" in text and "The jobs of half and hung account for 76% of it" in text
+    assert text.count("were probably stuck") == 1
     assert "Wasted GPU-hours a day went from 66.00 to 94.80" in text and "Users, the most wasteful first" in text
     bar = re.search(r"<span>half</span>(.*?)</div>", page, re.DOTALL)[1]
     assert list(map(float, re.findall(r"width:([\d.]+)%", bar))) == approx([50, 50])

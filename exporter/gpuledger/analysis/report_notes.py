@@ -68,6 +68,13 @@ def _shared(gaps: list[Gap]) -> list[list[Gap]]:
     return groups
 
 
+def on_stuck(hours: float) -> str:
+    return (
+        f"{units.amount(hours)} of the busy GPU-hours were probably stuck: a kernel ran for long "
+        "with little power and no memory traffic. They count as waste, and not towards efficiency."
+    )
+
+
 def on_jobs(grouped: GroupedTotals) -> Iterator[str]:
     total = grouped.total()
     if grouped.unseen_seconds > 0.001 * total.held:
@@ -78,9 +85,6 @@ def on_jobs(grouped: GroupedTotals) -> Iterator[str]:
             "the GPU worked. Efficiency and dormant hours are of the measured time alone."
         )
     if total.stuck >= _WORTH_TELLING * total.held:
-        yield (
-            f"{units.amount(total.stuck / 3600)} of the busy GPU-hours were probably stuck: a kernel ran for long "
-            "with little power and no memory traffic. They count as waste, and not towards efficiency."
-        )
+        yield on_stuck(total.stuck / 3600)
     if total.metered and total.unmetered >= _WORTH_TELLING * total.held:
         yield f"Energy leaves out {units.amount(total.unmetered / 3600)} GPU-hours on cards that do not report it."

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from gpuledger.analysis.report_notes import SIMULATED
+from gpuledger.analysis.report_notes import SIMULATED, on_stuck
 from gpuledger.common import units
 from gpuledger.common.text import counted
 from gpuledger.common.units import Column
@@ -46,7 +46,10 @@ class Tile(NamedTuple):
 
 
 def render(report: Report, period: Period, clock: Clock) -> str:
-    gpus, told = report["selection"] or report["capacity"], (SIMULATED, report["no_comparison"])
+    gpus, told = (
+        report["selection"] or report["capacity"],
+        (SIMULATED, on_stuck(report["total"]["stuck_hours"]), report["no_comparison"]),
+    )
     return charts.render(
         "report.j2",
         title="Where the GPU-hours went",

@@ -68,7 +68,8 @@ def _waste(report: Report) -> str:
     else:
         sentence += _STUCK if total["stuck_hours"] else _DORMANT
     if price is not None:
-        sentence += f" At {_price(report)}, that is {units.amount(waste * price)} {report['currency']}."
+        subject = "the two together cost" if total["dormant_hours"] and total["stuck_hours"] else "that is"
+        sentence += f" At {_price(report)}, {subject} {units.amount(waste * price)} {report['currency']}."
     return sentence + (_whose(report["charts"]["user"], waste) if report["users"] > 1 else "")
 
 
