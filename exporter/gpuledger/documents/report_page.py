@@ -46,10 +46,8 @@ class Tile(NamedTuple):
 
 
 def render(report: Report, period: Period, clock: Clock) -> str:
-    gpus, told = (
-        report["selection"] or report["capacity"],
-        (SIMULATED, on_stuck(report["total"]["stuck_hours"]), report["no_comparison"]),
-    )
+    gpus = report["selection"] or report["capacity"]
+    told = SIMULATED, on_stuck(report["total"]["stuck_hours"]), report["no_comparison"]
     return charts.render(
         "report.j2",
         title="Where the GPU-hours went",
