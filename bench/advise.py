@@ -7,7 +7,9 @@ from itertools import permutations
 from pathlib import Path
 from statistics import fmean, median
 
+from gpuledger.analysis.likeness import Request, credible
 from gpuledger.analysis.ratio_model import Observation, fit
+from gpuledger.analysis.runs import Kind
 
 DATA = Path(__file__).parents[2] / "shared/data"
 MISO_WATTS, MISO_MEBIBYTES = 250, 40960
@@ -70,6 +72,13 @@ def model_samples(runs, with_third):
     return dict(found)
 
 
+def requests(task):
+    """A task is a number of slices, or the names of GPU models."""
+    if isinstance(task, int):
+        return Request(Kind("A100"), 1, 1), Request(Kind("A100", f"{task}g"), 1, task / 7)
+    return tuple(Request(Kind(model), 1, 1) for model in task[:2])
+
+
 def evaluate(tasks):
     """Mean relative errors, and how often the range held."""
     scores = defaultdict(list)
@@ -78,7 +87,8 @@ def evaluate(tasks):
             others = [sample for sample in samples if sample.family != family]
             model = fit(others)
             for _, features, truth in (sample for sample in samples if sample.family == family and model):
-                estimate = model.estimate(features)
+                if not (estimate := credible(*requests(task), model.estimate(features))):
+                    continue
                 guesses = {"advise": estimate.ratio, "median": median(sample.ratio for sample in others)}
                 for name, guess in (guesses | ({"slice size": 7 / task} if isinstance(task, int) else {})).items():
                     scores[name].append(abs(guess / truth - 1))

@@ -32,9 +32,10 @@ def ledger(directory, count):
     start = f"{START} + i / {GPUS} * {JOB_SECONDS}"
     with closing(sqlite3.connect(directory / "ledger.db")) as db:
         db.executescript(f"""BEGIN;
-            {numbers} INSERT INTO jobs SELECT 1000 + i, 5000000 + i, i % 500, 'user' || (i % 500), 'slurm',
-                'account' || (i % 50), 'main', 'scheduler', 'app' || (i % 1000), '',
-                {start}, {start} + {JOB_SECONDS}, '[]', 1 FROM n;
+            {numbers} INSERT INTO jobs (id, jobid, uid, user, scheduler, account, partition, account_source, app,
+                    array_id, started, ended, xids)
+                SELECT 1000 + i, 5000000 + i, i % 500, 'user' || (i % 500), 'slurm', 'account' || (i % 50), 'main',
+                    'scheduler', 'app' || (i % 1000), '', {start}, {start} + {JOB_SECONDS}, '[]' FROM n;
             INSERT INTO holdings (id, job, gpu, mig, share, source, held, since, until)
                 SELECT id + {count}, id, 1 + id % {GPUS}, '', 1, 'device-filter', 0, started, started FROM jobs;
             UPDATE holdings SET until = since + {JOB_SECONDS}, busy = id % 241 * 1000000,

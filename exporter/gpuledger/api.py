@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
 
-from gpuledger.analysis import advice_query, job_search, ranks, reconcile, status, whatif
+from gpuledger.analysis import advice_query, job_search, ranks, reconcile, savings, status, whatif
 from gpuledger.analysis.differences import MIN_DIFFERENCE
 from gpuledger.analysis.replay import Policy
 from gpuledger.analysis.report import BY, ReportBuilder, ReportQuery
@@ -166,6 +166,23 @@ class Connection:
         period = clock.period(since, until, _USUAL_PERIOD)
         job, user = (str(job), user) if job else (None, user or getpass.getuser())
         return advice_query.document(self.history, period, self.site, clock, job=job, user=user, app=app)
+
+    @_naming_damage
+    def savings(
+        self,
+        *,
+        user: str | None = None,
+        app: str | None = None,
+        since: Time | None = None,
+        until: Time = "now",
+        limit: int | None = None,
+    ) -> Document:
+        """The whole site's, the largest first. `user` and `app` narrow the list, and not its evidence."""
+        if limit is not None and limit < 1:
+            raise UsageError(f"limit must be at least 1, not {limit}")
+        clock = self.clock()
+        period = clock.period(since, until, _USUAL_PERIOD)
+        return savings.document(self.history, period, self.site, clock, user=user, app=app, limit=limit)
 
     @_naming_damage
     def whatif(

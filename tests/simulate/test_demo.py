@@ -80,6 +80,16 @@ def test_the_same_work_is_done_sooner_on_an_h100(demo):
     assert of_job(on_a100).held / of_job(on_h100).held == approx(2.2, rel=0.1)
 
 
+def test_it_has_a_saving_of_each_measured_kind(demo):
+    rows = api.connect(state_dir=demo).savings(since=LAST_DAY.since, until=START)["rows"]
+    assert {(row["user"], row["kind"]) for row in rows} >= {
+        ("sim-hoarder", "dormant"),
+        ("sim-climate", "stuck"),
+        ("sim-lopsided", "unused_gpus"),
+        ("sim-notebook", "no_gpu"),
+    }
+
+
 def test_it_is_the_same_each_time():
     for node in NODES:
         first, second = SimulatedNode(node), SimulatedNode(node)

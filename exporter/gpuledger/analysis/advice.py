@@ -1,27 +1,24 @@
 """What a job should ask for next time. docs/advise.md has the method and its accuracy."""
 
-import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean, median
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from statistics import median
 from typing import Any, NamedTuple
 
-from gpuledger.analysis import ratio_model
-from gpuledger.analysis.ratio_model import Estimate, Observation, RatioModel
-from gpuledger.analysis.runs import Kind, Run
+from gpuledger.analysis import host_advice, likeness
+from gpuledger.analysis.ratio_model import Estimate
+from gpuledger.analysis.run_times import MIN_RUNS, SLICE_MODELS, PastRuns, RunTimes
+from gpuledger.analysis.runs import MIN_MEASURED_SECONDS, Kind, Run
 from gpuledger.common import units
+from gpuledger.common.text import listed
 from gpuledger.history.records import DeviceInfo, DeviceStatus
 
-MIN_MEASURED_SECONDS, MIN_RUNS = 600, 2
+__all__ = ["MEMORY_HEADROOM", "MIN_MEASURED_SECONDS", "MIN_RUNS", "SLICE_MODELS", "Advice", "Adviser", "Row"]
+
 MEMORY_HEADROOM = 1.05
-SLICE_MODELS = {
-    4: RatioModel(-0.094, {"memory_activity": 0.324, "power": 0.449}, 0.111, (0.017, 0.561)),
-    3: RatioModel(-0.219, {"power": 0.937}, 0.159, (0.0, 0.716)),
-    2: RatioModel(-0.252, {"power": 1.595}, 0.278, (0.100, 1.353)),
-    1: RatioModel(-0.149, {"power": 2.364}, 0.471, (0.211, 2.136)),
-}
-"""By sevenths of the card. Fitted to the measurements of Li et al., "MISO" (SoCC 2022), on an A100."""
+_MOST_STUCK = 0.1
+_SAME_TIME = Estimate(1, 1, 1)
 
 Row = dict[str, Any]
 
@@ -31,25 +28,6 @@ class Advice(NamedTuple):
     notes: list[str]
 
 
-def _is_sound(run: Run) -> bool:
-    measured = run.totals.busy + run.totals.idle
-    return run.seconds >= MIN_MEASURED_SECONDS and measured >= 0.8 * run.totals.held
-
-
-def _is_paced_by_its_work(run: Run) -> bool:
-    """Not so an interactive session, or a job that was left standing."""
-    return run.working.dormant <= 0.5 * run.working.held and run.seconds >= MIN_MEASURED_SECONDS
-
-
-def _seconds(runs: Sequence[Run]) -> float:
-    return median(run.seconds for run in runs)
-
-
-def _features(runs: Sequence[Run]) -> dict[str, float]:
-    shared = set.intersection(*(set(run.features) for run in runs))
-    return {name: fmean(run.features[name] for run in runs) for name in shared}
-
-
 class Adviser:
     def __init__(
         self,
@@ -57,100 +35,111 @@ class Adviser:
         devices: Sequence[DeviceInfo],
         seats: Sequence[DeviceStatus],
         gres_types: Mapping[str, str],
+        everyones: Callable[[], Sequence[Run]] | None = None,
     ) -> None:
-        self._history, self._gres_types = history, gres_types
+        """If `history` has only some users' runs, `everyones` reads the site's. It is called once at most."""
+        self._past, self._gres_types = PastRuns(history), gres_types
+        self._times = RunTimes(self._past, lambda: PastRuns(everyones()) if everyones else self._past)
         self._devices: dict[Kind, list[DeviceInfo]] = defaultdict(list)
         for device in (device for device in devices if device.share):
             self._devices[Kind(device.model, device.profile)].append(device)
+        self._memory = {kind: min(d.memory_bytes or 0 for d in own) for kind, own in self._devices.items()}
+        self._on_one_node = {kind: max(Counter(d.node for d in own).values()) for kind, own in self._devices.items()}
         free = Counter(
             Kind(status.device.model, status.device.profile) for status in seats if status.up and not status.jobid
         )
         self._free = free if any(status.up for status in seats) else None
-        # By user and application, by GPUs at work, and by kind.
-        self._runs: dict[tuple[str, str, int], dict[Kind, list[Run]]] = defaultdict(lambda: defaultdict(list))
-        for run in (run for run in history if run.app and _is_paced_by_its_work(run)):
-            self._runs[run.user, run.app, run.totals.gpus_used or run.totals.gpus_allocated][run.kind].append(run)
 
     def advise(self, subject: Sequence[Run]) -> Advice:
         """For one job, or for an application's runs on one kind and number of devices."""
-        runs = [run for run in subject if _is_sound(run)]
+        runs = [run for run in subject if run.is_sound]
         if not runs:
             return Advice([], ["Too little evidence: no run has 10 minutes of which 80% were measured. No advice."])
+        if not (runs := [run for run in runs if not run.is_mostly_stuck]):
+            return Advice([], ["It was mostly stuck, which says nothing of its needs, so no other GPUs are advised."])
+        if not (runs := [run for run in runs if not run.host.oom_kills]):
+            return Advice([], ["It was killed for its host memory, so its run says too little of its GPUs."])
         run, used = runs[0], max(run.totals.gpus_used for run in runs)
         if not used:
-            return Advice([self._row(runs, run.kind, 0, Estimate(1, 1, 1), "it ran no kernel")], [])
-        related = [other for other in self._history if run.app and (other.user, other.app) == (run.user, run.app)]
-        peaks = [other.peaks for other in (*runs, *related) if other.peaks]
-        rows, notes = [], []
+            return Advice([self._row(runs, run.kind, 0, _SAME_TIME, "it ran no kernel")], [])
+        advice = Advice([], [])
         if used < run.totals.gpus_allocated:
-            rows.append(self._row(runs, run.kind, used, Estimate(1, 1, 1), "it never used the others"))
-        if not all(map(_is_paced_by_its_work, runs)):
-            notes.append("Its GPUs were mostly dormant, so ending it sooner saves more than any other device would.")
+            advice.rows.append(self._row(runs, run.kind, used, _SAME_TIME, "it never used the others"))
+        paced = [run for run in runs if not run.is_mostly_wasted and run.totals.gpus_used == used]
+        if 2 * sum(run.is_mostly_wasted for run in runs) >= len(runs) or not paced:
+            advice.notes.append(
+                "Its GPUs were mostly dormant, so ending it sooner saves more than any other device would."
+            )
+        elif not (paced := [run for run in paced if run.totals.stuck <= _MOST_STUCK * run.totals.held]):
+            advice.notes.append("The length of a run that got stuck says too little, so no other device is advised.")
         elif not all(run.peaks for run in runs):
-            notes.append("Its memory was not measured, so no other device is advised.")
+            advice.notes.append("Its memory was not measured, so no other device is advised.")
         else:
-            for kind, count, shortfall in self._candidates(runs, used, max(map(max, peaks))):
-                if shortfall:
-                    notes.append(shortfall)
-                elif found := self._estimate(runs, used, kind, count):
-                    rows.append(self._row(runs, kind, count, *found))
-                elif count == used:
-                    notes.append(f"No advice on {_name(kind)}: too few runs compare it with {_name(run.kind)}.")
-        return Advice(sorted(rows, key=lambda row: -row["gpu_hours_saved"]), notes)
+            self._add_other_devices(advice, [run for run in paced if run.shows_its_speed] or paced, subject)
+        advice.rows.sort(key=lambda row: -row["gpu_hours_saved"])
+        return advice
 
-    def _candidates(self, runs: list[Run], used: int, largest: float) -> Iterator[tuple[Kind, int, str]]:
-        """Each with why its memory does not do, or with nothing."""
+    def requests(self, subject: Sequence[Run]) -> list[Row]:
+        """Cores, host memory and a time limit, from these runs and from others of the same work and request."""
+        run, related = subject[0], self._past.of.get((subject[0].user, subject[0].app), [])
+        request, peak = (run.kind, run.totals.gpus_allocated, run.nodes), max(map(likeness.peak_of, subject))
+        named, latest = {run.name for run in subject}, max(run.life.until for run in subject)
+        alike = [
+            other
+            for other in related
+            if other.name not in named
+            and (other.kind, other.totals.gpus_allocated, other.nodes) == request
+            and likeness.has_same_peak(likeness.peak_of(other), peak)
+        ]
+        # The request that is judged is the subject's own, so it comes last.
+        runs = sorted((*alike, *subject), key=lambda run: (run.life.until == latest, run.life.until))
+        return host_advice.rows(runs, any(other.host.oom_kills for other in related))
+
+    def _add_other_devices(self, advice: Advice, runs: list[Run], subject: Sequence[Run]) -> None:
+        run, used, work = runs[0], runs[0].totals.gpus_used, self._times.work_of(runs)
+        own = max(map(likeness.peak_of, subject))
+        largest = max([own, *map(likeness.peak_of, self._past.of.get((run.user, run.app), ()))])
+        too_small: dict[str, list[str]] = defaultdict(list)
+        unknown = []
+        for kind, count, fits in self._candidates(runs, used, largest):
+            if not fits and self._memory[kind] < MEMORY_HEADROOM * own:
+                too_small[units.size(own)].append(kind.name)
+            elif not fits:
+                why = f"{units.size(largest)}, which another run of {run.app} reached. This work took {units.size(own)}"
+                too_small[why].append(kind.name)
+            elif found := self._times.predict(runs, work, kind, count, self._devices[kind][0].share):
+                advice.rows.append(self._row(runs, kind, count, *found))
+            elif doubt := self._times.doubt(runs, work, kind, count):
+                advice.notes.append(
+                    f"Cannot tell how it would do on {count} x {kind.name}. "
+                    f"Runs of {run.app} there may be other work: {doubt}."
+                )
+            elif count == used:
+                unknown.append(kind.name)
+        for peak, names in too_small.items():
+            advice.notes.append(f"{listed(names)} {'are' if names[1:] else 'is'} too small for a peak of {peak}.")
+        if unknown:
+            them = "them" if unknown[1:] else "it"
+            advice.notes.append(
+                f"No advice on {listed(unknown, 'or')}: too few runs of like work compare {them} with {run.kind.name}."
+            )
+
+    def _candidates(self, runs: list[Run], used: int, largest: float) -> Iterator[tuple[Kind, int, bool]]:
+        """Each with whether its memory does."""
         run, whole = runs[0], max(sum(sorted(run.peaks or ())[-used:]) for run in runs)
         for kind, devices in self._devices.items():
-            memory = min(device.memory_bytes or 0 for device in devices)
             for count in range(1, min(used, len(devices), 1 if kind.profile else used) + 1):
-                fits = memory >= MEMORY_HEADROOM * max(largest, whole / count)
+                fits = self._memory[kind] >= MEMORY_HEADROOM * max(largest, whole / count)
                 if (kind, count) != (run.kind, used) and (fits or count == used):
-                    yield (
-                        kind,
-                        count,
-                        "" if fits else f"{_name(kind)} is too small for a peak of {units.size(largest)}.",
-                    )
-
-    def _estimate(self, runs: list[Run], used: int, kind: Kind, count: int) -> tuple[Estimate, str] | None:
-        run = runs[0]
-        own = self._runs[run.user, run.app, used]
-        here, there = own[run.kind] or runs, self._runs[run.user, run.app, count][kind]
-        if len(there) >= MIN_RUNS:
-            lengths = [other.seconds / _seconds(here) for other in there]
-            return Estimate(median(lengths), min(lengths), max(lengths)), f"its {len(there)} runs there"
-        if count != used:
-            return None
-        features = _features(runs)
-        if kind.profile and Kind(kind.model) == run.kind:
-            model = SLICE_MODELS[max(1, min(4, int(7 * self._devices[kind][0].share + 1e-6)))]
-            return (model.estimate(features), "its power, and published MIG runs") if "power" in features else None
-        thirds = [other for other, listed in own.items() if listed and other not in (kind, run.kind)]
-        for third in (*thirds, None):
-            samples = list(self._samples(run.kind, kind, third, features))
-            if fitted := ratio_model.fit(samples):
-                known = features | ({"third": math.log(_seconds(own[third]) / _seconds(here))} if third else {})
-                return fitted.estimate(
-                    known
-                ), f"{len({sample.family for sample in samples})} applications that ran on both"
-        return None
-
-    def _samples(
-        self, here: Kind, there: Kind, third: Kind | None, known: Mapping[str, float]
-    ) -> Iterator[Observation]:
-        for (_, app, _), on in self._runs.items():
-            if all(on.get(kind) for kind in filter(None, (here, there, third))):
-                features = {name: value for name, value in _features(on[here]).items() if name in known}
-                features |= {"third": math.log(_seconds(on[third]) / _seconds(on[here]))} if third else {}
-                yield Observation(app, features, _seconds(on[there]) / _seconds(on[here]))
+                    yield kind, count, fits
 
     def _row(self, runs: list[Run], kind: Kind, count: int, estimate: Estimate, basis: str) -> Row:
-        seconds, lengths = _seconds(runs), [run.seconds for run in runs]
+        seconds, lengths = median(run.seconds for run in runs), likeness.lengths(runs)
         devices = self._devices.get(kind)
         share = devices[0].share if devices else runs[0].share
         before = runs[0].totals.gpus_allocated * runs[0].share
         return {
-            "choice": f"{count} x {_name(kind)}" if count else "no GPU",
+            "choice": f"{count} x {kind.name}" if count else "no GPU",
             "gpus": count,
             **kind._asdict(),
             "memory_bytes": devices[0].memory_bytes if devices and count else None,
@@ -159,19 +148,23 @@ class Adviser:
             "high_seconds": max(lengths) * estimate.high,
             "gpu_hours_saved": seconds * (before - count * share * estimate.ratio) / 3600,
             "free_now": self._free[kind] if self._free is not None and count else None,
-            "sbatch": self._flags(kind, count) if count else "leave out --gres and --gpus",
+            "sbatch": self._flags(runs[0], kind, count) if count else "leave out --gres and --gpus",
             "basis": basis,
+            "present_seconds": seconds,
+            "share": share,
         }
 
-    def _flags(self, kind: Kind, count: int) -> str:
-        partitions = Counter(run.partition for run in self._history if run.kind == kind and run.partition)
+    def _flags(self, run: Run, kind: Kind, count: int) -> str:
         guess = re.search(r"\b[a-z]{1,2}\d+[a-z]?\b|\b\d{4}\b", kind.model.lower())
         gres = self._gres_types.get(kind.profile or kind.model, kind.profile or (guess[0] if guess else ""))
         typed = f"{gres}:{count}" if gres and len(self._devices) > 1 else str(count)
-        on_one_node = max(Counter(device.node for device in self._devices.get(kind, ())).values(), default=count)
-        flag = f"--gres=gpu:{typed}" if count <= on_one_node else f"--gpus={typed}"
-        return "".join(f"--partition={name} " for name, _ in partitions.most_common(1)) + flag
+        flag = f"--gres=gpu:{typed}" if count <= self._on_one_node.get(kind, count) else f"--gpus={typed}"
+        partition = self._partition(run, kind)
+        return f"--partition={partition} {flag}" if partition else flag
 
-
-def _name(kind: Kind) -> str:
-    return " ".join(filter(None, kind))
+    def _partition(self, run: Run, kind: Kind) -> str:
+        """The run's own, or else the one in which the user, or else anyone, most often gets that kind."""
+        if kind == run.kind:
+            return run.partition
+        seen = self._past.partitions.get(kind) or self._times.everyones.partitions.get(kind)
+        return seen.most_common(1)[0][0] if seen else ""

@@ -1,14 +1,14 @@
 """Chooses the runs that advice is wanted for, and puts the advice into one document."""
 
-from collections import Counter
-from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
 from gpuledger.analysis import job_search, runs
 from gpuledger.analysis.advice import MIN_RUNS, Advice, Adviser
+from gpuledger.analysis.advice_evidence import Evidence
+from gpuledger.common import units
 from gpuledger.common.errors import Problem
-from gpuledger.history.base import History
+from gpuledger.history.base import EVERYTHING, History
 from gpuledger.inputs import durations
 from gpuledger.inputs.times import Clock, Period
 from gpuledger.settings.site import SiteSettings
@@ -24,42 +24,88 @@ def document(
     user: str | None,
     app: str | None,
 ) -> dict[str, Any]:
-    """For one job, or else for a user's applications. Everyone's runs are read, since they are the evidence."""
-    devices, statuses = history.devices(period), history.seats()
-    running = {(status.array_id or status.jobid, status.user) for status in statuses}
-    seen = runs.runs(history.uses(period), {(device.uuid, device.mig): device for device in devices})
-    finished = [run for run in seen if (run.job, run.user) not in running]
+    """For one job, or else for a user's applications."""
+    evidence = Evidence(history, period)
+    devices = evidence.devices
     if job:
-        searched = Period(period.until - durations.seconds(job_search.SEARCHED), period.until)
-        _, jobs, then = job_search.find(history, job, searched, clock)
+        searched = Period(min(period.since, period.until - durations.seconds(job_search.SEARCHED)), period.until)
+        books, jobs, then = job_search.find(history, job, searched, clock)
         found = [run for run in (runs.run_of(parts, then) for parts in jobs) if user in (None, run.user)]
-        devices = devices or list(then.values())
         if not found:
             raise Problem(f"no job {job} belongs to {user}")
-    elif not (found := [run for run in finished if run.user == user and app in (None, run.app)]):
-        whose = f"{user} running {app}" if app else user
-        raise Problem(f"{history.name} has no job of {whose} that ended from {clock.describe(period)}; see --user")
+        devices = devices or list(then.values())
+        owners = {"user": sorted({run.user for run in found})}
+        found = [
+            run._replace(is_whole=run.name not in books.running and not evidence.goes_on(run))
+            for run in evidence.with_hosts(found, owners)
+        ]
+        own = evidence.latest(owners | {"app": sorted({run.app for run in found})})
+    else:
+        filters = {"user": [user or ""]} | ({"app": [app]} if app else {})
+        own = evidence.with_hosts(list(evidence.each(filters)), filters)
+        if not (found := [run for run in own if not evidence.is_running(run)]):
+            whose = f"{user} running {app}" if app else user
+            raise Problem(f"{history.name} has no job of {whose} that ended from {clock.describe(period)}; see --user")
 
-    adviser, subjects = Adviser(finished, devices, statuses, site.gres_types), []
-    for usual in _usual_runs(found):
-        advice = adviser.advise(usual)
-        if not job and len(usual) < MIN_RUNS:
-            advice = Advice([], ["Too little evidence: it ran only once like this. Ask about that job by its ID."])
-        if any((run.job, run.user) in running for run in usual):
-            advice.notes.append("It is still running: the times are for its work so far, and its memory may yet grow.")
-        if advice.rows and advice.rows[0]["gpu_hours_saved"] <= 0:
-            advice.notes.append("No choice saves GPU-hours: keep the request, unless another starts or ends sooner.")
-        subjects.append(_described(usual) | advice._asdict())
-    rows = [{"app": subject["app"]} | row for subject in subjects for row in subject["rows"]]
-    simulated = any(device.simulated for device in devices)
-    return {"period": clock.describe(period), "simulated": simulated, "subjects": subjects, "rows": rows}
+    adviser = Adviser(own, devices, evidence.statuses, site.gres_types, lambda: evidence.latest(EVERYTHING))
+    subjects = []
+    for requests in _by_request(found):
+        usual, *others = (_subject(alike, adviser, evidence, is_a_job=bool(job)) for alike in requests)
+        subjects += [usual, *filter(_can_save, others)]
+    notes = []
+    if evidence.since > period.since:
+        notes.append(f"The period has many jobs, so some were compared only from {clock.show(evidence.since)} on.")
+    if any(row["resource"] == "time" for subject in subjects for row in subject["requests"]):
+        notes.append(
+            "The ledger does not know the time limit that was asked for, so that advice is from run lengths alone."
+        )
+    return {
+        "period": clock.describe(period),
+        "simulated": any(device.simulated for device in devices),
+        "subjects": subjects,
+        "rows": [
+            {"app": subject["app"]} | row | {"asked_for": subject["asked_for"]}
+            for subject in subjects
+            for row in subject["rows"]
+        ],
+        "notes": notes,
+    }
 
 
-def _usual_runs(found: list[runs.Run]) -> Iterator[list[runs.Run]]:
-    """For each application, its runs with the request that it makes most often."""
-    requests = Counter((run.user, run.app, run.kind, run.totals.gpus_allocated) for run in found)
-    for request in {request[:2]: request for request, _ in reversed(requests.most_common())}.values():
-        yield [run for run in found if (run.user, run.app, run.kind, run.totals.gpus_allocated) == request]
+def _subject(usual: list[runs.Run], adviser: Adviser, evidence: Evidence, is_a_job: bool) -> dict[str, Any]:
+    # What lies in the period of a job that crosses its edge says little of the whole.
+    judged = usual if is_a_job else [run for run in usual if run.is_whole] or usual
+    if not is_a_job and len(usual) < MIN_RUNS:
+        advice = Advice([], ["Too little evidence: it ran only once like this. Ask about that job by its ID."])
+        requests = []
+    else:
+        advice, requests = adviser.advise(judged), adviser.requests(judged)
+    if any(map(evidence.is_running, usual)):
+        advice.notes.append("It is still running: the times are for its work so far, and its memory may yet grow.")
+    if advice.rows and advice.rows[0]["gpu_hours_saved"] <= 0:
+        advice.notes.append("No choice saves GPU-hours: keep the request, unless another starts or ends sooner.")
+    waste = {}
+    stuck, dormant = [run.totals.stuck for run in usual], [run.totals.dormant for run in usual]
+    for kind, did, seconds in (("stuck", "got stuck", stuck), ("dormant", "left GPUs dormant", dormant)):
+        waste[f"{kind}_gpu_hours"] = hours = sum(seconds) / 3600
+        if hours:
+            which = f"{sum(map(bool, seconds))} of its {len(usual)} runs" if usual[1:] else "It"
+            advice.notes.append(f"{which} {did}, which wasted {units.amount(hours)} GPU-hours.")
+    return _described(usual) | waste | advice._asdict() | {"requests": requests}
+
+
+def _can_save(subject: dict[str, Any]) -> bool:
+    is_wasteful = subject["stuck_gpu_hours"] or subject["dormant_gpu_hours"]
+    return bool(is_wasteful) or any(row["gpu_hours_saved"] > 0 for row in subject["rows"])
+
+
+def _by_request(found: list[runs.Run]) -> list[list[list[runs.Run]]]:
+    """For each application, its runs with each request. The request that it makes most often comes first."""
+    requests: dict[tuple[str, str], dict[tuple[runs.Kind, int], list[runs.Run]]] = {}
+    for run in found:
+        requests.setdefault((run.user, run.app), {}).setdefault((run.kind, run.totals.gpus_allocated), []).append(run)
+    applications = (sorted(own.values(), key=len, reverse=True) for own in requests.values())
+    return sorted(applications, key=lambda own: -sum(run.totals.held for listed in own for run in listed))
 
 
 def _described(usual: list[runs.Run]) -> dict[str, Any]:
@@ -68,7 +114,7 @@ def _described(usual: list[runs.Run]) -> dict[str, Any]:
         "user": first.user,
         "app": first.app,
         "jobs": [run.job for run in usual],
-        "asked_for": f"{first.totals.gpus_allocated} x {' '.join(filter(None, first.kind))}",
+        "asked_for": f"{first.totals.gpus_allocated} x {first.kind.name}",
         "run_seconds": median(run.seconds for run in usual),
         "peak_memory_bytes": max((max(run.peaks) for run in usual if run.peaks), default=None),
     }

@@ -1,11 +1,17 @@
 """A job, reduced to what advice is drawn from."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpuledger.history.records import DeviceInfo, UsageRecord
+from gpuledger.definitions.wasted import wasted_seconds
+from gpuledger.history.records import DeviceInfo, HostRecord, JobName, UsageRecord
 from gpuledger.history.requeues import runs_of
 from gpuledger.history.totals import Totals, app_of, by_device, jobs_of, main_run, name_of, of_job
+from gpuledger.inputs.times import Period
+from gpuledger.jobs.records import HOST_COUNTERS
+
+MIN_MEASURED_SECONDS = 600
+_MOST_SLOWED = 0.1
 
 
 class Kind(NamedTuple):
@@ -13,6 +19,36 @@ class Kind(NamedTuple):
 
     model: str
     profile: str = ""
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, self))
+
+
+class Host(NamedTuple):
+    """A job's use of the host, each figure on the node where it was highest. None is "not measured"."""
+
+    cpu: float | None = None
+    oom_kills: float | None = None
+    cpu_pressure: float | None = None
+    memory_pressure: float | None = None
+    io_pressure: float | None = None
+    blocked: float | None = None
+    cores: float | None = None
+    memory_peak_bytes: float | None = None
+    memory_limit_bytes: float | None = None
+
+    @classmethod
+    def of(cls, records: Sequence[HostRecord], life: Period) -> "Host":
+        """A record's times count as far as it lies in the life. A kill counts in any case."""
+        nodes: dict[str, dict[str, float]] = {name: {} for name in cls._fields}
+        for record in records:
+            part = life.share_of(record.since, record.until) if record.until > record.since else 1
+            for name, own in nodes.items():
+                if (value := getattr(record, name)) is not None:
+                    before, weight = own.get(record.node, 0), 1 if name == "oom_kills" else part
+                    own[record.node] = before + weight * value if name in HOST_COUNTERS else max(before, value)
+        return cls._make(max(own.values(), default=None) for own in nodes.values())
 
 
 class Run(NamedTuple):
@@ -29,6 +65,49 @@ class Run(NamedTuple):
     peaks: list[float] | None
     """Of each GPU; None if one has no memory reading."""
     features: dict[str, float]
+    name: JobName = ()
+    life: Period = Period(0, 0)
+    scheduler: str = ""
+    nodes: int = 1
+    slowed: float = 0.0
+    """GPU-seconds, by heat or the power brake."""
+    is_whole: bool = True
+    """False while it runs, or if only a part of it lies in the period."""
+    host: Host = Host()
+
+    @property
+    def is_measured(self) -> bool:
+        return self.totals.busy + self.totals.idle >= 0.8 * self.totals.held
+
+    @property
+    def is_sound(self) -> bool:
+        return self.seconds >= MIN_MEASURED_SECONDS and self.is_measured
+
+    @property
+    def is_mostly_wasted(self) -> bool:
+        """As an interactive session is, or a job that was left standing or stuck."""
+        time = self.working if self.working.held else self.totals
+        return wasted_seconds(time) > 0.5 * time.held
+
+    @property
+    def is_mostly_stuck(self) -> bool:
+        return self.is_mostly_wasted and self.working.stuck > self.working.dormant
+
+    @property
+    def is_paced_by_its_work(self) -> bool:
+        return (
+            not (self.is_mostly_wasted or self.totals.stuck or self.host.oom_kills)
+            and self.seconds >= MIN_MEASURED_SECONDS
+        )
+
+    @property
+    def shows_its_speed(self) -> bool:
+        """Whether its length says how long its work takes on its devices."""
+        return self.is_whole and self.is_paced_by_its_work and self.slowed <= _MOST_SLOWED * self.totals.held
+
+    @property
+    def gpus_at_work(self) -> int:
+        return self.totals.gpus_used or self.totals.gpus_allocated
 
 
 def runs(uses: Iterable[UsageRecord], devices: Mapping[tuple[str, str], DeviceInfo]) -> Iterator[Run]:
@@ -40,7 +119,8 @@ def runs(uses: Iterable[UsageRecord], devices: Mapping[tuple[str, str], DeviceIn
 def run_of(parts: list[UsageRecord], devices: Mapping[tuple[str, str], DeviceInfo]) -> Run:
     """A requeued job has the GPUs of its main run, and the time of all."""
     runs = runs_of(parts)
-    first, gpus = main_run(runs)[0], by_device(parts)
+    main, gpus = main_run(runs), by_device(parts)
+    first = main[0]
     device = devices.get((first.uuid, first.mig)) or DeviceInfo(
         "", 0, "", first.model, profile="gone" if first.mig else ""
     )
@@ -57,8 +137,33 @@ def run_of(parts: list[UsageRecord], devices: Mapping[tuple[str, str], DeviceInf
         if device.memory_bytes and max(peaks) > 0:
             features["memory"] = max(peaks) / device.memory_bytes
     totals, seconds = of_job(parts), sum(_seconds(run, device.share or 1) for run in runs)
-    about = name_of(parts), first.user, app_of(parts), first.partition, Kind(first.model, device.profile)
-    return Run(*about, device.share, seconds, totals, working, peaks if min(peaks) >= 0 else None, features)
+    return Run(
+        job=name_of(parts),
+        user=first.user,
+        app=app_of(parts),
+        partition=first.partition,
+        kind=Kind(first.model, device.profile),
+        share=device.share,
+        seconds=seconds,
+        totals=totals,
+        working=working,
+        peaks=peaks if min(peaks) >= 0 else None,
+        features=features,
+        name=first[:3],
+        life=Period(min(use.since for use in parts), max(use.until for use in parts)),
+        scheduler=first.scheduler,
+        nodes=len({use.node for use in main}),
+        slowed=sum(use.overheated + use.braked for use in parts),
+    )
+
+
+def with_hosts(listed: Sequence[Run], records: Iterable[HostRecord]) -> list[Run]:
+    """Records of other jobs are passed over."""
+    own: dict[JobName, list[HostRecord]] = {run.name: [] for run in listed}
+    for record in records:
+        if record.job in own:
+            own[record.job].append(record)
+    return [run._replace(host=Host.of(own[run.name], run.life)) if own[run.name] else run for run in listed]
 
 
 def _seconds(run: list[UsageRecord], share: float) -> float:

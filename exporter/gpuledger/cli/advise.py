@@ -1,13 +1,15 @@
 """`gpuledger advise`."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rich.console import RenderableType
 
-from gpuledger.cli import printing, sources
+from gpuledger.cli import arguments, printing, sources
 from gpuledger.common import units
+from gpuledger.common.errors import UsageError
+from gpuledger.common.text import counted
 from gpuledger.common.units import Column
 
 _COLUMNS = [
@@ -19,6 +21,27 @@ _COLUMNS = [
     Column("sbatch", "sbatch"),
     Column("basis", "Because of"),
 ]
+_REQUEST_COLUMNS = [
+    Column("name", "Also"),
+    Column("had", "It had"),
+    Column("ask_for", "Ask for"),
+    Column("sbatch", "sbatch"),
+    Column("basis", "Because"),
+]
+_RESOURCES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "cores": ("Cores on a node", "{:g}".format),
+    "memory": ("Host memory on a node", units.size),
+    "time": ("Time limit", units.duration),
+}
+_SAVING_COLUMNS = [
+    Column("gpu_hours_saved", "GPU-hours", units.amount),
+    Column("user", "User"),
+    Column("app", "Application"),
+    Column("advice", "What to do"),
+    Column("evidence", "Evidence"),
+    Column("jobs", "Such as"),
+]
+_SAVINGS_SHOWN = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,21 +49,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "id", nargs="?", metavar="ID", help="a job (default: each of the user's recurring applications)"
     )
     parser.add_argument("--job", metavar="ID", help="the same as ID")
-    parser.add_argument("--user", help="default: you")
+    parser.add_argument("--user", help="default: you, or with --all everyone")
     parser.add_argument("--app", help="only this application")
+    parser.add_argument("--all", action="store_true", help="list the whole site's savings, the largest first")
+    parser.add_argument(
+        "--limit",
+        type=arguments.whole_number,
+        metavar="N",
+        help=f"with --all: rows (default: all, but {_SAVINGS_SHOWN} in a table)",
+    )
     sources.add_source(parser)
     sources.add_period(parser, "30d")
     printing.add_format(parser)
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.all:
+        _list_savings(options)
+        return
+    if options.limit:
+        raise UsageError("--limit needs --all")
     document = sources.connect(options).advise(
         options.id or options.job, user=options.user, app=options.app, since=options.since, until=options.until
     )
-    lines = ["Simulated data."] * document["simulated"] + [
-        part for each in document["subjects"] for part in _lines(each)
-    ]
-    printing.print_result(options.format, document, lambda: lines[:-1])
+    printing.print_result(options.format, document, lambda: _for_people(document))
+    if options.format == "csv" and any(subject["requests"] or subject["notes"] for subject in document["subjects"]):
+        printing.print_notes("CSV has only the choices of GPUs. The rest of the advice is in the table and in JSON.")
+
+
+def _for_people(document: dict[str, Any]) -> list[RenderableType]:
+    lines = [part for subject in document["subjects"] for part in _lines(subject)]
+    return [*["Simulated data."] * document["simulated"], *lines[:-1], *document["notes"]]
 
 
 def _lines(subject: dict[str, Any]) -> Iterator[RenderableType]:
@@ -48,9 +87,51 @@ def _lines(subject: dict[str, Any]) -> Iterator[RenderableType]:
     which = f"job {jobs[0]}" if len(jobs) == 1 else f"{len(jobs)} jobs"
     had = f"{subject['asked_for']} for {'' if len(jobs) == 1 else 'a median '}{units.duration(subject['run_seconds'])}"
     memory = "" if peak is None else f", with a peak of {units.size(peak)} on a GPU"
-    yield f"{subject['app'] or 'No application'} of {subject['user']} ({which}) had {had}{memory}."
+    yield f"{subject['app'] or 'An unnamed program'} of {subject['user']} ({which}) had {had}{memory}."
     ranges = (" to ".join(units.duration(row[f"{end}_seconds"]) for end in ("low", "high")) for row in subject["rows"])
     rows = [row | {"range": text} for row, text in zip(subject["rows"], ranges, strict=True)]
     yield from [printing.table(_COLUMNS, rows, spare=("basis", "free_now", "range"))] if rows else []
-    yield from subject["notes"] or ([] if rows else ["The site has nothing that would suit it better."])
+    yield from subject["notes"] or ([] if rows else ["The site has no GPUs that would suit it better."])
+    if subject["requests"]:
+        yield printing.table(_REQUEST_COLUMNS, list(map(_request, subject["requests"])))
     yield ""
+
+
+def _request(row: dict[str, Any]) -> dict[str, Any]:
+    name, written = _RESOURCES[row["resource"]]
+    had = written(row["had"]) if row["had"] else "no limit" if row["resource"] == "memory" else "not known"
+    return row | {"name": name, "had": had, "ask_for": written(row["ask_for"]) if row["sbatch"] else "the same"}
+
+
+def _list_savings(options: argparse.Namespace) -> None:
+    if options.id or options.job:
+        raise UsageError("give a job's ID or --all, but not both")
+    limit = options.limit or (_SAVINGS_SHOWN if options.format == "table" else None)
+    asked = {name: getattr(options, name) for name in ("user", "app", "since", "until")}
+    document = sources.connect(options).savings(limit=limit, **asked)
+    printing.print_result(options.format, document, lambda: list(_saving_lines(document)))
+    if options.format == "csv" and (notes := list(_saving_notes(document))):
+        printing.print_notes(*notes)
+
+
+def _saving_notes(document: dict[str, Any]) -> Iterator[str]:
+    if count := document["rows_left_out"]:
+        hours = units.amount(document["gpu_hours_left_out"])
+        yield f"Not shown: {counted(count, 'smaller saving')}, of {hours} GPU-hours in all. --limit shows more."
+    if hours := document["predicted_gpu_hours"]:
+        yield (
+            f"{units.amount(hours)} of the GPU-hours are predicted, for other GPUs, more cores or more memory. "
+            "An hour counts the same on every model, and there may be too few of those GPUs for all to move."
+        )
+    yield from document["notes"]
+
+
+def _saving_lines(document: dict[str, Any]) -> Iterator[RenderableType]:
+    saved, held = units.amount(document["gpu_hours_saved"]), units.amount(document["allocated_gpu_hours"])
+    yield from ["Simulated data."] * document["simulated"]
+    yield f"From {document['period']}, {saved} of {held} allocated GPU-hours could have been saved."
+    if document["cost"]:
+        yield f"At the site's price, that is {units.amount(document['cost'])} {document['currency']}."
+    if rows := [row | {"jobs": " ".join(row["jobs"])} for row in document["rows"]]:
+        yield printing.table(_SAVING_COLUMNS, rows, spare=("jobs",))
+    yield from _saving_notes(document)

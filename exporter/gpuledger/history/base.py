@@ -71,6 +71,13 @@ class History(Protocol):
         """One job's use of its nodes' hosts, in stretches of a few minutes. The ID is that of its records."""
         return []
 
+    def host_totals(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[HostRecord]:
+        """Many jobs' use of the host, in no order: one record for each node, or for each run on it.
+
+        They are not cut at the period's edges, and may include jobs that do not pass the filters.
+        """
+        return iter(())
+
     def capacity(self, period: Period, steps: int) -> Capacity: ...
 
     def devices(self, period: Period) -> list[DeviceInfo]: ...

@@ -102,6 +102,10 @@ class LedgerFile:
         with self._reading() as db:
             return list(ledger_hosts.of_job(db, jobid, self.node, life))
 
+    def host_totals(self, period: Period, filters: Filters) -> Iterator[HostRecord]:
+        with self._reading() as db:
+            yield from ledger_hosts.totals(db, self.node, period, filters)
+
     def _stretches(
         self, db: sqlite3.Connection, period: Period, condition: str, values: Columns
     ) -> list[list[UsageRecord]]:

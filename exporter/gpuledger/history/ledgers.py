@@ -76,6 +76,9 @@ class Ledgers(History):
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
         return [host for file in self._files for host in file.hosts(jobid, life)]
 
+    def host_totals(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[HostRecord]:
+        return (host for file in self._files for host in file.host_totals(period, filters))
+
     def capacity(self, period: Period, steps: int) -> Capacity:
         parts = [file.capacity(period, steps) for file in self._files]
         return Capacity(

@@ -86,6 +86,11 @@ class MaskedHistory(History):
         jobid = next(iter(self._originals("jobid", [jobid], life)), jobid)
         return [host._replace(job=self._renamed(host.job)) for host in self._history.hosts(jobid, life)]
 
+    def host_totals(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[HostRecord]:
+        self._masks(self._history.names("user", period))
+        hosts = self._history.host_totals(period, self._plain(filters, period))
+        return (host._replace(job=self._renamed(host.job)) for host in hosts)
+
     def _renamed(self, job: JobName) -> JobName:
         return self._mask.jobid(job[0]), self._mask.user(job[1]), *job[2:]
 

@@ -85,6 +85,10 @@ class Prometheus(History):
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
         return prometheus_job.hosts(self._client, f"jobid={quoted(jobid)}, {self._matchers}", life)
 
+    def host_totals(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[HostRecord]:
+        users = one_of("user", self._users(period, filters))
+        return prometheus_job.host_totals(self._client, ", ".join(filter(None, (users, self._matchers))), period)
+
     def _stepped(self, period: Period, steps: int, nodes: str = "", users: str = "") -> Iterator[tuple[int, Window]]:
         """The windows, each with the number of the step that it lies in. One step has the windows of `uses`."""
         length = period.seconds / steps

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -135,6 +135,24 @@ def hosts(client: Client, matchers: str, life: Period) -> list[HostRecord]:
         for (job, node), steps in found.items()
         for at, figures in sorted(steps.items())
     ]
+
+
+def host_totals(client: Client, matchers: str, period: Period) -> Iterator[HostRecord]:
+    """A job's counters start from zero and outlast it, so the highest value is the total. A record has no length."""
+    found: dict[tuple[JobName, str], dict[str, float]] = defaultdict(dict)
+    for piece in Period(period.since, period.until + _SHORTEST_HOST_STEP_SECONDS).pieces(DAY):
+        for field in HOST_METRICS:
+            query = f"max_over_time({_host_series(field, matchers)}[{math.ceil(piece.seconds)}s])"
+            for labels, value in client.instant(query, piece.until):
+                figures = found[(labels["jobid"], labels["user"], labels.get("cluster", "")), series.node_of(labels)]
+                figures[field] = max(value, figures.get(field, 0))
+    return (HostRecord(job, node, period.until, period.until, **figures) for (job, node), figures in found.items())
+
+
+def _host_series(field: str, matchers: str) -> str:
+    family, own, _ = HOST_METRICS[field]
+    chosen = "".join(f"{FAMILIES[family].labels[-1]}={quoted(value)}, " for value in own)
+    return f"gpuledger_{family}{{{chosen}{matchers}}}"
 
 
 def _grid(life: Period, shortest_step: int) -> tuple[float, int]:
