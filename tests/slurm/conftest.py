@@ -95,6 +95,19 @@ def service(installed, driver):
 
 
 @pytest.fixture
+def limits():
+    """Slurm confines a job to its cores and its memory."""
+    settings = Path("/etc/slurm/cgroup.conf")
+    before = settings.read_text()
+    settings.write_text(before + "ConstrainCores=yes\nConstrainRAMSpace=yes\n")
+    sh("systemctl restart slurmd")
+    yield
+    cancel_all()
+    settings.write_text(before)
+    sh("systemctl restart slurmd")
+
+
+@pytest.fixture
 def without_capabilities(service):
     copy = Path(shutil.copy(DEPLOY / "systemd/no-capabilities.conf", DROP_INS))
     service.restart()

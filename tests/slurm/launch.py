@@ -84,11 +84,16 @@ def pack(share, guests):
     subprocess.run(["tar", "--owner=0", "--mode=a+rX", "-cf", "payload.tar", "payload"], cwd=share, check=True)
 
 
-def run_in(guest, share, arguments):
-    suite, cgroup, packages, tests = GUESTS[guest]
+def pytest_in(guest, share, arguments):
+    """The command."""
+    suite, cgroup, packages, _ = GUESTS[guest]
     machine = [REPOSITORY / "tests/slurm/vm/run", "--suite", suite, "--cgroup", cgroup, "--with", packages, share]
+    return [*machine, "bash", "-c", IN_THE_GUEST, "-", *arguments]
+
+
+def run_in(guest, share, arguments):
     started = time.monotonic()
-    command = [*machine, "bash", "-c", IN_THE_GUEST, "-", *tests, *arguments]
+    command = pytest_in(guest, share, [*GUESTS[guest].tests, *arguments])
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     print(f"{guest}: status {done.returncode} after {time.monotonic() - started:.0f} s\n{done.stdout}", flush=True)
     return done.returncode
@@ -103,6 +108,3 @@ def main():
         pack(Path(share), options.guests)
         print(f"Testing in {', '.join(options.guests)}, which takes some minutes.", flush=True)
         return any(list(pool.map(lambda guest: run_in(guest, share, for_pytest), options.guests)))
-
-
-sys.exit(main())

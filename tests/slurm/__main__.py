@@ -1,0 +1,5 @@
+import sys
+
+from tests.slurm.launch import main
+
+sys.exit(main())
