@@ -4,10 +4,11 @@ import argparse
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from gpuledger import api
@@ -16,6 +17,8 @@ from gpuledger.documents.diagnosis_sentences import host_sentence
 from tests.slurm import launch
 
 DIRECT, CHILD, STEP = "exec {}", "{}; exit $?", "srun {}"
+WAITS = ("cpu_wait", "memory_wait", "storage_wait")
+MIB = 1 << 20
 
 
 def trials(draw, disk_seconds):
@@ -77,34 +80,46 @@ def run(guest, planned, payload, results):
     (results / payload.name).unlink()
 
 
-def judged(results):
-    """Each trial with the job's document, and with sacct's rows for the job and its steps."""
-    planned, jobs = (json.loads((results / name).read_text()) for name in ("plan.json", "jobs.json"))
-    rows = [line.split("|") for line in (results / "sacct").read_text().splitlines()] if planned["with_sacct"] else []
-    books = api.connect(state_dir=results)
-    for trial, job in zip(planned["trials"], jobs, strict=False):
-        yield trial, books.job(job, until=f"@{2**32}", since="@0"), [row for row in rows if row[0].split(".")[0] == job]
-
-
 def seconds(clock):
     return sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(":"))))
 
 
+def judged(results):
+    """Each trial with the job's document, the figures that the ledger has, and those of the kernel and of sacct."""
+    planned, jobs = (json.loads((results / name).read_text()) for name in ("plan.json", "jobs.json"))
+    lines = (results / "sacct").read_text().splitlines() if (results / "sacct").exists() else []
+    books = api.connect(state_dir=results)
+    for trial, (number, theirs) in zip(planned["trials"], jobs.items(), strict=False):
+        job = books.job(number, until=f"@{2**32}", since="@0")
+        host, length = job["host"], job["allocated_hours"] * 3600
+        ours = host | {"cpu_seconds": (host["cpu_hours"] or 0) * 3600}
+        ours |= {f"{name}_seconds": host[name] * length for name in WAITS if host[name] is not None}
+        if rows := [line.split("|") for line in lines if re.match(rf"{number}[|.]", line)]:
+            ours |= {"sacct: cpu_seconds": ours["cpu_seconds"], "sacct: was killed": int(bool(host["oom_kills"]))}
+            was_killed = int(any(state == "OUT_OF_MEMORY" for _, state, _ in rows))
+            theirs |= {"sacct: cpu_seconds": seconds(rows[0][2]), "sacct: was killed": was_killed}
+        yield trial, job, {name: (ours.get(name) or 0, value) for name, value in theirs.items()}
+
+
 def report(results):
     print(f"\n{results.name}")
-    outcomes = Counter()
-    for trial, job, rows in judged(results):
+    outcomes, figures = Counter(), defaultdict(list)
+    for trial, job, pairs in judged(results):
         kinds = [cause["kind"] for cause in job["diagnosis"]]
-        first, host = next(iter(kinds), None), job["host"]
+        first = next(iter(kinds), None)
         outcome = "right" if first == trial["cause"] else "missed" if first in (None, "unknown") else "wrong"
         outcomes[outcome] += 1
         outcomes["with another cause named too"] += outcome == "right" and bool({*kinds[1:]} - {"unknown"})
         print(f"{job['job']:>3} {trial['name']:14}{outcome:7}{job['efficiency']:4.0%} busy: {', '.join(kinds) or '-'}")
-        states = "/".join(sorted({row[1] for row in rows}))
-        print(f"      {host_sentence(host)}")
-        if rows:
-            print(f"      CPU {host['cpu_hours'] * 3600:.1f} s; sacct: {seconds(rows[0][2]):.1f} s, {states}")
+        print(f"      {host_sentence(job['host'])}")
+        for name, pair in pairs.items():
+            unit = MIB if name.endswith("bytes") else 1
+            figures[name.replace("bytes", "MiB")].append([value / unit for value in pair])
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))
+    print(f"{'':22}{'jobs':>5}{'booked':>9}{'theirs':>9}  booked less theirs, in one job")
+    for name, pairs in figures.items():
+        (ours, theirs), errors = map(sum, zip(*pairs, strict=True)), [a - b for a, b in pairs]
+        print(f"{name:22}{len(pairs):5}{ours:9.1f}{theirs:9.1f}  {min(errors):+.1f} to {max(errors):+.1f}")
 
 
 def main():

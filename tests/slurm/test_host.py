@@ -5,7 +5,7 @@ import json
 from pytest import approx
 
 from tests.slurm.guest import V2, pid_of, sbatch, sh, until
-from tests.slurm.trials import cgroup_of
+from tests.slurm.kernel_figures import cgroup_of
 
 MIB = 1 << 20
 SCRIPT = "dd if=/usr/bin/python3 of=/dev/null bs=1M count=4 iflag=direct; tail /dev/zero; exec sleep 999"

@@ -1,20 +1,14 @@
 """Runs training.py as a Slurm job, and plays the driver by its progress."""
 
 import os
-import re
 import time
 from pathlib import Path
 
 from tests.slurm.guest import V2, granted, sbatch
+from tests.slurm.kernel_figures import KernelFigures, cgroup_of
 from tests.slurm.training import PROGRESS
 
 PROGRAM = Path(__file__).with_name("training.py")
-
-
-def cgroup_of(pid, job, controller=""):
-    """The job's directory. Version 2 names no controller."""
-    path = re.search(rf":{controller}:/(.*/job_{job})/", Path(f"/proc/{pid}/cgroup").read_text())[1]
-    return Path("/sys/fs/cgroup", controller, path)
 
 
 def throttle(pid, job, reads_a_second):
@@ -26,7 +20,7 @@ def throttle(pid, job, reads_a_second):
             (parent / "cgroup.subtree_control").write_text("+io")
         (directory / "io.max").write_text(f"{disk} riops={reads_a_second}")
     else:
-        directory = Path(f"/sys/fs/cgroup/blkio/slow{job}")
+        directory = Path(f"/sys/fs/cgroup/blkio/job_{job}")
         directory.mkdir()
         (directory / "blkio.throttle.read_iops_device").write_text(f"{disk} {reads_a_second}")
         (directory / "cgroup.procs").write_text(str(pid))
@@ -46,6 +40,7 @@ class Trial:
         self.job = sbatch("alice", f"--gres=gpu:1 {slurm}", script.format(command))
         self._card = driver.cards[granted(self.job)[0]]
         self._pid, self._shown, self._at = 0, 0.0, time.monotonic()
+        self.kernel = None
 
     def follow(self):
         """Shows the GPU time since the last call as the load until the next. True once the program has ended."""
@@ -64,5 +59,8 @@ class Trial:
             self._card.values["memory_load"] = round(40 * share)
         if pid != self._pid and not has_ended:
             throttle(pid, self.job, self._reads_a_second)
+            self.kernel = KernelFigures(pid, self.job)
+        if self.kernel:
+            self.kernel.read()
         self._pid = pid
         return has_ended

@@ -22,7 +22,7 @@ def save(jobs):
 
 
 def test_trials(service, driver, limits, request):
-    plan, jobs = json.loads((SHARE / "plan.json").read_text()), []
+    plan, jobs = json.loads((SHARE / "plan.json").read_text()), {}
     if plan["with_sacct"]:
         sh("echo JobAcctGatherType=jobacct_gather/cgroup >>/etc/slurm/slurm.conf")
         request.getfixturevalue("accounting")
@@ -31,13 +31,11 @@ def test_trials(service, driver, limits, request):
         trial = Trial(driver, planned["slurm"], planned["program"], planned["script"], plan["reads_a_second"])
         until(trial.follow)
         until(lambda: not sh("squeue -h"))
-        jobs.append(trial.job)
-        service.when(lambda scrape: scrape.value("job_end_timestamp_seconds", jobid=jobs[-1]))
+        jobs[trial.job] = trial.kernel.highest if trial.kernel else {}
+        service.when(lambda scrape, job=trial.job: scrape.value("job_end_timestamp_seconds", jobid=job))
         save(jobs)
         print(f"{time.strftime('%T')} job {trial.job}: {planned['name']}", flush=True)
     service.watch(2)
     save(jobs)
     if plan["with_sacct"]:
-        (SHARE / "sacct").write_text(
-            sh("sacct -a -S now-1days -nP --noconvert -o JobID,State,TotalCPU,MaxRSS,MaxDiskRead")
-        )
+        (SHARE / "sacct").write_text(sh("sacct -a -S now-1days -nP -o JobID,State,TotalCPU"))
