@@ -17,7 +17,7 @@ groups:
       summary: A job holds GPUs and uses none of them.
       description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: no work since {{ $value | humanizeTimestamp }}.'
       advice: 'If the work is done, end the job (in Slurm, with scancel) so that others can have the GPUs. If it should be computing, check its output: it may be waiting, or running on the CPU.'
-      command: gpuledger job {{ $labels.jobid }}
+      command: gpuledger job {{ reReplaceAll `[^\w.:@/+-]` `\$0` $labels.jobid }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobidle
   - alert: GpuledgerJobPartlyIdle
     expr: |
@@ -32,7 +32,7 @@ groups:
       summary: A job uses only some of its GPUs.
       description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: no work since {{ $value | humanizeTimestamp }}.'
       advice: 'Ask for fewer GPUs next time, or start one process for each: most programs use only the first.'
-      command: gpuledger job {{ $labels.jobid }}
+      command: gpuledger job {{ reReplaceAll `[^\w.:@/+-]` `\$0` $labels.jobid }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobpartlyidle
   - alert: GpuledgerJobStuck
     expr: |
@@ -47,7 +47,7 @@ groups:
       summary: A job looks busy, but draws little power and moves no memory.
       description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: always in a kernel, with little power and no memory traffic.'
       advice: A collective that waits for a dead rank looks like this. If the job's output has stopped, end it.
-      command: gpuledger job {{ $labels.jobid }}
+      command: gpuledger job {{ reReplaceAll `[^\w.:@/+-]` `\$0` $labels.jobid }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobstuck
   - alert: GpuledgerJobStuck
     expr: |
@@ -66,7 +66,7 @@ groups:
       summary: A job looks busy, but draws little power and moves no memory.
       description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: always in a kernel, at {{ $value | humanizePercentage }} of the power limit.'
       advice: A collective that waits for a dead rank looks like this. If the job's output has stopped, end it.
-      command: gpuledger job {{ $labels.jobid }}
+      command: gpuledger job {{ reReplaceAll `[^\w.:@/+-]` `\$0` $labels.jobid }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobstuck
   - alert: GpuledgerUserLowEfficiency
     expr: |
@@ -86,7 +86,7 @@ groups:
       summary: A user's GPUs were mostly idle or stuck over the last week.
       description: The GPUs of {{ $labels.user }} worked for {{ $value | humanizePercentage }} of the last 7 days' hours.
       advice: See which jobs held the idle and stuck hours. They may need fewer GPUs, faster input, or an earlier end.
-      command: gpuledger report --by job --user {{ $labels.user }} --since 7d
+      command: gpuledger report --by job --user {{ reReplaceAll `[^\w.:@/+-]` `\$0` $labels.user }} --since 7d
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgeruserlowefficiency
 - name: gpuledger-misuse
   interval: 1m

@@ -4,6 +4,7 @@ import subprocess
 import pytest
 import yaml
 from gpuledger.assets import bundle
+from gpuledger.common.promql import quoted
 from gpuledger.settings import site as site_settings
 from gpuledger.settings.site import SiteSettings
 
@@ -84,3 +85,29 @@ def test_assets_are_valid_with_every_setting_in_use(tmp_path):
         subprocess.run(command, cwd=tmp_path / "out", check=True)
     assert "gpuledger-user-time-7" in (tmp_path / "out/alerts/recording.rules.yml").read_text()
     assert "USD per GPU-hour" in (tmp_path / "out/dashboards/gpuledger-cluster.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("url", "labels", "ending"),
+    [
+        ("http://prom", {"cluster": "north", "jobid": "11"}, "11 --cluster=north"),
+        ("http://prom", {"cluster": "Al's lab", "jobid": "7[2].pbs"}, r"7\[2\].pbs --cluster=Al\'s\ lab"),
+        ("http://prom", {"jobid": "11"}, "11"),
+        ("", {"cluster": "north", "jobid": "11"}, "11"),
+    ],
+)
+def test_an_alerts_command_names_its_cluster_and_can_be_pasted(url, labels, ending, tmp_path):
+    groups = yaml.safe_load(bundle.generated(SiteSettings(prometheus_url=url))["alerts/alerting.rules.yml"])["groups"]
+    commands = [rule["annotations"]["command"] for rule in groups[0]["rules"]]
+    annotations = {f"c{number}": command for number, command in enumerate(commands)}
+    rule = {"alert": "Any", "expr": "job", "annotations": annotations}
+    (tmp_path / "rules.yml").write_text(yaml.dump({"groups": [{"name": "any", "rules": [rule]}]}))
+    report = rf"gpuledger report --by job --user AD\\al --since 7d {ending.partition(' ')[2]}".rstrip()
+    expected = dict(zip(annotations, [*[f"gpuledger job {ending}"] * 4, report], strict=True))
+    labels = labels | {"user": r"AD\al"}
+    series = "job{" + ",".join(f"{name}={quoted(value)}" for name, value in labels.items()) + "}"
+    check = {"alertname": "Any", "exp_alerts": [{"exp_labels": labels, "exp_annotations": expected}]}
+    test = {"interval": "1m", "input_series": [{"series": series, "values": "1"}], "alert_rule_test": [check]}
+    (tmp_path / "cases.yml").write_text(yaml.dump({"rule_files": ["rules.yml"], "tests": [test]}))
+    done = subprocess.run([tools.find("promtool"), "test", "rules", "cases.yml"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()

@@ -9,6 +9,25 @@ _TEMPLATES = {
     JOB: "{{ $labels.jobid }}",
     USER: "{{ $labels.user }}",
 }
+ITS_CLUSTER = " --cluster=<cluster>"
+"""A flag that is left out where the alert has no such label."""
+
+
+def _shell_word(value: str) -> str:
+    return "{{ reReplaceAll `[^\\w.:@/+-]` `\\$0` " + value + " }}"
+
+
+_IN_COMMANDS = {
+    JOB: _shell_word("$labels.jobid"),
+    USER: _shell_word("$labels.user"),
+    ITS_CLUSTER: "{{ with $labels.cluster }} --cluster=" + _shell_word(".") + "{{ end }}",
+}
+
+
+def _filled(text: str, templates: dict[str, str]) -> str:
+    for placeholder, template in templates.items():
+        text = text.replace(placeholder, template)
+    return text
 
 
 class Alert(NamedTuple):
@@ -26,9 +45,11 @@ class Alert(NamedTuple):
     """They tell apart two rules of one name."""
 
     def as_rule(self, category: str, runbook_url: str) -> dict[str, Any]:
-        annotations = {"description": self.evidence, "advice": self.advice, "command": self.command}
-        for placeholder, template in _TEMPLATES.items():
-            annotations = {key: text.replace(placeholder, template) for key, text in annotations.items()}
+        annotations = {
+            "description": _filled(self.evidence, _TEMPLATES),
+            "advice": _filled(self.advice, _TEMPLATES),
+            "command": _filled(self.command, _TEMPLATES | _IN_COMMANDS),
+        }
         link = f"{runbook_url}#{self.name.lower()}"
         return {
             "alert": self.name,

@@ -1,6 +1,6 @@
 """Alerts on waste and misuse. There is one for each GPU, so that each carries its own evidence."""
 
-from gpuledger.assets.alert import GPU, JOB, NODE, USER, Alert
+from gpuledger.assets.alert import GPU, ITS_CLUSTER, JOB, NODE, USER, Alert
 from gpuledger.common.promql import quoted
 from gpuledger.definitions.exempt import unless_exempt_promql, user_matchers_promql
 from gpuledger.definitions.idle import MEASURED_STATES, efficiency_promql, idle_promql
@@ -12,6 +12,11 @@ _SAME_JOB = "on (cluster, jobid, user)"
 _STUCK_KEYS = ("stuck_after", "stuck_power_ratio", "stuck_memory_ratio")
 _PLACE = f"{NODE}, GPU {GPU}" + "{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}"
 _SINCE = f"Job {JOB} of {USER} on {_PLACE}: no work since " + "{{ $value | humanizeTimestamp }}."
+
+
+def _command(site: SiteSettings, words: str) -> str:
+    """With no Prometheus in site.yml it reads the node's own ledger, which has no cluster to choose."""
+    return f"gpuledger {words}{ITS_CLUSTER if site.prometheus_url else ''}"
 
 
 def _quiet_since(seconds: float) -> str:
@@ -47,7 +52,7 @@ def _stuck(site: SiteSettings) -> list[Alert]:
         "A job looks busy, but draws little power and moves no memory.",
         where + "at {{ $value | humanizePercentage }} of the power limit.",
         "A collective that waits for a dead rank looks like this. If the job's output has stopped, end it.",
-        f"gpuledger job {JOB}",
+        _command(site, f"job {JOB}"),
     )
     if any(getattr(site, key) != getattr(SiteSettings(), key) for key in _STUCK_KEYS):
         return [by_signs]
@@ -74,7 +79,7 @@ def waste(site: SiteSettings) -> list[Alert]:
             _SINCE,
             "If the work is done, end the job (in Slurm, with scancel) so that others can have the GPUs. "
             "If it should be computing, check its output: it may be waiting, or running on the CPU.",
-            f"gpuledger job {JOB}",
+            _command(site, f"job {JOB}"),
         ),
         Alert(
             "GpuledgerJobPartlyIdle",
@@ -84,7 +89,7 @@ def waste(site: SiteSettings) -> list[Alert]:
             "A job uses only some of its GPUs.",
             _SINCE,
             "Ask for fewer GPUs next time, or start one process for each: most programs use only the first.",
-            f"gpuledger job {JOB}",
+            _command(site, f"job {JOB}"),
         ),
         *_stuck(site),
         Alert(
@@ -95,7 +100,7 @@ def waste(site: SiteSettings) -> list[Alert]:
             "A user's GPUs were mostly idle or stuck over the last week.",
             f"The GPUs of {USER} worked for " + "{{ $value | humanizePercentage }} of the last 7 days' hours.",
             "See which jobs held the idle and stuck hours. They may need fewer GPUs, faster input, or an earlier end.",
-            f"gpuledger report --by job --user {USER} --since 7d",
+            _command(site, f"report --by job --user {USER} --since 7d"),
         ),
     ]
 
