@@ -46,3 +46,16 @@ def test_both_sources_agree(tmp_path):
             }
             middle = hosts[len(hosts) // 2]
             assert middle.cpu / (middle.until - middle.since) == approx(2)
+
+
+def test_rare_scrapes_give_steady_rates_and_the_last_reading(tmp_path):
+    past, rig = Past(tmp_path / "prom"), Rig(interval=150, node="n1")
+    past.scrape(rig.step([reading(CARD, 0)], census()))
+    for step in range(1, 25):
+        host = HostUsage(300 * step * SECOND, step // 24, cores=4)
+        past.scrape(rig.step([reading(CARD, 0.3, 100)], census(JOB, pids={100: JOB}), hosts={key(JOB): host}))
+
+    with past.prometheus(rules=False) as server:
+        hosts = api.connect(prometheus=server.url).history.hosts("1", Period(START, rig.now.wall - 150))
+    assert [host.cpu / (host.until - host.since) for host in hosts[1:]] == approx([2] * 23)
+    assert sum(host.oom_kills for host in hosts) == 1

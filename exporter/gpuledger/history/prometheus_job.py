@@ -114,7 +114,7 @@ def _steps(
 
 def hosts(client: Client, matchers: str, life: Period) -> list[HostRecord]:
     """The daemon reads the host twice a minute, so shorter steps would show rates that come and go."""
-    life = Period(life.since, life.until + _SHORTEST_HOST_STEP_SECONDS)  # the last reading is scraped after the end
+    life = Period(life.since, life.until + _LAST_SCRAPE_SECONDS)
     start, step = _grid(life, _SHORTEST_HOST_STEP_SECONDS)
     found: dict[tuple[JobName, str], dict[Period, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     fields = {(family, *own): field for field, (family, own, _) in HOST_METRICS.items()}
@@ -122,10 +122,16 @@ def hosts(client: Client, matchers: str, life: Period) -> list[HostRecord]:
     names = "|".join(sorted({family for family, *_ in fields}))
     query = f'last_over_time({{__name__=~"gpuledger_({names})", {matchers}}}[{step}s])'
     query = f'label_replace({query}, "family", "$1", "__name__", "gpuledger_(.*)")'
-    for labels, samples in client.samples(query, start=start, end=life.until, step=step).items():
-        named = dict(labels)
-        family = named["family"]
+    # Steps hold different numbers of scrapes, so a rate takes the scrapes' own times.
+    query += f" or max by (cluster, instance, user) (timestamp(gpuledger_job_info{{{matchers}}}))"
+    answer = [(dict(own), got) for own, got in client.samples(query, start=start, end=life.until, step=step).items()]
+    scraped = {pick(named, "user"): dict(times) for named, times in answer if "family" not in named}
+    for named, stepped in answer:
+        if not (family := named.get("family")):
+            continue
         if field := fields.get((family,)) or fields.get((family, named.get(FAMILIES[family].labels[-1], ""))):
+            times = scraped.get(pick(named, "user"), {})
+            samples = list({times.get(at, at): value for at, value in stepped}.items())
             steps = found[(named["jobid"], named["user"], named.get("cluster", "")), series.node_of(named)]
             for (since, before), (until, after) in pairwise([(samples[0][0], 0.0), *samples]):
                 is_gain = field in HOST_COUNTERS and after >= before
