@@ -63,3 +63,8 @@ def test_the_page_says_what_it_shows_and_can_be_read_on_a_phone(tmp_path, page):
         boxes = [label.bounding_box() for label in chart.locator("g text:visible").all()]
         assert len(boxes) > 2 and all(a["x"] + a["width"] + 4 < b["x"] for a, b in pairwise(boxes))
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_file_with_no_jobs_is_not_blamed_on_filters(tmp_path):
+    (tmp_path / "empty").write_text(CHAIN.splitlines()[0])
+    assert refusal("whatif", "--jobs", tmp_path / "empty", "--gpus", 1).rstrip().endswith("no job that ran on a GPU")

@@ -44,8 +44,10 @@ def from_file(
     shares: GpuShares | None = None,
 ) -> Workload:
     file = job_files.load(path, clock.zone, clock.now, shares)
-    if not file.jobs and file.left_out[NO_GPU] and "alloctres" in file.columns:
-        raise Problem(f"{path} has no job that ran on a GPU: does AccountingStorageTRES have gres/gpu?")
+    if not file.jobs:
+        is_untracked = file.left_out[NO_GPU] and "alloctres" in file.columns
+        hint = ": does AccountingStorageTRES have gres/gpu?" if is_untracked else ""
+        raise Problem(f"{path} has no job that ran on a GPU{hint}")
     if partitions and "partition" not in file.columns:
         raise Problem(f"{path} needs the column Partition for --partition")
     _refuse_absent(partitions, {job.partition for job in file.jobs}, path)
