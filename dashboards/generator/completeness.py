@@ -40,7 +40,10 @@ def readings(matchers: str = CLUSTER, width: int = 4, height: int = 3, one_clust
         several = f"{_MISSING} * group(count(group by (cluster) ({last('build_info', matchers)})) > 1)"
         lines.append(labelled(several, "text", "choose one cluster"))
     query = f"{' or '.join(lines)} or on () {labelled(f'vector({_FINE})', 'text', 'measured')}"
-    about = "Whether the nodes answer now, and whether they are `gpuledger demo`. Health names those that fail."
+    about = (
+        "Whether the nodes answer at the end of the range, and whether they are `gpuledger demo`. "
+        "Health names those that fail."
+    )
     style = levels("text", (_SIMULATED, "yellow"), (_PARTIAL, "orange"), (_MISSING, "red"))
     return notices(Frame("Readings", about, width, height), query, style)
 

@@ -15,6 +15,8 @@ from dashboards.generator.tables import Column, listing, styled
 THE_JOB = f'{CLUSTER}, user=~"$user", jobid="$jobid"'
 ITS_NODES = f'{CLUSTER}, instance=~"$job_nodes"'
 _NOTHING_FOUND = "None here. `gpuledger job` looks for more."
+_TIME_TO_END_SECONDS = 480
+"""A job that is killed holds its GPUs for a while after its kernels stop."""
 
 
 def seconds(states: str, by: str = DEVICE) -> str:
@@ -28,10 +30,11 @@ def used() -> str:
 
 
 def was_stuck() -> str:
-    """Now, or when the job ended. The extra second keeps the offset above zero."""
-    stuck = f"gpuledger_job_stuck_for_seconds{{{THE_JOB}}}"
-    ended = f"last_over_time({stuck}[10m] offset ${{job_shift}}m1s) unless on () gpuledger_job_gpu_info{{{THE_JOB}}}"
-    return f"group by ({DEVICE}) ({job_states.stuck(THE_JOB)} or {ended})"
+    """Now, or when the job was last seen: it has ended, or its nodes have fallen silent."""
+    stuck, held = (f"gpuledger_job_{name}{{{THE_JOB}}}" for name in ("stuck_for_seconds", "gpu_info"))
+    last_stuck, last_held = (f"max_over_time(timestamp({series})[$__range:1m])" for series in (stuck, held))
+    at_the_end = f"{last_stuck} >= scalar(max({last_held})) - {_TIME_TO_END_SECONDS} unless on () {held}"
+    return f"group by ({DEVICE}) ({job_states.stuck(THE_JOB)} or {at_the_end})"
 
 
 def _findings() -> dict[str, tuple[str, str]]:
@@ -42,7 +45,13 @@ def _findings() -> dict[str, tuple[str, str]]:
     quiet = last("job_quiet_seconds", THE_JOB)
     all_quiet = f"min({quiet}) >= {FINDING_AFTER_SECONDS} and max({last('job_dormant_seconds_total', THE_JOB)}) > 0"
     dormant = f"sum by ({DEVICE}) ({last('job_dormant_seconds_total', THE_JOB)})"
-    waiting = f"{seconds('idle')} - {dormant} > ({seconds('busy')} > {FINDING_AFTER_SECONDS})"
+    idle_since = f"({used()} and on () ({all_quiet}))"
+    hardware_fault = last("job_xid_errors_total", f"{THE_JOB}, xid=~{xids.HARDWARE}")
+    # Idle time on a faulty card, or of a suspended job, never turns dormant, and is no wait between kernels.
+    waiting = (
+        f"({seconds('idle')} - {dormant} > ({seconds('busy')} > {FINDING_AFTER_SECONDS}) "
+        f"unless on (instance, gpu) {hardware_fault} unless on () {last('job_suspended', THE_JOB)})"
+    )
     size = " or ".join(last(f"{kind}_memory_total_bytes", ITS_NODES) for kind in ("gpu", "mig"))
     device = f"{NODE}, uuid, mig"
     full = f"{last('job_memory_peak_bytes', THE_JOB)} >= on ({device}) group_left () 0.95 * max by ({device}) ({size})"
@@ -62,14 +71,22 @@ def _findings() -> dict[str, tuple[str, str]]:
             "yellow",
             f"sum by ({DEVICE}) ({last('job_throttled_seconds_total', THE_JOB)}) > 0.1 * {seconds('busy')}",
         ),
-        "Its GPUs mostly waited between kernels. `gpuledger job` says why.": ("yellow", waiting),
+        "Its GPUs mostly waited between kernels. `gpuledger job` says why.": (
+            "yellow",
+            f"{waiting} unless on () ({held} unless {waiting})",
+        ),
+        "Some of its GPUs mostly waited between kernels. `gpuledger job` says why.": (
+            "yellow",
+            f"{waiting} and on () ({held} unless {waiting})",
+        ),
         "It never used its GPUs.": ("dormant", f"{unused} unless on () {some_are_not_unused}"),
         "It never used some of its GPUs.": ("dormant", f"{unused} and on () {some_are_not_unused}"),
-        "It has been idle since its last work.": ("dormant", f"{used()} and on () ({all_quiet})"),
-        "A hardware fault came during the run: see Health.": (
-            "red",
-            last("job_xid_errors_total", f"{THE_JOB}, xid=~{xids.HARDWARE}"),
+        "It has been idle since its last work.": ("dormant", idle_since),
+        "It left GPUs dormant for over a tenth of their time.": (
+            "dormant",
+            f"{dormant} > 0.1 * {held} unless {unused} unless on () {idle_since}",
         ),
+        "A hardware fault came during the run: see Health.": ("red", hardware_fault),
         "The driver reported an Xid, seldom the hardware's fault.": (
             "yellow",
             last("job_xid_errors_total", f"{THE_JOB}, xid!~{xids.HARDWARE}"),

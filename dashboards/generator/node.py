@@ -38,7 +38,7 @@ def _activity() -> Any:
     cases = (
         job_states.activity(_NODE),
         f"({UNKNOWN} * {_unknown()})",
-        f"({STRAY} * {_DEVICES} and on ({DEVICE}) ({works}))",
+        f"({STRAY} * {_DEVICES} and on ({DEVICE}) ({works}) unless on ({DEVICE}) {_HELD})",
         f"({FREE} * {_DEVICES} unless on ({DEVICE}) {_HELD})",
     )
     frame = Frame("What each GPU did", "A row for each GPU or MIG instance. Stray work is nobody's.", 24, 8)

@@ -10,6 +10,7 @@ from gpuledger.jobs.records import HostUsage
 from gpuledger.ledger.accounts import SECOND
 from pytest import approx
 
+from dashboards.generator.job_states import STRAY
 from tests.support.grafana import DASHBOARDS, View
 from tests.support.past import Past
 from tests.support.rig import START, A, B, Rig, census, job, key, reading
@@ -40,7 +41,7 @@ def troubled_jobs(minute):
         5: [work(CARDS[5], 0.9 * (minute < 100))],
         6: [work(CARDS[6], 0.9, gib=79)],
         7: [work(CARDS[7], None)],
-        8: [work(CARDS[8], 0.9)],
+        8: [work(CARDS[8], 0.9 * (minute < 50))],
         9: [work(CARDS[9], **spinning) if minute > MINUTES - 20 else work(CARDS[9], 0.9)],
         10: [work(CARDS[10], 0.9 * (minute > MINUTES - 2))],
         12: [work(CARDS[12], **spinning) if 60 < minute <= 150 else work(CARDS[12], 0.9)],
@@ -67,7 +68,8 @@ def record_mig(past):
     rig, first, second = Rig(interval=60, node="mig"), job(1, "bob", (MIG.uuid, "1")), job(2, "carol", (MIG.uuid, "2"))
     activity = {"1": Activity(1, (Process(1),)), "2": Activity(None, (Process(2),)), "3": Activity(0, ())}
     seen = census(first, second, job(3, "bob", B), job(4, "carol", B), pids={1: first, 2: second})
-    readings = [Reading(MIG, activity, {(Sensor.INSTANCE_SM_ACTIVITY, "1"): 0.5}), reading(B._replace(driver="535"), 0)]
+    values = {(Sensor.INSTANCE_SM_ACTIVITY, "1"): 0.5, (Sensor.INSTANCE_UTILIZATION, "1"): 1}
+    readings = [Reading(MIG, activity, values), reading(B._replace(driver="535"), 0)]
     for minute in range(MINUTES + 1):
         past.scrape(rig.step(readings, seen, 60 * bool(minute)), "mig")
 
@@ -180,11 +182,23 @@ def test_the_findings_are_those_of_the_job_command(server, directory):
         texts = view.column("Findings", "finding")
         shown = {next((kind for kind, part in FINDINGS.items() if part in text), text) for text in texts}
         starved = "Its GPUs mostly waited between kernels. `gpuledger job` says why."
-        otherwise = starved if number == 1 else "None here. `gpuledger job` looks for more."
+        own = {1: starved, 10: "It left GPUs dormant for over a tenth of their time."}
+        otherwise = own.get(number, "None here. `gpuledger job` looks for more.")
         assert shown == (found & set(FINDINGS) or {otherwise}), number
         assert (view.shown("Efficiency") == "probably stuck") == ("stuck" in found)
         seen |= found
     assert seen >= set(FINDINGS)
+
+
+def test_a_job_that_was_stuck_when_last_seen_has_not_recovered(server):
+    stuck, recovered = (View(server, "job", 6 * HOUR, END + HOUR, cluster="jobs", jobid=number) for number in (2, 12))
+    assert stuck.shown("Efficiency") == "probably stuck" != recovered.shown("Efficiency")
+    assert not any("went on" in text for text in stuck.column("Findings", "finding"))
+
+
+def test_a_new_jobs_work_is_not_stray(server):
+    node = View(server, "node", HOUR, START + HOUR - 60, cluster="mig", instance="mig")
+    assert STRAY not in {value for _, values in node.rows("What each GPU did") for value in values}
 
 
 def test_stuck_and_dormant_jobs_now(server):
