@@ -157,7 +157,7 @@ def build() -> Board:
         choice("jobid", "Job", f"query_result(group by (jobid) ({seen}))").regex('/jobid="(.+)"/'),
         *_life(),
     ]
-    summary = [readings(ITS_NODES, 4, 5), findings.table(20, 5), *_tiles()]
+    summary = [readings(ITS_NODES, 4, 7), findings.table(20, 7), *_tiles()]
     # Grafana ignores a panel's own range while the dashboard's is given by dates.
     zoom = DashboardLink("Zoom to the job").type(DashboardLinkType.LINK).include_vars(True)
     result = board("Job", str(__doc__), "24h", variables, [*summary, over_time[0], _devices(), *over_time[1:]])
