@@ -26,6 +26,7 @@ def test_numbers_and_flags_are_read_as_people_write_them(tmp_path):
     ("text", "cause"),
     [
         ("idle_after: 1:30", "must be a duration"),
+        ("currency:", "but it has no value"),
         ("price_per_gpu_hour: 1_000", "must be a number"),
         ("price_per_gpu_hour: 1,5", "must be a number"),
         ("exempt_users: [null]", "with quotes"),

@@ -128,5 +128,6 @@ def checked(settings: Mapping[Any, Any], readers: Mapping[str, Reader], where: s
         try:
             values[key] = readers[key](value)
         except ValueError as error:
-            raise Problem(f"{where}: {key} must be {error}, not {value!r:.200}") from error
+            given = "but it has no value" if value is None else f"not {value!r:.200}"
+            raise Problem(f"{where}: {key} must be {error}, {given}") from error
     return values
