@@ -116,9 +116,9 @@ def test_the_books_replay_without_their_waste(sources):
     plain = answer("whatif", "--gpus", 4, *sources[0])
     assert (plain["gpu_hours"], plain["mean_wait_seconds"]) == (approx(22, rel=0.01), 0)
     assert answer("whatif", "--gpus", 4, "--drop-unused", *sources[0])["gpu_hours_saved"] == approx(8, rel=0.01)
-    assert answer("whatif", "--gpus", 4, "--end-idle-after", "1h", *sources[0])["gpu_hours_saved"] == approx(
-        1.5, rel=0.05
-    )
+    ended = answer("whatif", "--gpus", 4, "--end-idle-after", "1h", *sources[0])
+    never_used, idle_since, stuck = 1, 0.5, 0.5
+    assert ended["gpu_hours_saved"] == approx(never_used + idle_since + stuck, rel=0.05)
 
 
 def test_top_is_live_in_a_terminal(driver, node, serve):
