@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
@@ -28,7 +28,7 @@ def load(directory: Path, openmetrics: Path) -> None:
     subprocess.run([*command, openmetrics, directory / "data"], check=True, stdout=subprocess.DEVNULL)
 
 
-def schedule(directory: Path, rule_file: Path) -> dict[float, float]:
+def schedule(directory: Path, rule_file: Path) -> dict[float | str, float]:
     """By interval, how far into it Prometheus will run the file's hourly and daily groups.
 
     That follows from a hash of their names and the file's path. promtool keeps to it, so its queries give it away.
@@ -44,10 +44,18 @@ def schedule(directory: Path, rule_file: Path) -> dict[float, float]:
 
 
 def record(
-    directory: Path, start: float, end: float, shards: int = 1, phases: Mapping[float, float] | None = None
+    directory: Path,
+    start: float,
+    end: float,
+    shards: int = 1,
+    phases: Mapping[float | str, float] | None = None,
+    is_missed: Callable[[str, float], bool] = lambda group, at: False,
 ) -> None:
-    """A rule can be evaluated once those that it reads are loaded, which takes a restart."""
-    waiting = [(rule, seconds(group["interval"])) for group in recording.groups(shards) for rule in group["rules"]]
+    """A rule can be evaluated once those that it reads are loaded, which takes a restart.
+
+    `phases` are by a group's name or its interval.
+    """
+    waiting = [(rule, group) for group in recording.groups(shards) for rule in group["rules"]]
     results = directory / "recorded.txt"
     while waiting:
         names = [rule["record"] for rule, _ in waiting]
@@ -56,7 +64,9 @@ def record(
         with servers.prometheus(directory, {}) as prometheus, results.open("w") as file:
             with ThreadPoolExecutor(3) as pool:
                 file.writelines(
-                    pool.map(partial(_evaluate, prometheus, start, end, phases or {}), *zip(*ready, strict=True))
+                    pool.map(
+                        partial(_evaluate, prometheus, start, end, phases or {}, is_missed), *zip(*ready, strict=True)
+                    )
                 )
             file.write(END)
         load(directory, results)
@@ -67,17 +77,21 @@ def _evaluate(
     server: servers.Prometheus,
     start: float,
     end: float,
-    phases: Mapping[float, float],
+    phases: Mapping[float | str, float],
+    is_missed: Callable[[str, float], bool],
     rule: dict[str, Any],
-    step: float,
+    group: dict[str, Any],
 ) -> str:
     lines: list[str] = []
-    first = start // step * step + phases.get(step, _PHASE_SECONDS)
+    step = seconds(group["interval"])
+    first = start // step * step + phases.get(group["name"], phases.get(step, _PHASE_SECONDS))
     while first <= end:
         last = min(end, first + (_MAX_STEPS - 1) * step)
         for row in server.api("query_range", query=rule["expr"], start=first, end=last, step=step)["result"]:
             labels = row["metric"] | rule.get("labels", {})
             name = series(rule["record"], (pair for pair in labels.items() if pair[0] != "__name__"))
-            lines += (f"{name} {value} {stamp}\n" for stamp, value in row["values"])
+            lines += (
+                f"{name} {value} {stamp}\n" for stamp, value in row["values"] if not is_missed(group["name"], stamp)
+            )
         first += _MAX_STEPS * step
     return "".join(lines)

@@ -68,7 +68,7 @@ class Prometheus:
 
 @contextmanager
 def prometheus(
-    directory: Path, config: Mapping[str, Any], port: int = 0, flags: Sequence[str] = ()
+    directory: Path, config: Mapping[str, Any], port: int = 0, flags: Sequence[str] = (), retention: str = "20y"
 ) -> Iterator[Prometheus]:
     directory.mkdir(parents=True, exist_ok=True)
     (directory / "prometheus.yml").write_text(json.dumps(config, indent=2))
@@ -77,7 +77,7 @@ def prometheus(
         tools.find("prometheus"),
         f"--config.file={directory}/prometheus.yml",
         f"--storage.tsdb.path={directory}/data",
-        "--storage.tsdb.retention.time=20y",
+        f"--storage.tsdb.retention.time={retention}",
         f"--web.listen-address={address}",
         *flags,
     ]

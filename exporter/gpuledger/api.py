@@ -226,6 +226,33 @@ class Connection:
         period = clock.period(since, until, job_search.SEARCHED)
         return ranks.of_job(self.history, str(job), user, period, self.site, clock)
 
+    @_naming_damage
+    def backfill(
+        self,
+        prometheus: str | None = None,
+        *,
+        cluster: str | None = None,
+        since: Time | None = None,
+        until: Time = "now",
+        into: Path | None = None,
+        output: Path | None = None,
+        promtool: str = "promtool",
+        progress: Progress = iter,
+        **credentials: str,
+    ) -> Document:
+        """This connection has the books. `credentials` replace site.yml's keys, such as `prometheus_token_file`."""
+        from gpuledger.backfill import repair
+        from gpuledger.history.client import Client
+
+        if not (url := prometheus or self.site.prometheus_url):
+            raise UsageError("give --prometheus, or set prometheus_url in site.yml")
+        for unknown in sorted(credentials.keys() - SiteSettings._fields):
+            raise UsageError(f"site.yml has no key {unknown!r}")
+        settings: dict[str, Any] = credentials
+        client, clock = Client(url, self.site.for_server(url)._replace(**settings)), self.clock()
+        request = repair.Request(clock.period(since, until, repair.USUAL_PERIOD), cluster, into, output, promtool)
+        return repair.run(self.history, client, request, self.site, clock, progress)
+
 
 def top_of_node(
     url: str,

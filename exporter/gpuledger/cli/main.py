@@ -23,6 +23,7 @@ COMMANDS = {
     "run": "start a program on the right free GPU",
     "whatif": "replay jobs on another number of GPUs",
     "ranks": "find the processes of a parallel job that differ",
+    "backfill": "put what Prometheus missed back into the trends",
     "doctor": "check whether it will work on this node",
     "release": "let go of the driver, for a reset or an upgrade",
     "resume": "read the GPUs again after a release",

@@ -12,10 +12,13 @@ from gpuledger.settings.site import SiteSettings
 _CREDENTIALS = ("ca_file", "cert_file", "key_file", "user", "password_file", "token_file")
 
 
-def add_source(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("source (default: prometheus_url in site.yml, or else this node's ledger)")
+def add_source(parser: argparse.ArgumentParser, beside_prometheus: bool = False) -> None:
+    """With `beside_prometheus`, the command takes a Prometheus and another source at once."""
+    default = "" if beside_prometheus else ", or else this node's ledger"
+    group = parser.add_argument_group(f"source (default: prometheus_url in site.yml{default})")
     either = group.add_mutually_exclusive_group()
-    either.add_argument("--prometheus", metavar="URL", help="Prometheus, or anything with its API")
+    about_prometheus = group if beside_prometheus else either
+    about_prometheus.add_argument("--prometheus", metavar="URL", help="Prometheus, or anything with its API")
     either.add_argument(
         "--state-dir",
         action="append",
@@ -57,12 +60,12 @@ def connect(options: argparse.Namespace) -> api.Connection:
         cluster=options.cluster,
         pseudonyms=options.pseudonyms,
         site=options.site,
-        progress=_progress(),
+        progress=progress(),
         **{name: value for name, value in overrides.items() if value is not None},
     )
 
 
-def _progress() -> Callable[[Sequence[Period]], Iterable[Period]]:
+def progress() -> Callable[[Sequence[Period]], Iterable[Period]]:
     from rich.console import Console
     from rich.progress import track
 

@@ -1,6 +1,6 @@
 """What every source of history answers. A query's period, filters and grouping are passed to it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Protocol
 
@@ -12,6 +12,7 @@ from gpuledger.history.records import (
     DeviceStatus,
     HostRecord,
     JobHistory,
+    NodeCapacity,
     NodeName,
     Steps,
     UsageRecord,
@@ -79,6 +80,10 @@ class History(Protocol):
         return iter(())
 
     def capacity(self, period: Period, steps: int) -> Capacity: ...
+
+    def node_totals(self, period: Period, nodes: Collection[str]) -> Iterator[NodeCapacity]:
+        """These nodes' capacity in one step, with their cards' energy if the source has it."""
+        return (node for node in self.capacity(period, 1).nodes if node.node in nodes)
 
     def devices(self, period: Period) -> list[DeviceInfo]: ...
 

@@ -22,6 +22,7 @@ from gpuledger.history.records import (
     Fault,
     HostRecord,
     JobHistory,
+    NodeCapacity,
     Steps,
     UsageRecord,
     added,
@@ -143,6 +144,11 @@ class LedgerFile:
         is_heard = node and node.recorded.until > period.since
         cards: set[tuple[str, ...]] = {(self.node, card.uuid) for card in node.cards} if node and is_heard else set()
         return Capacity(sums, cards, bool(self.simulated), [], [node] if node else [])
+
+    def node_totals(self, period: Period) -> NodeCapacity | None:
+        with self._reading() as db:
+            node = ledger_spans.of_cards(db, self.node, period, 1)
+            return node and node._replace(joules=ledger_spans.joules(db, period))
 
     def trend(self, period: Period, steps: int, filters: Filters) -> Steps:
         with self._reading() as db:

@@ -50,6 +50,21 @@ def of_cards(db: sqlite3.Connection, node: str, period: Period, steps: int) -> N
     return found
 
 
+def joules(db: sqlite3.Connection, period: Period) -> dict[str, float]:
+    """By model, the energy of the cards that have a meter."""
+    ahead, by_model = live_record.read(db).ahead, dict[str, dict[int, Columns]]()
+    for row in tables.select(db, "SELECT * FROM gpus"):
+        if (now := row | ahead.get(row["id"], {}))["energy"] is not None:
+            unsaved = _growth(row | {"energy": row["energy"] or 0}, now, ["energy"])
+            by_model.setdefault(row["model"], {})[row["id"]] = unsaved
+    found = {}
+    for model, own in by_model.items():
+        source = f"(SELECT * FROM gpu_spans WHERE energy IS NOT NULL AND gpu IN ({', '.join(map(str, own))}))"
+        (sums,) = _summed(db, source, {}, ["energy"], [period], list(own.values()))
+        found[model] = sums["energy"] * SECOND / 1000
+    return found
+
+
 def of_jobs(db: sqlite3.Connection, period: Period, steps: int, filters: Filters) -> Steps:
     narrowed, values = sql.of_holdings(filters)
     joined = f"CROSS JOIN jobs j ON j.id = h.job CROSS JOIN gpus g ON g.id = h.gpu WHERE {narrowed}"

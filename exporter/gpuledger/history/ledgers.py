@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from gpuledger.common.errors import Problem
 from gpuledger.history import spool
@@ -16,6 +16,7 @@ from gpuledger.history.records import (
     DeviceStatus,
     HostRecord,
     JobHistory,
+    NodeCapacity,
     NodeName,
     Steps,
     UsageRecord,
@@ -88,6 +89,9 @@ class Ledgers(History):
             [],
             [node for part in parts for node in part.nodes],
         )
+
+    def node_totals(self, period: Period, nodes: Collection[str]) -> Iterator[NodeCapacity]:
+        return (totals for file in self._files if file.node in nodes and (totals := file.node_totals(period)))
 
     def devices(self, period: Period) -> list[DeviceInfo]:
         return [device for file in self._files for device in file.devices(period)]

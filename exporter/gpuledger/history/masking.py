@@ -1,6 +1,6 @@
 """Another history, with the pseudonyms that the daemon would give."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from gpuledger.history.records import (
     HostRecord,
     JobHistory,
     JobName,
+    NodeCapacity,
     NodeName,
     Steps,
     UsageRecord,
@@ -96,6 +97,9 @@ class MaskedHistory(History):
 
     def capacity(self, period: Period, steps: int) -> Capacity:
         return self._history.capacity(period, steps)
+
+    def node_totals(self, period: Period, nodes: Collection[str]) -> Iterator[NodeCapacity]:
+        return self._history.node_totals(period, nodes)
 
     def devices(self, period: Period) -> list[DeviceInfo]:
         return self._history.devices(period)

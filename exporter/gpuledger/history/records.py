@@ -1,6 +1,6 @@
 """The records. Time is in GPU-seconds, in which a MIG instance or a shared card counts by its share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuledger.inputs.times import Period
@@ -138,6 +138,8 @@ class NodeCapacity(NamedTuple):
     outages: Sequence[Period] = ()
     """Where it booked a card's time as `unknown`."""
     is_scraped: bool = False
+    joules: Mapping[str, float] | None = None
+    """By GPU model, for those that have a meter. Only `History.node_totals` gives it."""
 
     def seconds(self, *states: str) -> float:
         return sum(step[state] for steps in self.steps.values() for step in steps for state in states)

@@ -1,0 +1,1 @@
+"""Puts what the recording rules missed back into Prometheus. docs/backfill.md explains how."""
