@@ -3,8 +3,10 @@
 import pytest
 from gpuledger import api
 from gpuledger.backfill.nodes import Nodes
+from gpuledger.devices.records import DeviceSample
 from gpuledger.history.records import DeviceInfo
 from gpuledger.outputs.masking import SnapshotMask
+from gpuledger.outputs.snapshot import CollectorStatus
 from gpuledger.settings.pseudonyms import Pseudonyms
 from pytest import approx
 
@@ -12,7 +14,7 @@ from scripts import backfill, servers
 from tests.support.churn import Churn
 from tests.support.outage import Outage
 from tests.support.past import Past
-from tests.support.rig import START, Rig
+from tests.support.rig import START, A, Rig, census, job, reading
 
 
 def test_pseudonyms_shards_two_clusters_and_targets_that_are_addresses(tmp_path):
@@ -80,6 +82,45 @@ def test_users_who_first_came_late_in_a_gap_are_not_counted_twice(tmp_path):
     backfill.load(past.directory, tmp_path / "added.txt")
     with servers.prometheus(past.directory, {}) as server:
         assert server.query(held, "user", time=past.end) == approx(churn.held, abs=1)
+
+
+def test_downtime_that_the_rules_counted_in_one_leap_is_not_added_again(tmp_path):
+    """Three daemons are down for four hours, and all but the last serve their saved counters at their first scrape.
+
+    The rules run at 17 s past the minute, so they see n1's leap, but begin with n2's second scrape.
+    """
+    past, ends = Past(tmp_path / "prom"), []
+    for name, offset in (("n1", 40), ("n2", 10), ("n3", 40)):
+        (tmp_path / "state" / name).mkdir(parents=True)
+        rig, card = Rig(tmp_path / "state" / name, 30, START + offset, name), A._replace(uuid=f"GPU-{name}")
+        work = [reading(card, 1)], census(job(1, name, card))
+        for step in range(120):
+            snapshot = rig.step(*work, seconds=30 * bool(step))
+            if step < 60:  # the network fails first
+                past.scrape(snapshot)
+        rig.restart()
+        rig.wait(4 * 3600 + 30)
+        if name != "n3":
+            waiting = {"devices": CollectorStatus("no answer yet")}
+            past.scrape(rig.pipeline.snapshot(rig.now.wall, DeviceSample(), None, waiting))
+        for _ in range(60):
+            past.scrape(rig.step(*work))
+        ends.append(rig.now.wall - START - offset)
+    held = "sum by (user) (sum_over_time(user:gpuledger_gpu_seconds:step1m[30d]))"
+    books = api.connect(state_dir=tmp_path / "state")
+    with past.prometheus() as server:
+        before = server.query(held, "user", time=past.end)
+        assert before["n1"] > 4 * 3600 > before["n2"]
+        # This period ends long before the nodes are back.
+        books.backfill(server.url, since=START, until=START + 7200, output=tmp_path / "added.txt")
+    backfill.load(past.directory, tmp_path / "added.txt")
+    with servers.prometheus(past.directory, {}) as server:
+        books.backfill(server.url, since=START, until=rig.now.wall, output=tmp_path / "added.txt")
+    backfill.load(past.directory, tmp_path / "added.txt")
+    with servers.prometheus(past.directory, {}) as server:
+        assert list(server.query(held, "user", time=past.end).values()) == approx(ends, abs=1)
+        cards = "sum(sum_over_time(cluster:gpuledger_gpu_seconds:step1d[30d]))"
+        assert server.query(cards, time=past.end) == {(): approx(sum(ends), abs=1)}
 
 
 def matched(books, targets):

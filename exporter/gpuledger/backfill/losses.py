@@ -11,7 +11,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gpuledger.assets.recording import NEW_OFFSET, OLD_OFFSET, REACH, shard_matcher
+from gpuledger.backfill.returns import Leap, Returns
 from gpuledger.backfill.scrapes import Scrapes
+from gpuledger.backfill.stretches import within, without
 from gpuledger.backfill.trends import CARD_TIME, LIVE, STEP_RULES, StepRule, moments, select
 from gpuledger.history.client import Client, pick
 from gpuledger.history.periods import united
@@ -50,13 +52,14 @@ class _Pause(NamedTuple):
 
 
 class Losses:
-    def __init__(self, client: Client, matchers: str, period: Period, shards: int) -> None:
-        self._client, self._matchers = client, matchers
+    def __init__(self, client: Client, matchers: str, period: Period, shards: int, returns: Returns) -> None:
+        self._client, self._matchers, self._returns = client, matchers, returns
         self._around = Period(period.since - MARGIN_SECONDS, period.until + MARGIN_SECONDS)
         self.scrapes = Scrapes(client, matchers, self._around)
         seen = client.label_values("shard", select(CARD_TIME.record, LIVE, matchers), *self._around)
         self.shards = max([shards, *(int(label) + 1 for label in seen if label in set("1234567"))])
         self._births = cache(self._young_counters)
+        self._later = cache(lambda hour: Losses(client, matchers, Period(hour, hour + REACH), self.shards, returns))
         self._evaluations = {(rule, n): self._moments(rule, n) for rule in STEP_RULES for n in range(self.shards)}
         self._pauses = {group: self._find_pauses(*group) for group in self._evaluations}
 
@@ -100,25 +103,44 @@ class Losses:
 
     def of(self, target: Target) -> dict[Group, Loss]:
         silences = list(self.scrapes.pauses(target, REACH - 60))
-        return {group: self._loss(target, group, silences) for group in self._evaluations}
+        leaps = [leap for _, end in silences if end != self._around.until and (leap := self._returns.leap(target, end))]
+        losses = {group: self._loss(target, group, silences, leaps) for group in self._evaluations}
+        if silences and silences[-1].until == self._around.until:
+            for group, counted in self._counted_later(target).items():
+                if loss := losses.get(group):
+                    losses[group] = loss._replace(stretches=without(loss.stretches, counted))
+        return losses
 
-    def _loss(self, target: Target, group: Group, silences: list[Period]) -> Loss:
-        last, evaluations = self.scrapes.last, self._evaluations[group]
+    def _counted_later(self, target: Target) -> dict[Group, list[Period]]:
+        """For a node that is still silent at the end: what the rules took from a leap when it came back."""
+        first = self._returns.first_scrape(target, self._around.until)
+        if not (first and (leap := self._returns.leap(target, first))):
+            return {}
+        moment, then = Period(first - 1, first), self._later(first // REACH * REACH)
+        losses = {group: then._loss(target, group, [Period(-math.inf, first)], [leap]) for group in then._evaluations}
+        whole = [Period(leap.booked_until, first)]
+        return {group: whole for group, loss in losses.items() if not within(loss.stretches, moment)}
+
+    def _loss(self, target: Target, group: Group, silences: list[Period], leaps: list[Leap]) -> Loss:
+        def reached(at: float) -> float:
+            """How far the counters had come in the last scrape by then."""
+            last = self.scrapes.last(target, at)
+            return next((until for scrapes, until in leaps if scrapes.since <= last < scrapes.until), last)
+
         lost = [
-            Period(
-                last(target, max(since, pause.since - NEW_OFFSET)), last(target, min(until, pause.until - OLD_OFFSET))
-            )
+            Period(reached(max(since, pause.since - NEW_OFFSET)), reached(min(until, pause.until - OLD_OFFSET)))
             for pause, published in self._pauses[group]
             for since, until in ([(-math.inf, math.inf)] if published is None else published.get(target, ()))
         ]
+        evaluations = self._evaluations[group]
         counted: dict[Counter, list[Period]] = {}
         for since, until in silences:
             following = bisect_left(evaluations, until + NEW_OFFSET)
             at = evaluations[following] if following < len(evaluations) else None
             if at is None or at >= until + OLD_OFFSET:  # no step had this scrape as its newer one
-                lost.append(Period(since, until))
+                lost.append(Period(since, until if until == self._around.until else reached(until)))
             elif since <= at - OLD_OFFSET - REACH:
-                lost.append(Period(since, end := last(target, at - NEW_OFFSET)))
+                lost.append(Period(since, end := reached(at - NEW_OFFSET)))
                 for counter, born in self._births(group[0].level, at).get(target, {}).items():
                     counted.setdefault(counter, []).append(Period(min(born, end), end))
         return Loss(united(stretch for stretch in lost if stretch.seconds > 0), counted)

@@ -12,6 +12,7 @@ from gpuledger.backfill import card_count, needs, pseudonyms, steps, storage, su
 from gpuledger.backfill.additions import Additions
 from gpuledger.backfill.losses import MARGIN_SECONDS, Losses
 from gpuledger.backfill.nodes import Node, Nodes
+from gpuledger.backfill.returns import Returns
 from gpuledger.backfill.rollups import Rollups
 from gpuledger.backfill.stretches import split, widened, within, without
 from gpuledger.backfill.trends import BUCKET_SECONDS, select
@@ -104,9 +105,10 @@ class _Search:
         client, matchers, start = self._client, self._matchers, self._period.since
         earlier = client.series(select("gpuledger_build_info", matchers), start - _KNOWN_SECONDS, start)
         known_since = dict.fromkeys(map(pick, earlier), start)
+        returns = Returns(client, matchers, self._now)
         lost: dict[Node, list[Period]] = defaultdict(list)
         for day in progress(list(split(self._period, DAY))):
-            losses, done = Losses(client, matchers, day, shards), needs.repaired(client, matchers, day)
+            losses, done = Losses(client, matchers, day, shards, returns), needs.repaired(client, matchers, day)
             found = [needs.of(node, losses, done, day) for node in nodes]
             for need in found:
                 for target in need.node.targets:

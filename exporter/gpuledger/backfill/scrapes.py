@@ -38,6 +38,10 @@ class Scrapes:
         cells = self._cells.get(target)
         return Period(cells[0], cells[-1]) if cells else None
 
+    def first(self, target: Target) -> float | None:
+        times = (at for end in self._cells.get(target, ()) for at in self._in_cell(target, end))
+        return next((at for at in times if at >= self._period.since), None)
+
     def last(self, target: Target, at: float) -> float:
         """The last one by then. With none, it is the start of the period."""
         cells = self._cells.get(target, ())
