@@ -121,6 +121,17 @@ def test_a_batch_jobs_unused_gpu_is_shown(measure, driver):
     assert "partly_used" in [finding["kind"] for finding in run.document["findings"]]
 
 
+def test_a_terminal_without_unicode_gets_every_column_in_line(measure, driver):
+    run = measure(PYTHONIOENCODING="ascii")
+    driver.cards[0].start(int(run.line()))
+    driver.cards[0].load(60)
+    run.readings(4)
+    lines = run.finish().summary.splitlines()
+    heading, rule, row = lines[3:6]
+    assert heading.split()[-3:] == ["Peak", "memory", "Energy"] and set(rule) == {"-"}
+    assert len(heading) == len(rule) == len(row)
+
+
 def test_only_its_own_mig_instance_counts(measure, driver):
     own, other = driver.partition(driver.cards[0], {1: 3, 2: 4})
     other.start(os.getpid())

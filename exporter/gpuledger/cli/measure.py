@@ -1,6 +1,7 @@
 """`gpuledger measure`. What only the summary needs is imported after the program has run."""
 
 import argparse
+import io
 import os
 import sys
 from contextlib import redirect_stdout, suppress
@@ -32,6 +33,8 @@ def run(options: argparse.Namespace) -> int:
     if session.has_started:
         # The status is the program's, whatever becomes of the summary.
         with suppress(Exception), redirect_stdout(sys.stderr):
+            if isinstance(sys.stderr, io.TextIOWrapper):
+                sys.stderr.reconfigure(errors="replace")  # an escape is wider than its column
             try:
                 from gpuledger.cli import measure_output
 

@@ -21,6 +21,8 @@ from gpuledger.common.units import Column, uniform
 Row = Mapping[str, Any]
 Cells = Mapping[Column, Sequence[Text]]
 _WIDTH_IN_A_PIPE, _LONGEST_WORD = 240, 32
+_ASCII_RULE = box.Box(str(box.SIMPLE_HEAD).replace("─", "-"), ascii=True)
+"""rich's own stand-in has bars between the columns, which run into the words."""
 
 
 def add_format(parser: argparse.ArgumentParser, *more: str) -> None:
@@ -57,7 +59,8 @@ def table(columns: Sequence[Column], rows: Sequence[Row], spare: Sequence[str] =
 
 def _table(cells: Cells, keep_whole: bool = True) -> Table:
     """With `keep_whole`, only columns of prose are narrowed."""
-    result = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False, caption_justify="left")
+    rule = _ASCII_RULE if _console().options.ascii_only else box.SIMPLE_HEAD
+    result = Table(box=rule, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False, caption_justify="left")
     for column, texts in cells.items():
         is_prose = not column.number and any(" " in text.plain or len(text) > _LONGEST_WORD for text in texts)
         justify: JustifyMethod = "right" if column.number else "left"
