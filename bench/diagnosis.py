@@ -19,6 +19,7 @@ from tests.slurm import launch
 DIRECT, CHILD, STEP = "exec {}", "{}; exit $?", "srun {}"
 WAITS = ("cpu_wait", "memory_wait", "storage_wait")
 MIB = 1 << 20
+CHECKS = ("tests/slurm/test_host.py", f"{launch.OTHERS}/test_host_edges.py")
 
 
 def trials(draw, disk_seconds):
@@ -71,11 +72,11 @@ def plan(seed, rounds):
     return {"reads_a_second": reads_a_second, "trials": planned}
 
 
-def run(guest, planned, payload, results):
+def run(guest, planned, payload, results, checks):
     results.mkdir(parents=True)
     shutil.copy(payload, results)
     (results / "plan.json").write_text(json.dumps(planned))
-    command = launch.pytest_in(guest, results, ["-qs", "tests/slurm/test_host.py", f"{launch.OTHERS}/run_trials.py"])
+    command = launch.pytest_in(guest, results, ["-qs", f"{launch.OTHERS}/run_trials.py", *checks])
     subprocess.run(command, env=os.environ | {"SLURM_VM_TIMEOUT": str(900 + 150 * len(planned["trials"]))})
     (results / payload.name).unlink()
 
@@ -90,7 +91,7 @@ def judged(results):
     lines = (results / "sacct").read_text().splitlines() if (results / "sacct").exists() else []
     books = api.connect(state_dir=results)
     for trial, (number, theirs) in zip(planned["trials"], jobs.items(), strict=False):
-        job = books.job(number, until=f"@{2**32}", since="@0")
+        job = books.job(number)
         host, length = job["host"], job["allocated_hours"] * 3600
         ours = host | {"cpu_seconds": (host["cpu_hours"] or 0) * 3600}
         ours |= {f"{name}_seconds": host[name] * length for name in WAITS if host[name] is not None}
@@ -129,14 +130,16 @@ def main():
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--results", type=Path, default=Path("build/diagnosis"), help="any that are there are reused")
     parser.add_argument("--without-sacct", action="store_true", help="its database is slow to start")
+    parser.add_argument("--without-checks", action="store_true", help="skip the tests that follow the trials")
     options = parser.parse_args()
+    checks = () if options.without_checks else CHECKS
     folders = {guest: options.results / f"{guest}-{options.seed}" for guest in options.guests}
     if missing := [guest for guest, folder in folders.items() if not folder.exists()]:
         with tempfile.TemporaryDirectory() as share:
             launch.pack(Path(share), missing)
             for guest in missing:
                 planned = plan(f"{options.seed} {guest}", options.rounds) | {"with_sacct": not options.without_sacct}
-                run(guest, planned, Path(share, "payload.tar"), folders[guest])
+                run(guest, planned, Path(share, "payload.tar"), folders[guest], checks)
     for folder in folders.values():
         report(folder)
 

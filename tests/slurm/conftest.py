@@ -96,15 +96,17 @@ def service(installed, driver):
 
 @pytest.fixture
 def limits():
-    """Slurm confines a job to its cores and its memory."""
-    settings = Path("/etc/slurm/cgroup.conf")
-    before = settings.read_text()
-    settings.write_text(before + "ConstrainCores=yes\nConstrainRAMSpace=yes\n")
-    sh("systemctl restart slurmd")
+    """Slurm confines a job to its cores and its memory. It sets no limit on memory that it does not schedule."""
+
+    def edit(on_cgroups, on_scheduling):
+        sh(f"cd /etc/slurm && sed -i '{on_cgroups}' cgroup.conf && sed -i '{on_scheduling}' slurm.conf")
+        sh("systemctl restart slurmctld slurmd")
+        until(lambda: sh("sinfo -h -p main -o %t") == "idle")
+
+    edit(r"$a ConstrainCores=yes\nConstrainRAMSpace=yes", "s/=CR_Core$/=CR_Core_Memory/")
     yield
     cancel_all()
-    settings.write_text(before)
-    sh("systemctl restart slurmd")
+    edit(r"/^Constrain\(Cores\|RAMSpace\)=/d", "s/=CR_Core_Memory$/=CR_Core/")
 
 
 @pytest.fixture

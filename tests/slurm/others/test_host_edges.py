@@ -1,4 +1,4 @@
-"""What could mislead a reader of a job's cgroup. These run before the trials of bench/diagnosis.py."""
+"""What could mislead a reader of a job's cgroup. These run after the trials of bench/diagnosis.py."""
 
 import json
 
