@@ -43,6 +43,16 @@ def test_a_running_job_keeps_all_its_time(tmp_path, step, earlier, is_down):
         assert after.total(first_seen) == before.total(first_seen)
 
 
+def test_a_job_that_ended_before_its_cards_first_seen_is_recalled(tmp_path):
+    rig = Rig(tmp_path, interval=20, keep_finished_jobs=600)
+    rig.run(20, BUSY, census())
+    rig.set_clock(-2 * HOUR)
+    rig.run(40, BUSY, HELD)
+    rig.run(700, BUSY, census())
+    rig.restart()
+    assert rig.run(20, BUSY, HELD).total("job_gpu_seconds_total", state="busy") == 60
+
+
 def test_a_reboot_into_an_earlier_time(tmp_path):
     rig = Rig(tmp_path, interval=20)
     rig.run(600, BUSY, HELD)

@@ -149,9 +149,13 @@ def read_opening(db: sqlite3.Connection, keep_finished_jobs: float) -> tuple[Sav
 
 
 def read_job(db: sqlite3.Connection, key: JobKey, ended_after: float) -> SavedJob | None:
-    """Not one from before the counters last started from zero, which may be lower here than it was published."""
-    query = """SELECT * FROM jobs WHERE jobid = ? AND uid = ? AND ended > ?
-        AND ended > (SELECT min(first_seen) FROM gpus WHERE NOT retired) ORDER BY id DESC LIMIT 1"""
+    """Not one from before the counters last started from zero, which may be lower here than it was published.
+
+    IDs keep their order where the clock has been set back.
+    """
+    query = """SELECT * FROM jobs j WHERE jobid = ? AND uid = ? AND ended > ?
+        AND EXISTS (SELECT 1 FROM gpus g WHERE NOT retired AND (g.first_seen < j.ended OR g.id < j.id))
+        ORDER BY id DESC LIMIT 1"""
     found = [_with_earlier_runs(db, row, {}) for row in select(db, query, (*key, ended_after))]
     return found[0] if found else None
 
