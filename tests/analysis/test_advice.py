@@ -1,6 +1,6 @@
 import pytest
-from gpuledger.analysis.advice import SLICE_MODELS
 from gpuledger.analysis.ratio_model import fit
+from gpuledger.analysis.run_times import SLICE_MODELS
 from gpuledger.devices.records import Activity, Card, Instance, Process, Reading
 from pytest import approx
 

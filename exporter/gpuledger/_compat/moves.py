@@ -55,6 +55,9 @@ MODULES = {
 }
 
 NAMES = {
+    "analysis.advice:MIN_MEASURED_SECONDS": "analysis.runs:MIN_MEASURED_SECONDS",
+    "analysis.advice:MIN_RUNS": "analysis.run_times:MIN_RUNS",
+    "analysis.advice:SLICE_MODELS": "analysis.run_times:SLICE_MODELS",
     "analysis.job_story:Story": "JobSummary",
     "analysis.ratio_model:Model": "RatioModel",
     "analysis.ratio_model:Sample": "Observation",

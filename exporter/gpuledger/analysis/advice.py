@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 
 from gpuledger.analysis import host_advice, likeness
 from gpuledger.analysis.ratio_model import Estimate
-from gpuledger.analysis.run_times import MIN_RUNS, SLICE_MODELS, PastRuns, RunTimes
-from gpuledger.analysis.runs import MIN_MEASURED_SECONDS, Kind, Run
+from gpuledger.analysis.run_times import PastRuns, RunTimes
+from gpuledger.analysis.runs import Kind, Run
 from gpuledger.common import units
 from gpuledger.common.text import listed
 from gpuledger.history.records import DeviceInfo, DeviceStatus
-
-__all__ = ["MEMORY_HEADROOM", "MIN_MEASURED_SECONDS", "MIN_RUNS", "SLICE_MODELS", "Advice", "Adviser", "Row"]
 
 MEMORY_HEADROOM = 1.05
 _MOST_STUCK = 0.1

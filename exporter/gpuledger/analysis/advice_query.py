@@ -4,8 +4,9 @@ from statistics import median
 from typing import Any
 
 from gpuledger.analysis import job_search, runs
-from gpuledger.analysis.advice import MIN_RUNS, Advice, Adviser
+from gpuledger.analysis.advice import Advice, Adviser
 from gpuledger.analysis.advice_evidence import Evidence
+from gpuledger.analysis.run_times import MIN_RUNS
 from gpuledger.common import units
 from gpuledger.common.errors import Problem
 from gpuledger.history.base import EVERYTHING, History

@@ -6,8 +6,9 @@ from statistics import fmean
 from typing import Any
 
 from gpuledger.analysis import coverage, host_advice, report_notes
-from gpuledger.analysis.advice import MIN_RUNS, Adviser
+from gpuledger.analysis.advice import Adviser
 from gpuledger.analysis.advice_evidence import Evidence
+from gpuledger.analysis.run_times import MIN_RUNS
 from gpuledger.analysis.runs import Kind, Run
 from gpuledger.common import units
 from gpuledger.common.errors import Problem
