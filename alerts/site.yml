@@ -58,6 +58,11 @@
 #mps_per_gpu: 100
 
 ## Where the commands find history, unless told otherwise
+#hub_url: https://gpus.example.org  # example; it comes before prometheus_url
+#hub_token_file: /etc/gpuledger/admin-token  # example; from `gpuledger hub token`
+#hub_ca_file: /etc/gpuledger/ca.pem  # example
+#hub_cert_file: /etc/gpuledger/client.pem  # example
+#hub_key_file: /etc/gpuledger/client.key  # example
 #prometheus_url: https://prometheus.example.org  # example
 #prometheus_ca_file: /etc/gpuledger/ca.pem  # example
 #prometheus_cert_file: /etc/gpuledger/client.pem  # example
@@ -65,6 +70,9 @@
 #prometheus_user: reports      # example
 #prometheus_password_file: /etc/gpuledger/prometheus-password  # example
 #prometheus_token_file: /etc/gpuledger/prometheus-token  # example
+
+## For the hub: when a job has been over for this long, its names are erased. Its hours stay.
+#personal_data_retention: 2y
 
 ## With --pseudonyms, replace every account and pod name too. Recommended, here and in the daemon's config.
 #mask_accounts_and_pods: false

@@ -41,7 +41,8 @@ def ledger(directory, count):
             UPDATE holdings SET until = since + {JOB_SECONDS}, busy = id % 241 * 1000000,
                 idle = (240 - id % 241) * 1000000, dormant = id % 7 * 1000,
                 energy = 50000000, memory_peak_bytes = 1 << 33;
-            INSERT INTO gpu_spans SELECT until, since, gpu, busy, idle, 0, 0, 0, 0, energy FROM holdings;
+            INSERT INTO gpu_spans SELECT until, since, gpu, busy, idle, 0, 0, 0, 0, energy, (until - {START}) * 1000000
+                FROM holdings;
             COMMIT;""")
     return START + count // GPUS * JOB_SECONDS
 

@@ -1,8 +1,11 @@
-"""`make run`: the exporter, a Prometheus with the rules and, if installed, a Grafana on loopback, until Ctrl-C."""
+"""`make run`: the exporter, a hub, a Prometheus with the rules and any installed Grafana on loopback, until Ctrl-C."""
 
+import json
 import os
+import secrets
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
@@ -30,10 +33,31 @@ def _exporter(stack: ExitStack, address: str, directory: Path, *arguments: str |
     stack.enter_context(servers.running(command, directory / "gpuledger.log", f"http://{address}/-/ready"))
 
 
+def _node_token(directory: Path) -> Path:
+    directory.mkdir(parents=True, exist_ok=True)
+    if not (path := directory / "node-token").exists():
+        path.touch(0o600)
+        path.write_text(secrets.token_hex())
+    return path
+
+
+def hub(stack: ExitStack, directory: Path, groups: list[dict[str, Any]]) -> tuple[str, Path]:
+    """Starts a hub on those groups of targets. Returns its address, and the file of an admin's token."""
+    address, state, targets = servers.free_address(19401), directory / "hub", directory / "targets.json"
+    command = [sys.executable, "-m", "gpuledger", "hub"]
+    targets.write_text(json.dumps(groups))
+    (token := directory / "admin-token").touch(0o600)
+    token.write_bytes(subprocess.check_output([*command, "token", "admin", "--admin", f"--state-dir={state}"]))
+    command += ["serve", f"--state-dir={state}", f"--targets={targets}", f"--node-token-file={_node_token(directory)}"]
+    command += ["--poll-interval=15", f"--web.listen-address={address}"]
+    stack.enter_context(servers.running(command, directory / "hub.log", f"http://{address}/-/ready"))
+    return address, token
+
+
 def demo(stack: ExitStack, address: str, directory: Path, days: float) -> dict[str, Any]:
     """Starts the simulated cluster and loads its past. Returns the config for a Prometheus in the directory."""
-    past = directory / "past.txt"
-    _exporter(stack, address, directory, "demo", f"--days={days}", "--openmetrics", past, "--state-dir", directory)
+    past, kept = directory / "past.txt", ("--state-dir", directory, "--hub-token-file", _node_token(directory))
+    _exporter(stack, address, directory, "demo", f"--days={days}", "--openmetrics", past, *kept)
     backfill.load(directory, past)
     past.unlink()
     # At other times than the live rules', the last imported roll-up and the first live one would overlap.
@@ -78,14 +102,22 @@ def main() -> None:
             config = demo(stack, address, directory, DEMO_DAYS)
         else:
             directory, config = RUN / "serve", servers.scraping(address, "15s")
-            _exporter(stack, address, directory, "serve", "--state-dir", directory)
+            settings = {"hub_token_file": str(_node_token(directory))}
+            (directory / "config.yml").write_text(json.dumps(settings))
+            _exporter(
+                stack, address, directory, "serve", f"--state-dir={directory}", f"--config={directory}/config.yml"
+            )
+        hub_address, token = hub(stack, directory, config["scrape_configs"][0]["static_configs"])
+        config["scrape_configs"].append({"job_name": "gpuledger-hub", "static_configs": [{"targets": [hub_address]}]})
         url = stack.enter_context(servers.prometheus(directory, config | RULES, 9090)).url
         grafana = shutil.which("grafana")
         print(
             f"Status page  http://{address}/",
             f"Prometheus   {url}/  (alerts: {url}/alerts)",
             f"Grafana      {_grafana(stack, grafana, url) if grafana else 'not on PATH, so not started'}",
+            f"Hub          http://{hub_address}/metrics",
             f"Try          .venv/bin/gpuledger report --prometheus {url}",
+            f"or           .venv/bin/gpuledger report --hub http://{hub_address} --hub.token-file {token}",
             "Ctrl-C stops them.",
             sep="\n",
             flush=True,

@@ -29,6 +29,10 @@ _PROGRAMS = {
     "rrdtool": ("rrdtool", "usr/bin/rrdtool"),
     "docker-compose": ("docker-compose", "usr/bin/docker-compose"),
     "chromium": ("chromium", "usr/lib/chromium/chromium"),
+    "initdb": ("postgresql-15", "usr/lib/postgresql/15/bin/initdb"),
+    "postgres": ("postgresql-15", "usr/lib/postgresql/15/bin/postgres"),
+    "pg_dump": ("postgresql-client-15", "usr/lib/postgresql/15/bin/pg_dump"),
+    "pg_restore": ("postgresql-client-15", "usr/lib/postgresql/15/bin/pg_restore"),
     "postconf": ("postfix", "usr/sbin/postconf"),
 }
 _FROM_A_SUITE = ("prometheus", "promtool", "prometheus-alertmanager", "amtool")

@@ -51,7 +51,7 @@ def test_the_daemon_and_the_commands_never_look_an_old_name_up():
     program = """
 import importlib, pkgutil, sys, gpuledger
 for found in pkgutil.walk_packages(gpuledger.__path__, "gpuledger."):
-    if "._" not in found.name:
+    if "._" not in found.name and not found.name.endswith("migrations.env"):  # Alembic runs that one
         importlib.import_module(found.name)
 print("gpuledger._compat.lookup" in sys.modules)
 """

@@ -6,10 +6,10 @@ Each call returns what the command of the same name prints as JSON, and raises `
 import getpass
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from typing import Any, TypeVar, cast
 
-from gpuledger.analysis import advice_query, job_search, ranks, reconcile, savings, status, whatif
+from gpuledger.analysis import advice_query, job_search, missing_nodes, ranks, reconcile, savings, status, whatif
 from gpuledger.analysis.differences import MIN_DIFFERENCE
 from gpuledger.analysis.replay import Policy
 from gpuledger.analysis.report import BY, ReportBuilder, ReportQuery
@@ -43,6 +43,7 @@ def connect(
     timezone: str | None = None,
     site: Path | SiteSettings | None = None,
     progress: Progress = iter,
+    hub: str | None = None,
     **settings: Any,
 ) -> "Connection":
     """The arguments are the commands' flags. `settings` override keys of site.yml, such as `price_per_gpu_hour`."""
@@ -52,11 +53,14 @@ def connect(
         raise UsageError(f"site.yml has no key {unknown!r}")
     if settings.get("mask_accounts_and_pods") and not pseudonyms:
         raise UsageError("--mask-accounts-and-pods needs --pseudonyms")
-    chosen = (site.for_server(prometheus) if prometheus else site)._replace(**settings)
-    paths = _paths(state_dir)
-    if prometheus and paths:
-        raise UsageError("give prometheus or state_dir, but not both")
-    return Connection(lambda: open_history(chosen, prometheus, paths, cluster, pseudonyms, progress), chosen, timezone)
+    site = site.for_server(prometheus) if prometheus else site.for_hub(hub) if hub else site
+    chosen, paths = site._replace(**settings), _paths(state_dir)
+    given = [name for name, value in (("hub", hub), ("prometheus", prometheus), ("state_dir", paths)) if value]
+    if len(given) > 1:
+        raise UsageError(f"give {given[0]} or {given[1]}, but not both")
+    return Connection(
+        partial(open_history, chosen, prometheus, paths, cluster, pseudonyms, progress, hub), chosen, timezone
+    )
 
 
 def _naming_damage(call: _Call) -> _Call:
@@ -89,6 +93,9 @@ class Connection:
 
     def clock(self) -> Clock:
         return Clock.in_zone(self._timezone or self.site.timezone or None)
+
+    def _answer(self, period: Period, answer: Callable[[], Document]) -> Document:
+        return missing_nodes.named_in(answer, self.history, period, self.clock())
 
     def _shares(self) -> GpuShares:
         return GpuShares(self.site.shards_per_gpu, self.site.mps_per_gpu)
@@ -134,7 +141,8 @@ class Connection:
         period = clock.period(since, until, _USUAL_PERIOD)
         if chosen.keys() - reconcile.FILTER_FIELDS:
             raise UsageError("--reconcile takes only the filters --user, --account and --partition")
-        return reconcile.document(self.history, os.fspath(sacct), period, chosen, clock, self._shares())
+        asked = os.fspath(sacct), period, chosen, clock, self._shares()
+        return self._answer(period, lambda: reconcile.document(self.history, *asked))
 
     @_naming_damage
     def job(
@@ -143,6 +151,9 @@ class Connection:
         """Where the ID names several jobs, as an array's does, they are listed under `jobs`."""
         clock = self.clock()
         period = clock.period(since, until, job_search.SEARCHED)
+        return self._answer(period, partial(self._job, job, user, period, clock))
+
+    def _job(self, job: str | int, user: str | None, period: Period, clock: Clock) -> Document:
         jobs = list(job_search.summaries(self.history, str(job), user, period, self.site, clock))
         if not jobs:
             raise Problem(f"no job {job} belongs to {user}")
@@ -150,7 +161,8 @@ class Connection:
 
     @_naming_damage
     def top(self, *, user: str | None = None, sort: str = "node", only: str | Collection[str] = ()) -> Document:
-        return status.select(status.document(self.history.seats(), user), sort, only)
+        now = Period(at := self.clock().now, at)
+        return self._answer(now, lambda: status.select(status.document(self.history.seats(), user), sort, only))
 
     @_naming_damage
     def advise(
@@ -165,7 +177,8 @@ class Connection:
         clock = self.clock()
         period = clock.period(since, until, _USUAL_PERIOD)
         job, user = (str(job), user) if job else (None, user or getpass.getuser())
-        return advice_query.document(self.history, period, self.site, clock, job=job, user=user, app=app)
+        advice = partial(advice_query.document, self.history, period, self.site, clock, job=job, user=user, app=app)
+        return self._answer(period, advice)
 
     @_naming_damage
     def savings(
@@ -182,7 +195,8 @@ class Connection:
             raise UsageError(f"limit must be at least 1, not {limit}")
         clock = self.clock()
         period = clock.period(since, until, _USUAL_PERIOD)
-        return savings.document(self.history, period, self.site, clock, user=user, app=app, limit=limit)
+        listed = partial(savings.document, self.history, period, self.site, clock, user=user, app=app, limit=limit)
+        return self._answer(period, listed)
 
     @_naming_damage
     def whatif(
@@ -213,10 +227,10 @@ class Connection:
             if start is not None and end is not None and start >= end:
                 raise UsageError("--since must come before --until")
             workload = whatif.from_file(os.fspath(jobs), start, end, partitions, clock, self._shares())
-        else:
-            period = clock.period(since, until, _USUAL_PERIOD)
-            workload = whatif.from_history(self.history, period, partitions, clock)
-        return whatif.document(workload, sizes, policy)
+            return whatif.document(workload, sizes, policy)
+        period = clock.period(since, until, _USUAL_PERIOD)
+        recorded = partial(whatif.from_history, self.history, period, partitions, clock)
+        return self._answer(period, lambda: whatif.document(recorded(), sizes, policy))
 
     @_naming_damage
     def ranks(
@@ -224,7 +238,7 @@ class Connection:
     ) -> Document:
         clock = self.clock()
         period = clock.period(since, until, job_search.SEARCHED)
-        return ranks.of_job(self.history, str(job), user, period, self.site, clock)
+        return self._answer(period, partial(ranks.of_job, self.history, str(job), user, period, self.site, clock))
 
     @_naming_damage
     def backfill(
@@ -251,7 +265,8 @@ class Connection:
         settings: dict[str, Any] = credentials
         client, clock = Client(url, self.site.for_server(url)._replace(**settings)), self.clock()
         request = repair.Request(clock.period(since, until, repair.USUAL_PERIOD), cluster, into, output, promtool)
-        return repair.run(self.history, client, request, self.site, clock, progress)
+        repaired = partial(repair.run, self.history, client, request, self.site, clock, progress)
+        return self._answer(request.period, repaired)
 
 
 def top_of_node(

@@ -21,7 +21,10 @@ _OBSERVED_STATES = tuple(state for state in States._fields if state != "unknown"
 
 class Gap(NamedTuple):
     kind: str
-    """`scrape` in Prometheus. In a ledger: `start`, `end` or `hole` for no record, and `outage` for `unknown`."""
+    """`scrape` in Prometheus. In a ledger: `start`, `end` or `hole` for no record, and `outage` for `unknown`.
+
+    In a hub also `behind`, for what a node has yet to deliver.
+    """
     period: Period
     node: str
 
@@ -96,11 +99,11 @@ def of(
         return _without_nodes(capacity, period)
     chosen = list(_chosen(capacity.nodes, filters or {}, among))
     successors = _Successors(chosen)
-    nodes = [_node(record, period, successors, _is_retired(record.node, retired)) for record in chosen]
+    nodes = [_node(record, period, successors, retired) for record in chosen]
     return Coverage([node for node in nodes if node.gpus or node.observed], period, len(capacity.steps))
 
 
-def _is_retired(node: str, retired: tuple[str, ...]) -> bool:
+def is_retired(node: str, retired: tuple[str, ...]) -> bool:
     return bool(retired) and any(re.fullmatch(pattern(retired), name) for name in (node, node.partition(".")[0]))
 
 
@@ -150,10 +153,11 @@ class _Successors:
         return self._handed_over.get(id(record), -math.inf)
 
 
-def _node(record: NodeCapacity, period: Period, successors: _Successors, is_retired: bool) -> NodeCoverage:
+def _node(record: NodeCapacity, period: Period, successors: _Successors, retired: tuple[str, ...]) -> NodeCoverage:
+    has_left = record.is_retired or is_retired(record.node, retired)
     kept = [card for card in record.cards if not successors.of(record, card)]
     since = min(successors.takes_over_at(record), record.recorded.since)
-    expected = overlap(period, Period(since, record.recorded.until if is_retired or not kept else math.inf))
+    expected = overlap(period, Period(since, record.recorded.until if has_left or not kept else math.inf))
     booked = record.seconds(*States._fields)
     # A replacement has its forerunner's index. So has the card that moves up when another is lost.
     at_once = math.ceil(booked / period.seconds - 0.01) if len(kept) == len(record.cards) else 0
@@ -169,7 +173,8 @@ def _node(record: NodeCapacity, period: Period, successors: _Successors, is_reti
 
 def _gaps(record: NodeCapacity, edges: tuple[Period, Period], expected: Period) -> Iterator[Gap]:
     """Counters carry their growth over a short pause in scraping, unless the period begins or ends in it."""
-    kinds = {"start": edges[:1], "end": edges[1:], "hole": record.gaps, "outage": record.outages}
+    end = "behind" if record.is_awaited else "end"
+    kinds = {"start": edges[:1], end: edges[1:], "hole": record.gaps, "outage": record.outages}
     for kind, gaps in kinds.items():
         for gap in gaps:
             within = overlap(gap, expected)

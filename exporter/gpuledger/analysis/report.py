@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gpuledger.analysis import comparison, coverage, report_notes
+from gpuledger.analysis import comparison, coverage, missing_nodes, report_notes
 from gpuledger.analysis.coverage import GPU_FILTERS, Coverage
 from gpuledger.analysis.filter_values import FilterValues
 from gpuledger.common.errors import Problem
@@ -76,7 +76,10 @@ class ReportBuilder:
         self._history, self._site, self._clock = history, site, clock
 
     def report(self, question: ReportQuery) -> Row:
-        return _Report(self._history, self._site, self._clock, question).document()
+        def document() -> Row:
+            return _Report(self._history, self._site, self._clock, question).document()
+
+        return missing_nodes.named_in(document, self._history, question.period, self._clock)
 
 
 class _Use(NamedTuple):

@@ -18,6 +18,7 @@ _GAP_SENTENCES = {
     "a node's ledger.db has them if its daemon ran.",
     "start": "The records of {nodes} begin at {until}. The gap of {length} before that is not counted.",
     "end": "The records of {nodes} end at {since}. The gap of {length} after that is not counted.",
+    "behind": "The hub has nothing from {nodes} after {since}. The {length} since then count as unknown.",
     "hole": "The records of {nodes} have a gap of about {length}, from {since}, which is not counted.",
     "outage": "There was an outage of about {length} on {nodes}, from {since}: the daemon was down, or a GPU could "
     "not be read. Jobs that came and went in it are missing.",
@@ -52,7 +53,11 @@ def _on_silent_nodes(coverage: Coverage, clock: Clock) -> Iterator[str]:
     sentence = f"Nothing was observed on {names} ({gpus}) in this period, so any jobs there are missing."
     if -math.inf < last <= coverage.period.since:
         sentence += f" The last record is from {clock.show(last)}."
-        sentence += " A node that is gone for good belongs under retired_nodes in site.yml."
+        sentence += " A node that is gone for good " + (
+            "can be retired with `gpuledger hub retire`."
+            if any(node.record.is_awaited for node in silent)
+            else "belongs under retired_nodes in site.yml."
+        )
     yield sentence
 
 

@@ -148,6 +148,7 @@ def document(devices: Iterable[DeviceStatus], only_user: str | None) -> dict[str
         "wasteful_jobs": _wasteful_jobs(rows),
         "unjudged_gpus": sum(row["share"] for row in rows if row["state"] in ("unmeasured", "unknown")),
         "holder_unknown_on": sorted({status.device.node for status in statuses if not status.is_holder_known}),
+        "notes": [],
     }
 
 

@@ -15,8 +15,8 @@ _SINCE = f"Job {JOB} of {USER} on {_PLACE}: no work since " + "{{ $value | human
 
 
 def _command(site: SiteSettings, words: str) -> str:
-    """With no Prometheus in site.yml it reads the node's own ledger, which has no cluster to choose."""
-    return f"gpuledger {words}{ITS_CLUSTER if site.prometheus_url else ''}"
+    """With no hub or Prometheus in site.yml it reads the node's own ledger, which has no cluster to choose."""
+    return f"gpuledger {words}{ITS_CLUSTER if site.hub_url or site.prometheus_url else ''}"
 
 
 def _quiet_since(seconds: float) -> str:

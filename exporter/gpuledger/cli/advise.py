@@ -73,6 +73,8 @@ def run(options: argparse.Namespace) -> None:
         options.id or options.job, user=options.user, app=options.app, since=options.since, until=options.until
     )
     printing.print_result(options.format, document, lambda: _for_people(document))
+    if options.format == "csv" and document["notes"]:
+        printing.print_notes(*document["notes"])
     if options.format == "csv" and any(subject["requests"] or subject["notes"] for subject in document["subjects"]):
         printing.print_notes("CSV has only the choices of GPUs. The rest of the advice is in the table and in JSON.")
 

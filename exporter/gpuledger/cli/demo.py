@@ -3,7 +3,9 @@
 import argparse
 
 from gpuledger.cli import arguments
+from gpuledger.common.errors import UsageError
 from gpuledger.outputs import web
+from gpuledger.settings.tokens import read_token
 from gpuledger.simulate import server
 
 
@@ -19,7 +21,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write the past there, for promtool to import",
     )
+    parser.add_argument("--hub-token-file", metavar="FILE", help="with --state-dir: serve each node's feed to a hub")
 
 
 def run(options: argparse.Namespace) -> None:
-    server.serve(web.listen(*options.listen_address), options.days, options.state_dir, options.openmetrics)
+    if options.hub_token_file and not options.state_dir:
+        raise UsageError("--hub-token-file needs --state-dir, since the feed is read from the ledgers")
+    token = read_token(options.hub_token_file) if options.hub_token_file else ""
+    server.serve(web.listen(*options.listen_address), options.days, options.state_dir, options.openmetrics, token)

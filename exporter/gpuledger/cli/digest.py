@@ -72,16 +72,21 @@ def _without_password(url: str) -> str:
 
 
 def _state_dirs(options: argparse.Namespace, site: SiteSettings) -> list[str]:
-    """There are none where the source is Prometheus."""
-    return options.state_dir or ([] if options.prometheus or site.prometheus_url else [state_dir.default()])
+    """There are none where the source is a server."""
+    return options.state_dir or ([] if _server(options, site) else [state_dir.default()])
+
+
+def _server(options: argparse.Namespace, site: SiteSettings) -> str:
+    return str(options.hub or options.prometheus or site.hub_url or site.prometheus_url)
 
 
 def _flags(options: argparse.Namespace, site: SiteSettings) -> SourceFlags:
     """This run's own, fit to be read by others and typed in any directory."""
     given = [("state-dir", os.path.abspath(path)) for path in _state_dirs(options, site)]
-    given += [("prometheus", _without_password(options.prometheus or "")), ("timezone", options.timezone)]
+    given += [(name, _without_password(getattr(options, name) or "")) for name in ("hub", "prometheus")]
+    given += [("timezone", options.timezone)]
     for name, value in vars(options).items():
-        if value and (name == "site" or name.startswith("prometheus_")):
+        if value and (name == "site" or name.startswith(("hub_", "prometheus_"))):
             text = value if name == "prometheus_user" else os.path.abspath(value)
             given.append((name.replace("_", ".", 1).replace("_", "-"), text))
     pseudonyms = flag("pseudonyms", os.path.abspath(options.pseudonyms)) if options.pseudonyms else ()
@@ -95,5 +100,5 @@ def _source_key(options: argparse.Namespace, site: SiteSettings) -> str:
     """What the record of sent mail knows the source by, however its path or URL was spelled."""
     if paths := _state_dirs(options, site):
         return " ".join(sorted({os.path.realpath(path).removesuffix(f"/{FILE_NAME}") for path in paths}))
-    server = _without_password(options.prometheus or site.prometheus_url).rpartition("://")[2].rstrip("/")
+    server = _without_password(_server(options, site)).rpartition("://")[2].rstrip("/")
     return server if options.cluster is None else f"{server} cluster={options.cluster}"

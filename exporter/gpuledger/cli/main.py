@@ -15,6 +15,7 @@ from gpuledger.common.text import printable
 COMMANDS = {
     "measure": "run a program, and show how it used its GPUs",
     "serve": "run the exporter on this node",
+    "hub": "keep one record of all nodes",
     "top": "show who is on which GPU now",
     "job": "show how a job used its GPUs",
     "report": "show where the GPU-hours went",

@@ -10,7 +10,7 @@ _OVERRIDABLE = ("--since", "--until", "--timezone", "--exporter", "--sent-file")
 """An alias or a unit file gives these a default, and the last one counts."""
 _OVERRIDING_COMMANDS = ("serve", "doctor")
 """So it does for all their flags, since the service adds a site's flags to its own."""
-_PATHS = ("FILE", "DIR", "KEYFILE", "-- COMMAND")
+_PATHS = ("FILE", "DIR", "KEYFILE", "PATH", "-- COMMAND")
 """Values of these kinds are any bytes."""
 
 

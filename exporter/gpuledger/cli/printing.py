@@ -14,6 +14,7 @@ from rich.console import Console, JustifyMethod, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from gpuledger.analysis import missing_nodes
 from gpuledger.common.errors import Problem
 from gpuledger.common.text import printable
 from gpuledger.common.units import Column, uniform
@@ -98,6 +99,8 @@ def show(*parts: RenderableType) -> None:
 
 def print_result(kind: str, document: Mapping[str, Any], for_people: Callable[[], Sequence[RenderableType]]) -> None:
     """JSON has the whole document, and CSV its `rows`."""
+    if kind != "json" and "notes" not in document and document.get("missing_nodes"):
+        print_notes(*missing_nodes.sentences(document["missing_nodes"]))
     if kind == "json":
         print(json.dumps(document, indent=2))
     elif kind == "csv":

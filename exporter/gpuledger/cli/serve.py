@@ -8,6 +8,7 @@ from gpuledger.daemon.settings import Settings
 from gpuledger.daemon.supervisor import Supervisor
 from gpuledger.ledger import state_dir
 from gpuledger.outputs import compat, web
+from gpuledger.settings.tokens import read_token
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -54,6 +55,8 @@ def _with_outputs(settings: Settings, options: argparse.Namespace) -> Settings:
         from gpuledger.settings.pseudonyms import Pseudonyms
 
         settings = settings._replace(mask=SnapshotMask(Pseudonyms(key_file, settings.config.mask_accounts_and_pods)))
+    if token_file := settings.config.hub_token_file:
+        settings = settings._replace(hub_token=read_token(token_file))
     return settings._replace(compat=tuple(options.compat))
 
 

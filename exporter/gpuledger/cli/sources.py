@@ -14,9 +14,10 @@ _CREDENTIALS = ("ca_file", "cert_file", "key_file", "user", "password_file", "to
 
 def add_source(parser: argparse.ArgumentParser, beside_prometheus: bool = False) -> None:
     """With `beside_prometheus`, the command takes a Prometheus and another source at once."""
-    default = "" if beside_prometheus else ", or else this node's ledger"
-    group = parser.add_argument_group(f"source (default: prometheus_url in site.yml{default})")
+    default = "and prometheus_url" if beside_prometheus else "or prometheus_url, or this node's ledger"
+    group = parser.add_argument_group(f"source (default: site.yml's hub_url {default})")
     either = group.add_mutually_exclusive_group()
+    either.add_argument("--hub", metavar="URL", help="the site's hub")
     about_prometheus = group if beside_prometheus else either
     about_prometheus.add_argument("--prometheus", metavar="URL", help="Prometheus, or anything with its API")
     either.add_argument(
@@ -25,7 +26,9 @@ def add_source(parser: argparse.ArgumentParser, beside_prometheus: bool = False)
         metavar="DIR",
         help="a node's state directory, a ledger.db, or a folder of them (repeatable)",
     )
-    group.add_argument("--cluster", metavar="NAME", help="of those that Prometheus scrapes")
+    group.add_argument("--cluster", metavar="NAME", help="of those that the hub or Prometheus has")
+    for name in ("token", "ca", "cert", "key"):
+        group.add_argument(f"--hub.{name}-file", dest=f"hub_{name}_file", metavar="FILE")
     for name in _CREDENTIALS:
         flag = f"--prometheus.{name.replace('_', '-')}"
         group.add_argument(flag, dest=f"prometheus_{name}", metavar=name.rpartition("_")[2].upper())
@@ -49,12 +52,13 @@ def add_period(parser: argparse.ArgumentParser, since: str) -> None:
 
 
 def is_given(options: argparse.Namespace) -> bool:
-    return bool(options.prometheus or options.state_dir)
+    return bool(options.hub or options.prometheus or options.state_dir)
 
 
 def connect(options: argparse.Namespace) -> api.Connection:
     overrides = {name: getattr(options, name, None) for name in SiteSettings._fields}
     return api.connect(
+        hub=options.hub,
         prometheus=options.prometheus,
         state_dir=options.state_dir or (),
         cluster=options.cluster,

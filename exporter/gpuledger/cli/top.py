@@ -43,19 +43,21 @@ def run(options: argparse.Namespace) -> None:
         document = status.select(whole, options.sort, only)
         view = partial(top_views.whole_map, whole) if options.view == "map" else top_views.whole_list
         printing.print_result(options.format, document, lambda: view(document))
+        if options.format == "csv" and document["notes"]:
+            printing.print_notes(*document["notes"])
     else:
         top_live.run(read, whole, top_views.Choice(options.view, options.sort, only), options.interval)
 
 
 def _reader(options: argparse.Namespace) -> Callable[..., api.Document]:
-    """With no source given, this node's exporter comes before the site's Prometheus."""
+    """With no source given, this node's exporter comes before the site's hub or Prometheus."""
     books = sources.connect(options)
     if sources.is_given(options):
         return books.top
     own = {name: getattr(options, name) for name in ("prometheus_password_file", "prometheus_token_file")}
     url = options.exporter or arguments.DEFAULT_LISTEN_ADDRESS
     local = partial(api.top_of_node, url, books.site._replace(**own), pseudonyms=options.pseudonyms)
-    if books.site.prometheus_url and not options.exporter:
+    if (books.site.hub_url or books.site.prometheus_url) and not options.exporter:
         try:
             local()
         except Problem:

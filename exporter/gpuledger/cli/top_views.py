@@ -76,7 +76,7 @@ def _list_heading(document: Document) -> str:
 
 
 def _doubts(document: Document) -> list[str]:
-    doubts = []
+    doubts = list(document["notes"])
     if nodes := document["holder_unknown_on"]:
         doubts.append(f"Holder unknown for GPUs on {listed(nodes)}: a job or a process there cannot be read.")
     if document["only"] and document["unjudged_gpus"]:

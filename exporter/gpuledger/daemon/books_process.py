@@ -17,6 +17,7 @@ from gpuledger.daemon.pipeline import Pipeline
 from gpuledger.daemon.poller import Poller
 from gpuledger.daemon.settings import Settings
 from gpuledger.devices.records import DeviceSample
+from gpuledger.feed.records import PATH as FEED_PATH
 from gpuledger.ledger import reserve, retirement
 from gpuledger.ledger.store import Store
 from gpuledger.outputs import web
@@ -51,7 +52,12 @@ def run(
         waiting = dict.fromkeys(workers.ROLES, CollectorStatus("no answer yet"))
         snapshot = pipeline.snapshot(time.time(), DeviceSample(), None, waiting)
         routes.publish_opening(settings.mask(snapshot))
-        web.HttpServer(listener, routes.answer, settings.guard).start()
+        feeds = {}
+        if settings.hub_token:
+            from gpuledger.outputs.feed_route import FeedRoute
+
+            feeds[FEED_PATH] = FeedRoute(store.path, settings.hub_token, routes.newest).answer
+        web.HttpServer(listener, routes.answer, settings.guard, feeds).start()
         for channel in settings.ganglia:
             from gpuledger.outputs.ganglia import sender
 

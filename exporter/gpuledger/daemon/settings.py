@@ -21,3 +21,4 @@ class Settings(NamedTuple):
     ganglia: "tuple[SendChannel, ...]" = ()
     guard: "WebAuth | None" = None
     mask: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot
+    hub_token: str = ""

@@ -12,6 +12,7 @@ from gpuledger.history.records import (
     DeviceStatus,
     HostRecord,
     JobHistory,
+    MissingNode,
     NodeCapacity,
     NodeName,
     Steps,
@@ -60,6 +61,10 @@ class History(Protocol):
     def nodes_of(self, partitions: Sequence[str], period: Period) -> set[NodeName]:
         """Those on which a job of these partitions ran in the period, and perhaps shortly before it."""
         return {(use.cluster, use.node) for use in self.uses(period, {"partition": partitions})}
+
+    def missing(self, period: Period) -> list[MissingNode] | None:
+        """The expected nodes whose records end before the period does. None from a source that expects none."""
+        return None
 
     def check(self) -> None:
         """Raises Problem if the source is damaged. It may read everything, so it is for when a query has failed."""

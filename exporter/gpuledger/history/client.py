@@ -1,5 +1,6 @@
 """Prometheus's HTTP API, and an exporter's own page."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,9 +20,11 @@ def _secret(path: str) -> bytes:
     return read_bytes(path).strip()
 
 
-def _root_cause(error: BaseException) -> str:
+def root_cause(error: BaseException) -> str:
     while cause := error.__cause__ or error.__context__:
         error = cause
+    if isinstance(error, ConnectionError) and error.errno:  # asyncio puts its own words in place of the cause
+        return os.strerror(error.errno)
     return getattr(error, "strerror", None) or str(error)
 
 
@@ -45,13 +48,22 @@ class Client:
             session.headers["Authorization"] = b"Bearer " + b"".join(_secret(site.prometheus_token_file).split())
 
     def get(self, path: str, **parameters: Any) -> requests.Response:
-        try:
-            reply = self._session.get(self._url + path, params=parameters, timeout=self._timeouts, verify=self._verify)
-        except (OSError, ValueError) as error:
-            raise Problem(f"cannot reach {self.name}: {_root_cause(error)}") from error
+        reply = self._request("GET", path, params=parameters)
         if reply.status_code in (401, 403):
             raise Problem(f"{self.name} refuses the credentials, or wants some (HTTP {reply.status_code})")
         return reply
+
+    def post(self, path: str, document: object) -> requests.Response:
+        """Its body is still to be read."""
+        return self._request("POST", path, json=document, stream=True)
+
+    def _request(self, method: str, path: str, **options: Any) -> requests.Response:
+        try:
+            return self._session.request(
+                method, self._url + path, timeout=self._timeouts, verify=self._verify, **options
+            )
+        except (OSError, ValueError) as error:
+            raise Problem(f"cannot reach {self.name}: {root_cause(error)}") from error
 
     def _result(self, path: str, **parameters: Any) -> list[Any]:
         reply = self.get(f"/api/v1/{path}", nocache=1, **parameters)

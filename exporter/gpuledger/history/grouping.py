@@ -2,9 +2,11 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from itertools import count
-from operator import attrgetter
+from operator import add, attrgetter
+from typing import Any
 
 from gpuledger.definitions import wasted
 from gpuledger.definitions.idle import efficiency, was_used
@@ -16,6 +18,9 @@ GROUPINGS = ("user", "cluster", "account", "partition", "app", "model")
 _group_of = attrgetter(*GROUPINGS)
 _OF_A_RUN = ("account", "partition")
 EFFICIENCY_BANDS = 10
+TOTALS_FIELDS = tuple(field.name for field in fields(Totals))
+_values_of = attrgetter(*TOTALS_FIELDS)
+_FIGURES = ("jobs_by_efficiency", "seconds_by_efficiency", "unseen_seconds", "job_rows")
 
 
 class GroupedTotals:
@@ -77,6 +82,31 @@ class GroupedTotals:
                 counted = of_job(run)
                 self._other_runs[grouping][name].add(Totals(counted.jobs, counted.gpus_allocated, counted.gpus_used))
         return whole
+
+    def as_plain(self) -> dict[str, Any]:
+        """For JSON. `add_plain` takes it."""
+        return {
+            "groups": [(key, _values_of(totals)) for key, totals in self._groups.items()],
+            "other_runs": [
+                (grouping, name, _values_of(totals))
+                for grouping, groups in self._other_runs.items()
+                for name, totals in groups.items()
+            ],
+            **{name: getattr(self, name) for name in _FIGURES},
+            "worst": self._worst,
+        }
+
+    def add_plain(self, plain: Mapping[str, Any]) -> None:
+        """Of other jobs than its own."""
+        for key, values in plain["groups"]:
+            self._groups[tuple(key)].add(Totals(*values))
+        for grouping, name, values in plain["other_runs"]:
+            self._other_runs[grouping][name].add(Totals(*values))
+        self.jobs_by_efficiency = list(map(add, self.jobs_by_efficiency, plain["jobs_by_efficiency"]))
+        self.seconds_by_efficiency = list(map(add, self.seconds_by_efficiency, plain["seconds_by_efficiency"]))
+        self.unseen_seconds += plain["unseen_seconds"]
+        self.job_rows += plain["job_rows"]
+        self._worst += ((tuple(rank), order, [*map(UsageRecord._make, parts)]) for rank, order, parts in plain["worst"])
 
     def by(self, grouping: str) -> dict[str, Totals]:
         found: dict[str, Totals] = defaultdict(Totals)

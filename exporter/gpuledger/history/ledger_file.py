@@ -171,12 +171,7 @@ class LedgerFile:
             return [device for (card,) in cards for device in self._devices_of(tables.card_from(card))]
 
     def _devices_of(self, card: Card) -> Iterator[DeviceInfo]:
-        whole = DeviceInfo(self.node, card.gpu, card.uuid, card.model, card.memory_bytes, card.power_limit_watts)
-        whole = whole._replace(simulated=bool(self.simulated))
-        yield whole._replace(share=0.0) if card.slices else whole
-        for part in card.instances:
-            share = part.slices / card.slices
-            yield whole._replace(mig=part.id, profile=part.profile, share=share, memory_bytes=part.memory_bytes)
+        return devices_of(self.node, card, bool(self.simulated))
 
     def opening(self) -> SavedState:
         with self._reading() as db:
@@ -208,6 +203,15 @@ class LedgerFile:
                     unmeasured_seconds=holding.usage.unmeasured / SECOND,
                     is_measured=is_read and bool(holding.usage.busy or holding.quiet),
                 )
+
+
+def devices_of(node: str, card: Card, simulated: bool) -> Iterator[DeviceInfo]:
+    whole = DeviceInfo(node, card.gpu, card.uuid, card.model, card.memory_bytes, card.power_limit_watts)
+    whole = whole._replace(simulated=simulated)
+    yield whole._replace(share=0.0) if card.slices else whole
+    for part in card.instances:
+        share = part.slices / card.slices
+        yield whole._replace(mig=part.id, profile=part.profile, share=share, memory_bytes=part.memory_bytes)
 
 
 def _cut(total: UsageRecord, span: Columns, period: Period) -> UsageRecord:

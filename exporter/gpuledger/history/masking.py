@@ -12,6 +12,7 @@ from gpuledger.history.records import (
     HostRecord,
     JobHistory,
     JobName,
+    MissingNode,
     NodeCapacity,
     NodeName,
     Steps,
@@ -68,6 +69,9 @@ class MaskedHistory(History):
     def nodes_of(self, partitions: Sequence[str], period: Period) -> set[NodeName]:
         self._masks(self._history.names("user", period))
         return self._history.nodes_of(self._originals("partition", partitions, period), period)
+
+    def missing(self, period: Period) -> list[MissingNode] | None:
+        return self._history.missing(period)
 
     def check(self) -> None:
         self._history.check()

@@ -139,10 +139,24 @@ class NodeCapacity(NamedTuple):
     """Where it booked a card's time as `unknown`."""
     is_scraped: bool = False
     joules: Mapping[str, float] | None = None
-    """By GPU model, for those that have a meter. Only `History.node_totals` gives it."""
+    """By GPU model, for those that have a meter. Only `History.node_totals` need give it."""
+    is_awaited: bool = False
+    """A hub expects more of it, and has counted the time after its last record as `unknown`."""
+    is_retired: bool = False
 
     def seconds(self, *states: str) -> float:
         return sum(step[state] for steps in self.steps.values() for step in steps for state in states)
+
+
+class MissingNode(NamedTuple):
+    """One that a hub expects, and that is absent or behind."""
+
+    node: str
+    cluster: str
+    gpus: int | None
+    """None if it has never answered."""
+    last_record: float | None
+    cause: str
 
 
 class Capacity(NamedTuple):

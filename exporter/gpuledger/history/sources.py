@@ -18,16 +18,21 @@ def open_history(
     cluster: str | None,
     pseudonym_key_file: str | None,
     progress: Progress,
+    hub: str | None = None,
 ) -> History:
-    """With neither a URL nor a directory, it is the site's Prometheus, or else this node's ledger."""
+    """With neither a URL nor a directory, it is the site's hub, or else its Prometheus, or else this node's ledger."""
     found: History
-    if url := prometheus or (not state_dirs and site.prometheus_url):
+    if url := hub or (not (prometheus or state_dirs) and site.hub_url):
+        from gpuledger.history.hub import Hub
+
+        found = Hub(url, site, cluster)
+    elif url := prometheus or (not state_dirs and site.prometheus_url):
         from gpuledger.history.client import Client
         from gpuledger.history.prometheus import Prometheus
 
         found = Prometheus(Client(url, site), cluster, progress)
     elif cluster is not None:
-        raise UsageError("--cluster needs --prometheus")
+        raise UsageError("--cluster needs --hub or --prometheus")
     else:
         found = Ledgers(state_dirs or [state_dir.default()])
     if pseudonym_key_file:

@@ -12,7 +12,7 @@ from gpuledger.devices.records import Card
 from gpuledger.ledger import live_record, migrations, tables
 from gpuledger.ledger.accounts import Account, Moment
 from gpuledger.ledger.database import Damaged, check_whole
-from gpuledger.ledger.live_record import USAGE_COLUMNS, LiveRecord
+from gpuledger.ledger.live_record import STATE_COLUMNS, USAGE_COLUMNS, LiveRecord
 from gpuledger.ledger.tables import Columns
 
 _ACCOUNT_TABLES = ("gpus", "health", "jobs", "holdings", "users")
@@ -38,6 +38,7 @@ def rebuild(target: str, sources: Sequence[sqlite3.Connection], known: Collectio
                 for source in sources:
                     _copy(source, db)
                 _drop_spans_beyond_their_totals(db)
+                _place_spans(db)
                 for account in known:
                     tables.write(db, account)
                 _mend_links(db)
@@ -105,6 +106,16 @@ def _drop_spans_beyond_their_totals(db: sqlite3.Connection) -> None:
     for kind in ("gpu", "holding"):
         db.execute(f"DELETE FROM {kind}_spans WHERE until > ifnull((SELECT until FROM {kind}s WHERE id = {kind}), 0)")
     db.execute("DELETE FROM host_spans WHERE until > ifnull((SELECT host_until FROM jobs WHERE id = job), 0)")
+
+
+def _place_spans(db: sqlite3.Connection) -> None:
+    """Those from a file before format 4, as its migration does."""
+    states = " + ".join(STATE_COLUMNS)
+    totals = dict(db.execute(f"SELECT id, {states} FROM gpus"))
+    unplaced = f"SELECT rowid, gpu, {states} FROM gpu_spans WHERE total IS NULL ORDER BY rowid DESC"
+    for row, gpu, length in db.execute(unplaced).fetchall():
+        db.execute("UPDATE gpu_spans SET total = ? WHERE rowid = ?", (totals[gpu], row))
+        totals[gpu] -= length
 
 
 def _mend_links(db: sqlite3.Connection) -> None:

@@ -183,6 +183,8 @@ class Store:
         db = self._file.connection()
         if self._has_failed:  # anything may have happened to the file meanwhile
             self._ahead, self._written, settle_all = self._in_memory(), {}, True
+        # The feed gives a job's span with its card's, so a card's must not end alone.
+        settle_all = settle_all or any(map(self._is_changed_card, self._ahead.values()))
         settled, live = {}, []
         for serial, account in self._ahead.items():
             description = tables.description(account)
@@ -207,6 +209,9 @@ class Store:
         if settle_all:
             self._written = {}
         self._note_settled(settled)
+
+    def _is_changed_card(self, account: Account) -> bool:
+        return isinstance(account, GpuAccount) and self._written.get(account.serial) != tables.description(account)
 
     def _note_settled(self, settled: dict[int, tables.Row]) -> None:
         for serial, description in settled.items():

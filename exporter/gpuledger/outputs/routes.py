@@ -56,6 +56,10 @@ class Routes:
         assert self._snapshot
         return self._snapshot.current()
 
+    def newest(self) -> Snapshot | None:
+        """Unlike `latest` it waits for nothing, and wakes nobody."""
+        return self._snapshot and self._snapshot.current()
+
     def answer(self, path: str, accept: str = "") -> Reply:
         self._ready.wait(0.5)
         snapshot = self._snapshot

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler
 from typing import TYPE_CHECKING
 
 from gpuledger.common.errors import Problem
+from gpuledger.feed.records import TOKEN_HEADER
 from gpuledger.outputs.routes import Reply
 from gpuledger.outputs.web_connections import ConnectionPool, WebClient
 
@@ -118,8 +119,12 @@ class _Handler(BaseHTTPRequestHandler):
         if guard and not self._is_admitted(guard):
             self._send(Reply(401, b"Unauthorized.\n"), {**guard.headers, **_CHALLENGE})
             return
+        path, _, query = self.path.partition("?")
         with self.server.pool.serving(self._client):
-            reply = self.server.answer(self.path.partition("?")[0], " ".join(self.headers.get("Accept", "").split()))
+            if feed := self.server.feeds.get(path):
+                reply = feed(query, self.headers.get(TOKEN_HEADER, ""))
+            else:
+                reply = self.server.answer(path, " ".join(self.headers.get("Accept", "").split()))
         self._send(reply, guard.headers if guard else {})
 
     def _is_admitted(self, guard: "WebAuth") -> bool:
@@ -148,10 +153,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 class HttpServer:
     def __init__(
-        self, listener: socket.socket, answer: Callable[[str, str], Reply], guard: "WebAuth | None" = None
+        self,
+        listener: socket.socket,
+        answer: Callable[[str, str], Reply],
+        guard: "WebAuth | None" = None,
+        feeds: Mapping[str, Callable[[str, str], Reply]] | None = None,
     ) -> None:
-        """`answer` is given the path and the Accept header."""
+        """`answer` is given the path and the Accept header. `feeds` are by path, and are given the query and token."""
         self.answer = answer
+        self.feeds = feeds or {}
         self.guard = guard
         self._listener = listener
         self.pool = ConnectionPool(MAX_CONNECTIONS)

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
+from gpuledger.outputs.web_config import WebConfig
 from gpuledger.outputs.web_reload import ConfigReloader
 
 _BCRYPT_MAX_BYTES = 72
@@ -34,6 +35,9 @@ class WebAuth:
     @property
     def headers(self) -> Mapping[str, str]:
         return self._file.config.headers
+
+    def config(self) -> WebConfig:
+        return self._file.refresh()
 
     def wrap(self, connection: socket.socket) -> socket.socket:
         """Does not wait for the client."""

@@ -20,6 +20,7 @@ class Config(NamedTuple):
     stuck_after: float = 30 * 60
     stuck_power_ratio: float = 0.35
     stuck_memory_ratio: float = 0.02
+    hub_token_file: str = ""
 
 
 _READERS: dict[str, read.Reader] = {
@@ -36,6 +37,7 @@ _READERS: dict[str, read.Reader] = {
     "stuck_after": read.at_least("1s"),
     "stuck_power_ratio": read.number(1),
     "stuck_memory_ratio": read.number(1),
+    "hub_token_file": read.path,
 }
 
 

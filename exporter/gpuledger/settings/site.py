@@ -66,6 +66,16 @@ class SiteSettings(NamedTuple):
     shards_per_gpu: int | None = None
     mps_per_gpu: int = 100
     retired_nodes: tuple[str, ...] = ()
+    hub_url: str = ""
+    hub_token_file: str = ""
+    hub_ca_file: str = ""
+    hub_cert_file: str = ""
+    hub_key_file: str = ""
+    personal_data_retention: float = 2 * 365 * 86400
+
+    def for_hub(self, url: str) -> "SiteSettings":
+        """The site's token goes to the site's own hub alone."""
+        return self if self.hub_url.rstrip("/") in ("", url.rstrip("/")) else self._replace(hub_token_file="")
 
     def for_server(self, url: str) -> "SiteSettings":
         """The site's credentials go to the site's own server alone."""
@@ -145,9 +155,11 @@ _READERS = {
     **_readers(read.each(_single_name), "exempt_jobs unscheduled_nodes retired_nodes"),
     **_readers(read.flag, "smtp_tls mail_owners mask_accounts_and_pods"),
     **_readers(read.text, "scrape_job smtp_user currency prometheus_user"),
-    **_readers(_url, "runbook_url admin_webhook prometheus_url"),
+    **_readers(_url, "runbook_url admin_webhook prometheus_url hub_url"),
     **_readers(read.path, "smtp_password_file prometheus_ca_file prometheus_cert_file prometheus_key_file"),
     **_readers(read.path, "prometheus_password_file prometheus_token_file"),
+    **_readers(read.path, "hub_token_file hub_ca_file hub_cert_file hub_key_file"),
+    "personal_data_retention": read.at_least("1d"),
     "smtp_server": read.matching(r"[\w.-]+:[0-9]{1,5}", "HOST:PORT"),
     "mail_from": _address,
     "admin_addresses": read.each(_address),

@@ -9,9 +9,11 @@ from contextlib import ExitStack, closing
 from typing import TextIO
 
 from gpuledger.common.errors import Problem
+from gpuledger.feed.records import PATH as FEED_PATH
 from gpuledger.ledger import database, state_dir
 from gpuledger.ledger.store import Store
 from gpuledger.outputs import web
+from gpuledger.outputs.feed_route import FeedRoute
 from gpuledger.outputs.routes import Reply, Routes
 from gpuledger.outputs.status_page import Links
 from gpuledger.settings.config import Config
@@ -21,16 +23,20 @@ from gpuledger.simulate.demo import DemoNode
 log = logging.getLogger(__name__)
 
 
-def serve(listener: socket.socket, days: float, parent: str | None, openmetrics: TextIO | None) -> None:
+def serve(
+    listener: socket.socket, days: float, parent: str | None, openmetrics: TextIO | None, hub_token: str = ""
+) -> None:
     """Until SIGTERM. Each node's ledger is kept below `parent`, and the past is written to `openmetrics`."""
     start = time.time()
     pages = tuple((node.name, f"/{node.name}/") for node in cluster.NODES)
     routes = {name: Routes(links=Links(f"{url}metrics", pages)) for name, url in pages}
     with ExitStack() as stack:
-        nodes = {}
+        nodes, feeds = {}, {}
         for node in cluster.NODES:
             store = stack.enter_context(closing(_new_store(parent, node.name))) if parent else None
             nodes[node.name] = DemoNode(node, start, store)
+            if store and hub_token:
+                feeds[f"/{node.name}{FEED_PATH}"] = FeedRoute(store.path, hub_token, routes[node.name].newest).answer
             writer = recorder.Recorder(openmetrics, cluster.NAME, node.name) if openmetrics else None
             for snapshot in nodes[node.name].past(days):
                 if writer:
@@ -48,7 +54,7 @@ def serve(listener: socket.socket, days: float, parent: str | None, openmetrics:
             return routes[cluster.NODES[0].name].answer(path, accept)
 
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        web.HttpServer(listener, answer).start()
+        web.HttpServer(listener, answer, feeds=feeds).start()
         log.info("serving simulated data on %s port %d, at /%s/", *listener.getsockname()[:2], "/, /".join(routes))
         while not signal.sigtimedwait([signal.SIGTERM], 1):
             for name, demo in nodes.items():

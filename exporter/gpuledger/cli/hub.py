@@ -1,0 +1,97 @@
+"""`gpuledger hub`. Its libraries are an extra, so they are imported only once a subcommand runs."""
+
+import argparse
+import importlib
+import os
+
+from gpuledger.cli import arguments, printing
+from gpuledger.common.errors import Problem
+
+DEFAULT_LISTEN_ADDRESS = "127.0.0.1:19401"
+SYSTEM_STATE_DIR = "/var/lib/gpuledger-hub"
+_SUBCOMMANDS = {
+    "serve": "pull the nodes' records into one database, and answer from it",
+    "import": "read ledger files into the hub",
+    "token": "print a new token for the commands and the API",
+    "revoke": "withdraw all of a user's tokens",
+    "nodes": "list the nodes, and how fresh their records are",
+    "retire": "stop expecting a node that is gone for good",
+    "backup": "copy the SQLite database, while the hub runs",
+    "erase": "take a user's name out of the record, and keep the hours",
+}
+
+
+def _default_state_dir() -> str:
+    """The service's directory, or one of the user's own where there is no service."""
+    if os.geteuid() == 0 or os.path.lexists(SYSTEM_STATE_DIR):
+        return SYSTEM_STATE_DIR
+    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "gpuledger-hub")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    subcommands, of = parser.add_subparsers(metavar="SUBCOMMAND", required=True), {}
+    for name, summary in _SUBCOMMANDS.items():
+        of[name] = own = subcommands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        own.set_defaults(subcommand=name, parser=own)
+        own.add_argument(
+            "--state-dir", default=_default_state_dir(), metavar="DIR", help="where hub.db is (default: %(default)s)"
+        )
+        own.add_argument("--database", metavar="URL", help="PostgreSQL instead, as postgresql://USER@HOST/NAME")
+    _configure_serve(of["serve"])
+    of["import"].add_argument("paths", nargs="+", metavar="PATH", help="a ledger, or a folder that holds some")
+    of["import"].add_argument("--cluster", metavar="NAME", help="for a node that the hub does not know yet")
+    of["token"].add_argument("--admin", action="store_true", help="it may see everything")
+    of["retire"].add_argument("node", metavar="NODE", help="its name or its target")
+    of["backup"].add_argument("file", metavar="FILE", help="a file that is there is replaced")
+    printing.add_format(of["nodes"])
+    for name in ("token", "revoke", "erase"):
+        of[name].add_argument("user", metavar="USER")
+    for name in ("nodes", "retire"):
+        of[name].add_argument("--cluster", metavar="NAME")
+    for name in ("serve", "nodes"):
+        arguments.add_site(of[name])
+
+
+def _configure_serve(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--targets", metavar="FILE", help="the nodes, as in Prometheus's file_sd; changes are followed")
+    parser.add_argument("--node-token-file", metavar="FILE", help="the same token as in the nodes' hub_token_file")
+    parser.add_argument(
+        "--poll-interval",
+        type=arguments.duration_between(0.05, 86400),
+        default=60,
+        metavar="SECONDS",
+        help="default: 60",
+    )
+    parser.add_argument(
+        "--web.listen-address",
+        dest="listen_address",
+        type=arguments.address,
+        default=DEFAULT_LISTEN_ADDRESS,
+        metavar="HOST:PORT",
+        help="where to serve (default: %(default)s)",
+    )
+    parser.add_argument("--web.config.file", dest="web_config", metavar="FILE", help="TLS, and passwords for /metrics")
+    nodes = parser.add_argument_group("reaching the nodes")
+    for name, summary in {
+        "ca-file": "the CA of the nodes' certificates (default: the system's)",
+        "cert-file": "a client certificate",
+        "key-file": "its key",
+        "user": "for nodes that ask for a password",
+        "password-file": "that user's password",
+    }.items():
+        metavar = name.rpartition("-")[2].upper()
+        nodes.add_argument(f"--node.{name}", dest=f"node_{name.replace('-', '_')}", metavar=metavar, help=summary)
+    nodes.add_argument(
+        "--node.insecure", dest="node_insecure", action="store_true", help="do without verified TLS beyond loopback"
+    )
+
+
+def run(options: argparse.Namespace) -> int | None:
+    try:
+        module = importlib.import_module(f"gpuledger.cli.hub_{'serve' if options.subcommand == 'serve' else 'admin'}")
+    except ModuleNotFoundError as error:
+        raise Problem(
+            f"the hub needs {error.name}: install the package gpuledger-hub, or `pip install '.[hub]'` in the checkout"
+        ) from error
+    status: int | None = getattr(module, f"run_{options.subcommand}")(options)
+    return status

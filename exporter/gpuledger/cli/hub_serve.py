@@ -1,0 +1,36 @@
+"""`gpuledger hub serve`."""
+
+import argparse
+import logging
+from contextlib import closing
+
+from gpuledger.common.errors import UsageError
+from gpuledger.hub.collector import Collector
+from gpuledger.hub.database import Database
+from gpuledger.hub.node_client import Credentials, NodeAccess
+from gpuledger.outputs import web
+from gpuledger.portal import app, server
+from gpuledger.settings import site as site_file
+
+_NEEDS = {
+    "--targets": ("targets", "--node-token-file", "node_token_file"),
+    "--node.user": ("node_user", "--node.password-file", "node_password_file"),
+    "--node.password-file": ("node_password_file", "--node.user", "node_user"),
+    "--node.key-file": ("node_key_file", "--node.cert-file", "node_cert_file"),
+}
+
+log = logging.getLogger(__name__)
+
+
+def run_serve(options: argparse.Namespace) -> None:
+    for flag, (name, needed_flag, needed) in _NEEDS.items():
+        if getattr(options, name) and not getattr(options, needed):
+            raise UsageError(f"{flag} needs {needed_flag}")
+    site = site_file.load(options.site)
+    credentials = Credentials(NodeAccess(*(getattr(options, f"node_{name}") for name in NodeAccess._fields)))
+    guard = server.guard_from(options.web_config) if options.web_config else None
+    listener = web.listen(*options.listen_address)
+    with closing(Database.open(options.state_dir, options.database)) as database:
+        collector = Collector(database, site, options.targets, credentials, options.poll_interval)
+        log.info("the hub serves on %s port %d, with its record in %s", *listener.getsockname()[:2], database.name)
+        server.serve(app.create(database, site, collector, guard), listener, guard)

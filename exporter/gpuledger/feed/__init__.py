@@ -1,0 +1,1 @@
+"""What a node tells the hub: its ledger, page by page. docs/feed.md describes the format."""

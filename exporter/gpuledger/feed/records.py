@@ -1,0 +1,116 @@
+"""A page of the feed. Times and durations are whole microseconds, and an ID is that of a row in the node's ledger.
+
+The order of each record's fields is part of the format: to change it, raise VERSION.
+"""
+
+from typing import Any, NamedTuple
+
+VERSION = 1
+PATH = "/feed"
+TOKEN_HEADER = "X-Gpuledger-Token"
+
+
+class FeedCard(NamedTuple):
+    """A card's account. Its UUID and `first_seen` are the same in every copy of the ledger."""
+
+    id: int
+    uuid: str
+    first_seen: int
+    card: dict[str, Any]
+    is_retired: bool
+    is_metered: bool
+    is_present: bool
+    """The node can read it now or, for a file, saw it in its last boot."""
+
+
+class FeedRun(NamedTuple):
+    id: int
+    jobid: str
+    uid: int
+    user: str
+    scheduler: str
+    account: str
+    partition: str
+    account_source: str
+    app: str
+    array_id: str
+    started: int
+    is_running: bool
+    xids: list[tuple[str, int]]
+    """Each a card's UUID and a code."""
+
+
+class FeedHolding(NamedTuple):
+    """One run's use of one device, as it stood at `until`."""
+
+    id: int
+    run: int
+    card: int
+    mig: str
+    share: float
+    source: str
+    is_held: bool
+    since: int
+    until: int
+    quiet: int
+    stuck_for: int
+    memory_bytes: int | None
+    memory_peak_bytes: int | None
+    other_work_at: int | None
+    usage: list[int]
+    """Its totals, by USAGE_COLUMNS."""
+
+
+class FeedUse(NamedTuple):
+    holding: int
+    since: int
+    until: int
+    usage: list[int]
+
+
+class FeedHost(NamedTuple):
+    run: int
+    since: int
+    until: int
+    values: list[int | float | None]
+    """By HOST_COLUMNS: what the counters gained, and then the gauges."""
+
+
+class FeedSpan(NamedTuple):
+    """A stretch of one card's time, with all that jobs were charged in it. A job's host comes with its first card."""
+
+    card: int
+    total: int
+    """The sum of the account's states at `until`."""
+    since: int
+    until: int
+    is_open: bool
+    """It still grows, and comes again with the next page."""
+    states: list[int]
+    """By STATE_COLUMNS."""
+    energy: int
+    uses: list[FeedUse]
+    hosts: list[FeedHost]
+
+
+class FeedReading(NamedTuple):
+    uuid: str
+    mig: str
+    utilization: float | None
+    power_watts: float | None
+
+
+class Page(NamedTuple):
+    version: int
+    node: str
+    simulated: bool
+    cursor: str
+    more: bool
+    """Only a page with no more after it has the open spans, and all running jobs."""
+    until: int
+    """The end of the ledger's last interval."""
+    cards: list[FeedCard]
+    runs: list[FeedRun]
+    holdings: list[FeedHolding]
+    spans: list[FeedSpan]
+    readings: list[FeedReading]

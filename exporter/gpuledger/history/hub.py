@@ -1,0 +1,110 @@
+"""History from a hub, which does the reading and the summing."""
+
+import json
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import requests
+
+from gpuledger.common.errors import Problem
+from gpuledger.history import hub_calls
+from gpuledger.history.base import EVERYTHING, Filters, History
+from gpuledger.history.client import Client, root_cause
+from gpuledger.history.grouping import GroupedTotals
+from gpuledger.history.records import (
+    Capacity,
+    DeviceInfo,
+    DeviceStatus,
+    HostRecord,
+    JobHistory,
+    MissingNode,
+    NodeCapacity,
+    NodeName,
+    Steps,
+    UsageRecord,
+)
+from gpuledger.inputs.times import Period
+from gpuledger.settings.site import SiteSettings
+
+_ALL_JOBS = 10**9
+
+
+class Hub(History):
+    def __init__(self, url: str, site: SiteSettings, cluster: str | None = None) -> None:
+        files = {
+            f"prometheus_{name}_file": getattr(site, f"hub_{name}_file") for name in ("token", "ca", "cert", "key")
+        }
+        self._client, self._cluster = Client(url, SiteSettings(**files)), cluster
+        self._has_token = bool(site.hub_token_file)
+        self.name = self._client.name
+
+    @contextmanager
+    def _reply(self, call: str, asked: dict[str, Any]) -> Iterator[requests.Response]:
+        with self._client.post(f"{hub_calls.PATH}/{call}", asked | {"cluster": self._cluster}) as reply:
+            try:
+                if reply.status_code == requests.codes.unauthorized and not self._has_token:
+                    raise Problem(
+                        f"{self.name} wants a token: give --hub.token-file, with one from `gpuledger hub token`"
+                    )
+                if not reply.ok:
+                    raise Problem(f"{self.name}: {reply.json()['detail']!s:.400}")
+                yield reply
+            except (ValueError, LookupError, TypeError) as error:
+                raise Problem(f"{self.name} does not answer as a hub does (HTTP {reply.status_code})") from error
+            except OSError as error:
+                raise Problem(f"the answer of {self.name} was cut short: {root_cause(error)}") from error
+
+    def _call(self, call: str, **asked: Any) -> Any:
+        with self._reply(call, asked) as reply:
+            return hub_calls.DECODERS[call](reply.json())
+
+    def uses(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[UsageRecord]:
+        return (hub_calls.record(UsageRecord, use) for use in self._records("uses", period, filters))
+
+    def host_totals(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[HostRecord]:
+        return map(hub_calls.host, self._records("host_totals", period, filters))
+
+    def _records(self, call: str, period: Period, filters: Filters) -> Iterator[list[Any]]:
+        with self._reply(call, {"period": period, "filters": dict(filters)}) as reply:
+            for line in reply.iter_lines(1 << 20):
+                if (sent := json.loads(line or "[]")) == hub_calls.END:
+                    return
+                yield from sent
+        raise Problem(f"the answer of {self.name} was cut short")
+
+    def totals(self, period: Period, filters: Filters = EVERYTHING, keep_jobs: float = 0) -> GroupedTotals:
+        most = _ALL_JOBS if keep_jobs == math.inf else keep_jobs
+        grouped: GroupedTotals = self._call("totals", period=period, filters=dict(filters), keep_jobs=most)
+        return grouped
+
+    def names(self, field: str, period: Period) -> set[str]:
+        return set(self._call("names", field=field, period=period))
+
+    def trend(self, period: Period, steps: int, filters: Filters) -> Steps:
+        return list(self._call("trend", period=period, steps=steps, filters=dict(filters)))
+
+    def nodes_of(self, partitions: Sequence[str], period: Period) -> set[NodeName]:
+        return set(self._call("nodes_of", partitions=list(partitions), period=period))
+
+    def missing(self, period: Period) -> list[MissingNode]:
+        return list(self._call("missing", period=period))
+
+    def job(self, job_id: str, period: Period) -> JobHistory:
+        return JobHistory(*self._call("job", job_id=job_id, period=period))
+
+    def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
+        return list(self._call("hosts", jobid=jobid, life=life))
+
+    def capacity(self, period: Period, steps: int) -> Capacity:
+        return Capacity(*self._call("capacity", period=period, steps=steps))
+
+    def node_totals(self, period: Period, nodes: Collection[str]) -> Iterator[NodeCapacity]:
+        yield from self._call("node_totals", period=period, nodes=sorted(nodes))
+
+    def devices(self, period: Period) -> list[DeviceInfo]:
+        return list(self._call("devices", period=period))
+
+    def seats(self) -> list[DeviceStatus]:
+        return list(self._call("seats"))

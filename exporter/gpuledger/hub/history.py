@@ -1,0 +1,172 @@
+"""History from the hub's database."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+
+from sqlalchemy import ColumnElement, Connection, Double, and_, cast, false, func, or_, select, true
+
+from gpuledger.common.errors import Problem
+from gpuledger.common.text import listed
+from gpuledger.devices.records import Card
+from gpuledger.history.base import EVERYTHING, Filters, History
+from gpuledger.history.grouping import GroupedTotals
+from gpuledger.history.ledger_file import devices_of
+from gpuledger.history.periods import equal_parts
+from gpuledger.history.records import (
+    Capacity,
+    DeviceInfo,
+    DeviceStatus,
+    Fault,
+    HostRecord,
+    JobHistory,
+    MissingNode,
+    NodeCapacity,
+    NodeName,
+    Steps,
+    UsageRecord,
+)
+from gpuledger.hub import capacity, freshness, hosts, status, summaries, usage
+from gpuledger.hub.database import Database, now
+from gpuledger.hub.freshness import NodeState
+from gpuledger.hub.ingest import validation
+from gpuledger.hub.schema import cards, holding_spans, holdings, node_status, nodes, runs
+from gpuledger.hub.stretches import Window
+from gpuledger.inputs.times import Period
+from gpuledger.ledger.accounts import HELD_STATES, SECOND
+
+
+def _window(period: Period) -> Window:
+    return round(period.since * SECOND), round(period.until * SECOND)
+
+
+class HubHistory(History):
+    def __init__(self, database: Database, cluster: str | None = None, retired: tuple[str, ...] = ()) -> None:
+        """`retired` are the names in site.yml."""
+        self.name = "the hub"
+        self._database, self._cluster, self._retired = database, cluster, retired
+        self._in_cluster: ColumnElement[bool] = true() if cluster is None else usage.passing({"cluster": [cluster]})
+        if cluster is not None:
+            with database.reading() as db:
+                known = sorted(db.scalars(select(nodes.c.cluster).distinct()))
+            if cluster not in known:
+                others = f", only {listed(list(map(repr, known)))}" if any(known) else ": its targets name none"
+                raise Problem(f"the hub has no cluster {cluster!r:.80}{others}")
+
+    def _chosen(self, period: Period, filters: Filters) -> ColumnElement[bool]:
+        return and_(summaries.near(_window(period)), self._in_cluster, usage.passing(filters))
+
+    def nodes(self) -> list[NodeState]:
+        with self._database.reading() as db:
+            return self._nodes(db)
+
+    def _nodes(self, db: Connection) -> list[NodeState]:
+        return freshness.of_nodes(db, now(), self._retired, self._cluster)
+
+    def missing(self, period: Period) -> list[MissingNode]:
+        return [
+            MissingNode(
+                node.name, node.cluster, node.until and len(node.cards), node.until and node.until / SECOND, node.cause
+            )
+            for node in self.nodes()
+            if node.is_missing and (node.until or 0) < period.until * SECOND
+        ]
+
+    def uses(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[UsageRecord]:
+        with self._database.reading() as db:
+            yield from usage.records(db, self._chosen(period, filters), _window(period))
+
+    def totals(self, period: Period, filters: Filters = EVERYTHING, keep_jobs: float = 0) -> GroupedTotals:
+        window = _window(period)
+        with self._database.reading() as db:
+            has_others = self._cluster is not None and db.scalar(select(nodes.c.id).where(~self._in_cluster).limit(1))
+            if filters or keep_jobs or has_others:
+                return GroupedTotals(usage.records(db, self._chosen(period, filters), window), keep_jobs)
+            grouped = GroupedTotals(usage.records(db, summaries.near(window, but_within=True), window))
+            summaries.add_within(db, grouped, window)
+        return grouped
+
+    def _distinct(self, fields: Sequence[str], period: Period, filters: Filters) -> set[tuple[str, ...]]:
+        query = select(*(usage.FIELDS[field] for field in fields)).select_from(usage.JOINED).distinct()
+        query = query.where(self._chosen(period, filters), usage.overlapping(_window(period)))
+        with self._database.reading() as db:
+            return set(map(tuple, db.execute(query)))
+
+    def names(self, field: str, period: Period) -> set[str]:
+        return {name for (name,) in self._distinct([field], period, EVERYTHING)}
+
+    def nodes_of(self, partitions: Sequence[str], period: Period) -> set[NodeName]:
+        return {
+            (cluster, node) for cluster, node in self._distinct(["cluster", "node"], period, {"partition": partitions})
+        }
+
+    def trend(self, period: Period, steps: int, filters: Filters) -> Steps:
+        found = []
+        with self._database.reading() as db:
+            for part in equal_parts(period, steps):
+                window = _window(part)
+                own = select(holdings.c.id).select_from(usage.JOINED)
+                own = own.where(self._chosen(part, filters), usage.overlapping(window))
+                share = usage.share_in(holding_spans, window)
+                query = select(*(cast(func.sum(share * holding_spans.c[state]), Double) for state in HELD_STATES))
+                sums = db.execute(
+                    query.where(holding_spans.c.holding.in_(own), usage.meets(holding_spans, window))
+                ).one()
+                found.append({state: (amount or 0) / SECOND for state, amount in zip(HELD_STATES, sums, strict=True)})
+        return found
+
+    def job(self, job_id: str, period: Period) -> JobHistory:
+        # "`" is the character after "_", and "," after "+".
+        parts = (and_(runs.c.array_id >= job_id + a, runs.c.array_id < job_id + b) for a, b in ("_`", "+,"))
+        named = or_(runs.c.jobid == job_id, runs.c.array_id == job_id, *parts)
+        chosen = and_(named if job_id and job_id.isprintable() else false(), self._in_cluster)
+        query = (
+            select(runs, nodes.c.cluster).select_from(usage.JOINED).where(chosen, usage.overlapping(_window(period)))
+        )
+        with self._database.reading() as db:
+            found = JobHistory(usage.stretches(db, chosen, _window(period)), [], set())
+            for run in db.execute(query.distinct()):
+                name = run.jobid, run.user, run.cluster
+                found.faults.extend(Fault(name, uuid, code) for uuid, code in json.loads(run.xids))
+                if run.is_running:
+                    found.running.add(name)
+        return found
+
+    def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
+        with self._database.reading() as db:
+            return hosts.stretches(db, and_(usage.passing({"jobid": [jobid]}), self._in_cluster), _window(life))
+
+    def host_totals(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[HostRecord]:
+        of_runs = {field: values for field, values in filters.items() if field in runs.c}
+        with self._database.reading() as db:
+            yield from hosts.totals(db, self._chosen(period, of_runs))
+
+    def capacity(self, period: Period, steps: int) -> Capacity:
+        with self._database.reading() as db:
+            return capacity.of(db, self._nodes(db), _window(period), steps)
+
+    def node_totals(self, period: Period, nodes: Collection[str]) -> Iterator[NodeCapacity]:
+        """Only what they have delivered, so nothing is counted for a node that is behind."""
+        with self._database.reading() as db:
+            chosen = [node._replace(state=freshness.IMPORTED) for node in self._nodes(db) if node.name in nodes]
+            return iter(capacity.of(db, chosen, _window(period), 1).nodes)
+
+    def devices(self, period: Period) -> list[DeviceInfo]:
+        is_there = ~cards.c.is_gone & ~cards.c.is_retired & nodes.c.retired_at.is_(None)
+        query = select(nodes.c.name, cards.c.card, nodes.c.simulated).join(cards, cards.c.node == nodes.c.id)
+        query = query.where(is_there | (cards.c.until > _window(period)[0]), self._in_cluster).order_by(cards.c.id)
+        with self._database.reading() as db:
+            rows = db.execute(query).all()
+        return [
+            d for node, card, simulated in rows for d in devices_of(node, Card.from_plain(json.loads(card)), simulated)
+        ]
+
+    def seats(self) -> list[DeviceStatus]:
+        with self._database.reading() as db:
+            shown = {node.id: node for node in self._nodes(db) if node.state != freshness.RETIRED}
+            pages = db.execute(select(node_status)).all()
+        return [
+            seat
+            for number, page in pages
+            if (node := shown.get(number))
+            for seat in status.of_node(node.name, validation.parsed(page), node.state == freshness.FRESH)
+        ]

@@ -1,0 +1,102 @@
+"""Finds or makes the hub's rows for the runs and holdings that a page charges."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, select, true
+
+from gpuledger.feed.records import FeedRun, Page
+from gpuledger.hub import erasure, summaries
+from gpuledger.hub.schema import holdings, runs
+from gpuledger.hub.stretches import Window
+from gpuledger.ledger.live_record import USAGE_COLUMNS
+
+Row = dict[str, Any]
+_KEY = ("jobid", "uid", "started", "user")
+_LEARNT = ("app", "array_id", "xids", "is_running")
+_COLUMNS = [runs.c[name] for name in ("id", "summary", *_KEY, *_LEARNT)]
+_RUNNING = select(*_COLUMNS).where(runs.c.node == bindparam("node"), runs.c.is_running == true())
+_NAMED = select(*_COLUMNS).where(
+    runs.c.jobid.in_(bindparam("jobids", expanding=True)), runs.c.node + 0 == bindparam("node")
+)
+_UPDATE = runs.update().where(runs.c.id == bindparam("row"))
+_OF_A_HOLDING = ("id", "run", "card", "mig", "since", "until", "quiet", "source", "share")
+_HOLDINGS = select(*(holdings.c[name] for name in (*_OF_A_HOLDING, "memory_peak_bytes", "other_work_at"))).where(
+    holdings.c.run.in_(bindparam("runs", expanding=True))
+)
+
+
+def store_runs(db: Connection, node: int, page: Page, charged: Collection[int], is_newest: bool) -> dict[int, int]:
+    """The hub's IDs by the page's. A run that the hub has never charged gets no row."""
+    stored = {_key(row): dict(row) for row in db.execute(_RUNNING, {"node": node}).mappings()}
+    given = {run.id: _row(run, is_newest) for run in page.runs}
+    if unknown := list({row["jobid"] for row in given.values() if _key(row) not in stored}):
+        stored |= {_key(row): dict(row) for row in db.execute(_NAMED, {"node": node, "jobids": unknown}).mappings()}
+    ids, new, changed, stale = {}, {}, [], set[str]()
+    for number, row in given.items():
+        if (old := stored.get(_key(row))) is None:
+            if number in charged:
+                new[number] = row | {"node": node, "summary": 0}
+            continue
+        ids[number] = old["id"]
+        learnt = {name: row[name] if is_newest and row[name] not in ("", "[]") else old[name] for name in _LEARNT}
+        if is_changed := not learnt.items() <= old.items():
+            changed.append(learnt | {"row": old["id"]})
+        if old["summary"] and (is_changed or number in charged):
+            stale.add(row["jobid"])
+    if is_newest and not page.more:
+        ended = (old for old in stored.values() if old["is_running"] and old["id"] not in ids.values())
+        changed += ({name: old[name] for name in _LEARNT} | {"row": old["id"], "is_running": False} for old in ended)
+    if changed:
+        db.execute(_UPDATE, changed)
+    if new:
+        rows = erasure.without_erased(db, list(new.values()))
+        stale |= {row["jobid"] for row in rows}
+        inserted = db.scalars(runs.insert().returning(runs.c.id, sort_by_parameter_order=True), rows)
+        ids |= zip(new, inserted, strict=True)
+    if stale:
+        users = list({row["user"] for row in given.values()})
+        summaries.drop(db, runs.c.jobid.in_(stale) & (runs.c.user + "").in_(users))
+    return ids
+
+
+def _key(row: Mapping[Any, Any]) -> tuple[object, ...]:
+    return tuple(row[name] for name in _KEY)
+
+
+def _row(run: FeedRun, is_newest: bool) -> Row:
+    row = run._asdict() | {"xids": json.dumps(run.xids), "is_running": run.is_running and is_newest}
+    del row["id"]
+    return row
+
+
+def store_holdings(
+    db: Connection, page: Page, charged: Mapping[int, Window], run_ids: Mapping[int, int], card_ids: Mapping[int, int]
+) -> tuple[dict[int, int], dict[int, Row]]:
+    """The hub's IDs by the page's, and by the hub's what is to be written with each holding's gain."""
+    given = [holding for holding in page.holdings if holding.id in charged]
+    found = db.execute(_HOLDINGS, {"runs": list({run_ids[h.run] for h in given})}).mappings() if given else ()
+    stored = {(row["run"], row["card"], row["mig"]): dict(row) for row in found}
+    keys, new = {}, {}
+    for holding in given:
+        key = keys[holding.id] = run_ids[holding.run], card_ids[holding.card], holding.mig
+        since, until = charged[holding.id]
+        until = max(until, min(holding.until, page.until))  # its last interval may have no charge
+        if key not in stored:
+            first: Row = dict(zip(("run", "card", "mig"), key, strict=True), since=since, until=until)
+            stored[key] = new[key] = first | {"memory_peak_bytes": None, "other_work_at": None}
+        row = stored[key]
+        if until >= row["until"]:
+            row |= {"until": until, "quiet": holding.quiet, "source": holding.source, "share": holding.share}
+        row["since"] = min(row["since"], since)
+        for name in ("memory_peak_bytes", "other_work_at"):
+            row[name] = max((v for v in (row[name], getattr(holding, name)) if v is not None), default=None)
+    if new:
+        rows = [row | dict.fromkeys(USAGE_COLUMNS, 0) for row in new.values()]
+        inserted = db.scalars(holdings.insert().returning(holdings.c.id, sort_by_parameter_order=True), rows)
+        for row, number in zip(new.values(), inserted, strict=True):
+            row["id"] = number
+    fixed = _OF_A_HOLDING[:4]
+    values = {row["id"]: {name: row[name] for name in row if name not in fixed} for row in stored.values()}
+    return {number: stored[key]["id"] for number, key in keys.items()}, values

@@ -1,0 +1,1 @@
+"""The hub's face on the network: who asks, and the routes."""
