@@ -130,7 +130,7 @@ groups:
     annotations:
       summary: A node's exporter does not answer.
       description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }} cannot be scraped.'
-      advice: The node is down, or the service is. If only the network failed, the books are kept meanwhile.
+      advice: The node is down, or the service is. If only the network failed, the books are kept meanwhile. The trends lose a silence of over an hour, and `gpuledger backfill` puts it back.
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} systemctl status gpuledger
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerexporterdown
   - alert: GpuledgerDriverFailing

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ("node", "commands", "advise", "advise_scale", "stuck", "ranks", "cluster", "trends", "soak")
+NAMES = ("node", "commands", "advise", "advise_scale", "stuck", "ranks", "cluster", "trends", "backfill", "soak")
 
 failed = []
 for name in sys.argv[1:] or NAMES:

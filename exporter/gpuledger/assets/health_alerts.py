@@ -21,7 +21,8 @@ def nodes(site: SiteSettings) -> list[Alert]:
             site.down_after,
             "A node's exporter does not answer.",
             f"{NODE} cannot be scraped.",
-            "The node is down, or the service is. If only the network failed, the books are kept meanwhile.",
+            "The node is down, or the service is. If only the network failed, the books are kept meanwhile. "
+            "The trends lose a silence of over an hour, and `gpuledger backfill` puts it back.",
             f"ssh {NODE} systemctl status gpuledger",
         ),
         Alert(

@@ -1,5 +1,6 @@
 """The recording rules. docs/trends.md explains the step, and why not `increase`."""
 
+from functools import cache
 from string import ascii_lowercase, digits
 from typing import Any
 
@@ -16,6 +17,7 @@ SUM_OFFSETS = {"1m": "90s", "1h": "150s", "1d": "10m"}
 """By its grain, how far back a rule that sums another looks."""
 
 
+@cache
 def _endings(shards: int) -> list[str]:
     return [(digits + ascii_lowercase)[number::shards] for number in range(shards)]
 

@@ -3,7 +3,6 @@
 import math
 import os
 import sqlite3
-from collections import defaultdict
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,13 +13,13 @@ from gpuledger.backfill.losses import MARGIN_SECONDS, Losses
 from gpuledger.backfill.nodes import Node, Nodes
 from gpuledger.backfill.returns import Returns
 from gpuledger.backfill.rollups import Rollups
-from gpuledger.backfill.stretches import split, widened, within, without
+from gpuledger.backfill.stretches import length, split, widened, within, without
 from gpuledger.backfill.trends import BUCKET_SECONDS, select
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.common.promql import quoted
 from gpuledger.history.base import History, Progress
 from gpuledger.history.client import Client, pick
-from gpuledger.history.periods import overlap, united
+from gpuledger.history.periods import overlap
 from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Clock, Period
 from gpuledger.settings.site import SiteSettings
@@ -87,35 +86,36 @@ class _Search:
         nodes = Nodes(self._books.devices(period), cards)
         added = steps.Steps(self._books, nodes, self._additions)
         rollups = Rollups(client, matchers, self._additions, self._horizon, self._now)
-        lost = self._add_steps(nodes, added, shards, progress)
-        filled = {node: united(own) for node, own in added.filled.items()}
+        lacking = self._add_steps(nodes, added, shards, progress)
         card_count.add(client, self._additions, added.cards, period)
         return summary.Findings(
             self._asked,
             period,
-            filled,
-            {node: without(united(own), filled.get(node, ())) for node, own in lost.items()},
+            added.filled,
+            lacking,
             nodes.never_scraped,
             {"1m": rollups.regroup(period), "1h": rollups.roll_up("1h", period), "1d": rollups.roll_up("1d", period)},
             added.lacks_card_energy,
         )
 
-    def _add_steps(self, nodes: Nodes, added: steps.Steps, shards: int, progress: Progress) -> dict[Node, list[Period]]:
-        """Returns what was lost of each node since Prometheus has known it, whether or not the books have that."""
+    def _add_steps(self, nodes: Nodes, added: steps.Steps, shards: int, progress: Progress) -> dict[Node, summary.Lack]:
+        """Returns what the books lack too, of the time since Prometheus has known each node."""
         client, matchers, start = self._client, self._matchers, self._period.since
         earlier = client.series(select("gpuledger_build_info", matchers), start - _KNOWN_SECONDS, start)
         known_since = dict.fromkeys(map(pick, earlier), start)
         returns = Returns(client, matchers, self._now)
-        lost: dict[Node, list[Period]] = defaultdict(list)
+        lacking: dict[Node, summary.Lack] = {}
         for day in progress(list(split(self._period, DAY))):
             losses, done = Losses(client, matchers, day, shards, returns), needs.repaired(client, matchers, day)
             found = [needs.of(node, losses, done, day) for node in nodes]
+            for reading, own in steps.readings([need for need in found if need.node.is_in_books]).items():
+                added.add(reading, own, losses.shards)
             for need in found:
                 for target in need.node.targets:
                     if span := losses.scrapes.span(target):
                         known_since.setdefault(target, span.since)
                 since = min(known_since.get(target, math.inf) for target in need.node.targets)
-                lost[need.node] += within(need.stretches, Period(since, math.inf))
-            for reading, own in steps.readings([need for need in found if need.node.is_in_books]).items():
-                added.add(reading, own, losses.shards)
-        return lost
+                if left := without(within(need.stretches, Period(since, math.inf)), added.booked.get(need.node, ())):
+                    first, _, seconds = lacking.get(need.node, (left[0].since, 0, 0))
+                    lacking[need.node] = summary.Lack(first, left[-1].until, seconds + length(left))
+        return lacking

@@ -1,8 +1,8 @@
 """Takes from the books the steps that the rules did not record."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 
@@ -32,6 +32,8 @@ from gpuledger.ledger.accounts import HELD_STATES
 
 _MOST_NAMED = 100
 """For more nodes, all are read: a filter may have to fit in a URL."""
+_ROUNDING_SECONDS = 0.002
+"""Prometheus keeps its times in milliseconds."""
 _REGROUPED_AFTER = int(seconds(SUM_OFFSETS["1m"]))
 _Amounts = dict[tuple[StepRule, tuple[str, ...], str, int], float]
 """By rule, the values of its labels, the state, and the time."""
@@ -58,88 +60,100 @@ def readings(needs: Sequence[Need]) -> dict[Period, list[Need]]:
 class Steps:
     def __init__(self, books: History, nodes: Nodes, additions: Additions) -> None:
         self._books, self._nodes, self._additions = books, nodes, additions
-        self.filled: dict[Node, list[Period]] = defaultdict(list)
-        self.cards: dict[tuple[str, int], int] = defaultdict(int)
+        self.booked: dict[Node, list[Period]] = {}
+        """What the books had of the stretches that were read."""
+        self.filled: dict[Node, list[Period]] = {}
+        """Those of them that gave a step."""
+        self.cards = Counter[tuple[str, int]]()
         """By cluster and time, how many the books had."""
         self.lacks_card_energy = False
 
     def add(self, reading: Period, needs: Sequence[Need], shards: int) -> None:
-        by_node, names = {need.node: need for need in needs}, {need.node.name for need in needs}
         amounts: _Amounts = defaultdict(float)
-        booked: dict[Node, list[Period]] = defaultdict(list)
+        shares = {need.node: _Shares(amounts, need, reading, shards) for need in needs}
+        names = {node.name for node in shares}
         for totals in self._books.node_totals(reading, names):
-            if (node := self._nodes.find(totals.node, [card.uuid for card in totals.cards])) and node in by_node:
-                own = without(within([totals.recorded], reading), totals.gaps)
-                booked[node] += own
-                self._add_cards(amounts, by_node[node], totals, own, shards)
-        if not any(booked.values()):
-            return
-        for use in self._books.uses(reading, {"node": sorted(names)} if len(names) <= _MOST_NAMED else {}):
-            if (node := self._nodes.find(use.node, [use.uuid])) and booked.get(node):
-                _add_use(amounts, by_node[node], use, reading, shards)
+            if (node := self._nodes.find(totals.node, [card.uuid for card in totals.cards])) and node in shares:
+                shares[node].add_cards(totals)
+                self.lacks_card_energy |= totals.joules is None
+        shares = {node: own for node, own in shares.items() if own.booked}
+        filters = {"node": sorted(names)} if len(names) <= _MOST_NAMED else {}
+        for use in self._books.uses(reading, filters) if shares else ():
+            if (node := self._nodes.find(use.node, [use.uuid])) and node in shares:
+                shares[node].add_use(use)
         self._additions.add(_samples(amounts))
-        for node, own in booked.items():
-            self._mark(by_node[node], united(own))
+        for node, own in shares.items():
+            booked = widened(own.booked, 1)
+            self.booked[node] = united([*self.booked.get(node, ()), *booked])
+            if own.has_steps:
+                self.filled[node] = united([*self.filled.get(node, ()), *booked])
+                self.cards.update({(own.target[0], at): count for at, count in own.cards.items()})
+                # A mark lies in the same block as its steps, so Prometheus has both or neither.
+                labels = labelled(cluster=own.target[0], instance=own.target[1])
+                self._additions.add({(DONE, labels, int(part.since)): part.seconds for part in booked})
 
-    def _add_cards(self, amounts: _Amounts, need: Need, totals: NodeCapacity, booked: Stretches, shards: int) -> None:
-        cluster = need.target[0]
-        self.lacks_card_energy |= totals.joules is None
+
+class _Shares:
+    """Takes the lost part of one node's records in one reading, and shares it out among the steps."""
+
+    def __init__(self, amounts: _Amounts, need: Need, reading: Period, shards: int) -> None:
+        self._amounts, self._need, self._reading, self._shards = amounts, need, reading, shards
+        self._young = {counter for loss in need.losses.values() for counter in loss.counted}
+        self._lost = cache(lambda group, counter: _buckets(need.lost(group, counter, reading)))
+        self.target, self.has_steps = need.target, False
+        self.booked: list[Period] = []
+        self.cards = Counter[int]()
+
+    def _add(self, rule: StepRule, labels: tuple[str, ...], at: int, share: float, values: Mapping[str, float]) -> None:
+        for state, value in values.items():
+            self._amounts[rule, labels, state, at] += share * value
+            self.has_steps = True
+
+    def add_cards(self, totals: NodeCapacity) -> None:
+        booked = without(within([totals.recorded], self._reading), totals.gaps)
+        self.booked += booked
         for model, (states,) in totals.steps.items():
             # A card whose counters began again is listed twice.
             listed = sorted((card for card in totals.cards if card.model == model), key=lambda card: -card.since)
             lives = {c: within(booked, Period(c.since, math.inf)) for c in {c.uuid: c for c in listed}.values()}
             joules = {"": totals.joules[model]} if totals.joules and model in totals.joules else {}
             for rule, values in ((CARD_TIME, states), (CARD_ENERGY, joules)):
-                for at, share in _shares_of_cards(need, rule, lives, shards):
-                    for state, value in values.items():
-                        amounts[rule, (cluster, model), state, at] += share * value
+                for at, share in self._shares_of_cards(rule, lives):
+                    self._add(rule, (self.target[0], model), at, share, values)
             for life in lives.values():
-                for at in {at for at, _ in _buckets(tuple(life))}:
-                    self.cards[cluster, at] += 1
+                self.cards.update({at for at, _ in _buckets(life)})
 
-    def _mark(self, need: Need, booked: Stretches) -> None:
-        """A mark lies in the same block as its steps, so Prometheus has both or neither."""
-        labels = labelled(cluster=need.target[0], instance=need.target[1])
-        if filled := common(need.stretches, booked):
-            self.filled[need.node] += filled
-            self._additions.add({(DONE, labels, int(part.since)): part.seconds for part in widened(filled, 1)})
+    def _shares_of_cards(self, rule: StepRule, lives: dict[KnownCard, list[Period]]) -> Iterator[tuple[int, float]]:
+        """The books have one total for these cards. Each step gets the share of their time that it stands for."""
+        whole, lost = sum(map(length, lives.values())), Counter[tuple[Period, ...]]()
+        for card, life in lives.items():
+            group = rule, shard_of(str(card.gpu), self._shards)
+            lost[tuple(part for stretch in life for part in self._need.lost(group, (card.uuid,), stretch))] += 1
+        for stretches, count in lost.items():
+            yield from ((at, count * part.seconds / whole) for at, part in _buckets(stretches))
+
+    def add_use(self, use: UsageRecord) -> None:
+        counter, shard = (use.user, use.account, use.partition, use.model), shard_of(use.user, self._shards)
+        labels, since, until = (self.target[0], *counter), use.since, use.until
+        values = [(USER_TIME, {state: getattr(use, state) for state in HELD_STATES}), (DORMANT, {"": use.dormant})]
+        if use.joules is not None:
+            values.append((USER_ENERGY, {"": use.joules}))
+        if use.stuck:
+            values.append((STUCK, {"": use.stuck}))
+        for rule, by_state in values:
+            for at, part in self._lost((rule, shard), counter if counter in self._young else ()):
+                if part.since < until and since <= part.until and (share := part.share_of(since, until)):
+                    self._add(rule, labels, at, share, by_state)
 
 
-def _buckets(stretches: tuple[Period, ...]) -> list[tuple[int, Period]]:
+def _buckets(stretches: Stretches) -> list[tuple[int, Period]]:
     """Their parts, each with the time of the step that it goes to."""
     return [
         (int(part.since // BUCKET_SECONDS * BUCKET_SECONDS + BUCKET_SECONDS // 2), part)
         for stretch in stretches
         for part in split(stretch, BUCKET_SECONDS)
+        if part.seconds > _ROUNDING_SECONDS
     ]
-
-
-def _shares_of_cards(
-    need: Need, rule: StepRule, lives: dict[KnownCard, list[Period]], shards: int
-) -> Iterator[tuple[int, float]]:
-    """The books have one total for these cards. Each step gets the share of their time that it stands for."""
-    whole, lost = sum(map(length, lives.values())), defaultdict[tuple[Period, ...], int](int)
-    for card, life in lives.items():
-        group = rule, shard_of(str(card.gpu), shards)
-        lost[tuple(part for stretch in life for part in need.lost(group, (card.uuid,), stretch))] += 1
-    for stretches, count in lost.items():
-        yield from ((at, count * part.seconds / whole) for at, part in _buckets(stretches))
-
-
-def _add_use(amounts: _Amounts, need: Need, use: UsageRecord, reading: Period, shards: int) -> None:
-    counter, shard = (use.user, use.account, use.partition, use.model), shard_of(use.user, shards)
-    labels = need.target[0], *counter
-    values = {
-        USER_TIME: {state: getattr(use, state) for state in HELD_STATES},
-        DORMANT: {"": use.dormant},
-        USER_ENERGY: {} if use.joules is None else {"": use.joules},
-        STUCK: {"": use.stuck} if use.stuck else {},
-    }
-    for rule, by_state in values.items():
-        for at, part in _buckets(tuple(need.lost((rule, shard), counter, reading))) if by_state else ():
-            if share := part.share_of(use.since, use.until):
-                for state, value in by_state.items():
-                    amounts[rule, labels, state, at] += share * value
 
 
 def _samples(amounts: _Amounts) -> dict[tuple[str, Series, int], float]:

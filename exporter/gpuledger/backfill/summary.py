@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gpuledger.backfill import storage
 from gpuledger.backfill.additions import Additions
 from gpuledger.backfill.nodes import Node
-from gpuledger.backfill.stretches import length, widened, within
+from gpuledger.backfill.stretches import widened, within
 from gpuledger.backfill.trends import BUCKET_SECONDS, CARD_TIME, USER_TIME
 from gpuledger.common.units import duration
 from gpuledger.inputs.times import Clock, Period
@@ -16,11 +16,18 @@ from gpuledger.settings.site import SiteSettings, pattern
 _MOST_NAMED = 5
 
 
+class Lack(NamedTuple):
+    since: float
+    until: float
+    seconds: float
+    """Of those between."""
+
+
 class Findings(NamedTuple):
     asked: Period
     searched: Period
     filled: Mapping[Node, Sequence[Period]] = {}
-    lacking: Mapping[Node, Sequence[Period]] = {}
+    lacking: Mapping[Node, Lack] = {}
     """What the books do not have either."""
     never_scraped: Sequence[str] = ()
     rollups: Mapping[str, int | None] = {}
@@ -42,8 +49,8 @@ def document(findings: Findings, additions: Additions, site: SiteSettings, clock
     ]
     lacking = {
         node: own
-        for node, own in sorted(findings.lacking.items(), key=lambda entry: (-length(entry[1]), entry[0].name))
-        if length(own) >= 1 and not re.fullmatch(pattern(site.retired_nodes), node.name)
+        for node, own in sorted(findings.lacking.items(), key=lambda entry: (-entry[1].seconds, entry[0].name))
+        if own.seconds >= 1 and not re.fullmatch(pattern(site.retired_nodes), node.name)
     }
     return {
         "period": clock.describe(findings.asked),
@@ -59,9 +66,9 @@ def document(findings: Findings, additions: Additions, site: SiteSettings, clock
             {
                 "node": node.name,
                 "cluster": node.targets[-1][0],
-                "since": clock.iso(own[0].since),
-                "until": clock.iso(own[-1].until),
-                "hours": length(own) / 3600,
+                "since": clock.iso(own.since),
+                "until": clock.iso(own.until),
+                "hours": own.seconds / 3600,
             }
             for node, own in lacking.items()
         ],
@@ -70,10 +77,10 @@ def document(findings: Findings, additions: Additions, site: SiteSettings, clock
     }
 
 
-def _notes(findings: Findings, lacking: Mapping[Node, Sequence[Period]], adds: bool, clock: Clock) -> Iterator[str]:
+def _notes(findings: Findings, lacking: Mapping[Node, Lack], adds: bool, clock: Clock) -> Iterator[str]:
     for is_in_books, text in ((False, "The books have nothing of"), (True, "The books too lack a part of")):
         if own := [
-            f"{n.name} ({duration(length(lost))})" for n, lost in lacking.items() if n.is_in_books == is_in_books
+            f"{n.name} ({duration(lost.seconds)})" for n, lost in lacking.items() if n.is_in_books == is_in_books
         ]:
             yield f"{text} {_listed(own)}. That time is still missing; a later run with more books adds it."
     if findings.never_scraped:
