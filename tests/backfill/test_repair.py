@@ -102,7 +102,7 @@ def test_every_rule_comes_out_right_and_a_second_run_adds_nothing(outage):
     every = [f"sim-node{number}" for number in range(1, 5)]
     assert [(row["since"][11:16], row["until"][11:16], row["nodes"]) for row in shown["rows"]] == [
         ("00:00", "02:20", ["sim-node2"]),
-        ("02:55", "03:30", every),
+        ("02:55", "03:30", ["sim-node1", "sim-node2", "sim-node4"]),  # the other had no job
         ("06:00", "12:10", every),
         ("12:55", "13:05", every),
         ("14:25", "14:30", every),

@@ -41,7 +41,7 @@ def run(
     books: History, client: Client, request: Request, site: SiteSettings, clock: Clock, progress: Progress
 ) -> dict[str, Any]:
     if books.name == client.name:
-        raise UsageError(f"{client.name} cannot be repaired from itself: name the books too, as with --state-dir")
+        raise UsageError(f"{client.name} cannot be repaired from itself: give --hub or --state-dir too")
     if request.into and request.output:
         raise UsageError("give --into or --output, but not both")
     with ExitStack() as stack:

@@ -17,7 +17,7 @@ _COLUMNS = (
     Column("allocated_hours", "Allocated h", amount),
     Column("gpu_hours", "All GPUs' h", amount),
 )
-_ROLLUPS = {"1m": "sums by account, partition and model", "1h": "hourly", "1d": "daily"}
+_ROLLUPS = {"1h": "hourly", "1d": "daily", "1m": "by account, partition and model"}
 _MOST_NAMED = 3
 
 
@@ -46,7 +46,7 @@ def _parts(document: dict[str, Any], options: argparse.Namespace) -> Iterator[Re
     yield f"Gaps in the trends, {document['period']}"
     if document["rows"]:
         yield printing.table(_COLUMNS, [_shown(row) for row in document["rows"]])
-    if repaired := [f"{count} {_ROLLUPS[grain]}" for grain, count in document["rollups"].items() if count]:
+    if repaired := [f"{count} {name}" for grain, name in _ROLLUPS.items() if (count := document["rollups"][grain])]:
         yield f"Roll-ups that lack something: {', '.join(repaired)}."
     yield from document["notes"]
     yield _outcome(document, options)
