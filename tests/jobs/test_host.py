@@ -67,6 +67,28 @@ def test_version_1_is_spread_over_hierarchies_and_counts_kills_in_the_victims_cg
     assert usage == HostUsage(5_000_000, 1, cores=1.5, memory_bytes=250 * MIB, memory_peak_bytes=250 * MIB)
 
 
+def test_the_kernels_cache_of_names_is_not_the_jobs_memory(tmp_path):
+    for version, files in enumerate(
+        (
+            {"memory.usage_in_bytes": f"{90 * MIB}", "memory.kmem.usage_in_bytes": f"{60 * MIB}"},
+            {"memory.current": f"{90 * MIB}", "memory.stat": f"slab_reclaimable {60 * MIB}\nslab {61 * MIB}\n"},
+        )
+    ):
+        usage = CgroupFiles([fill(tmp_path / str(version), files | {"memory.peak": f"{90 * MIB}"})]).read(True)
+        assert usage.memory_bytes == usage.memory_peak_bytes == 30 * MIB
+
+
+def test_a_frozen_job_does_not_wait_for_storage(node, serve):
+    for job, state in ((7, "FROZEN"), (8, "THAWED")):
+        step = f"slurm/uid_{ALICE}/job_{job}/step_0"
+        node.process(100 + job, ALICE, step, env={"SLURM_JOB_GPUS": job - 7}, hierarchy="freezer")
+        node.write(node.cgroups / "freezer" / step / "freezer.state", f"{state}\n")
+        node.write(node.proc / f"{100 + job}/stat", f"{100 + job} (python) D 1 {'0 ' * 17}7 {'0 ' * 30}\n")
+    daemon = serve()
+    scrape = daemon.when(lambda scrape: (scrape.value("job_blocked_seconds_total", jobid=8) or 0) > 1)
+    assert scrape.value("job_blocked_seconds_total", jobid=7) == 0
+
+
 def test_garbled_files_give_no_figures(tmp_path):
     for text in ("", "max\n", "\udcff\0", "usage_usec -1\noom_kill x\n", "9" * 30 + "x"):
         assert (

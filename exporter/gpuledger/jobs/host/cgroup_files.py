@@ -20,7 +20,7 @@ def _entry(*names: str) -> re.Pattern[str]:
 _NUMBER = re.compile(r"\A([0-9]{1,20})\s*\Z")
 _CPU, _OOM_KILLS = _entry("usage_usec"), _entry("oom_kill")
 _CACHED, _SHARED = _entry("file", "total_cache"), _entry("total_shmem")
-_OWN_SHARED = _entry("shmem")
+_OWN_SHARED, _NAMES_CACHED = _entry("shmem"), _entry("slab_reclaimable")
 _STALLED = re.compile(r"\Asome .* total=([0-9]{1,20})")
 _TRAFFIC = re.compile(r"rbytes=([0-9]{1,20}) wbytes=([0-9]{1,20})")
 _QUOTA = re.compile(r"([0-9]{1,20}) ([1-9][0-9]{0,19})")
@@ -66,15 +66,16 @@ class CgroupFiles:
         )
 
     def _memory(self) -> tuple[int | None, int | None]:
-        """Now and at its peak, without the page cache, which fills any limit as soon as a job reads enough."""
+        """Now and at its peak, without the kernel's caches, which fill any limit as soon as a job reads enough."""
         if (charged := self._number("memory.current", "memory.usage_in_bytes")) is None:
             return None, None
         stat = self._text("memory.stat")
         shared = _first(_SHARED, stat) or _first(_OWN_SHARED, stat) or 0
+        # Of files' names and inodes. Version 1 does not set them apart from the kernel's other memory.
+        names = _first(_NAMES_CACHED, stat) or self._number("memory.kmem.usage_in_bytes") or 0
+        cached = max(0, (_first(_CACHED, stat) or 0) - shared) + names
         before = self._last
-        self._last = now = _Memory(
-            self._number("memory.peak", "memory.max_usage_in_bytes") or 0, max(0, (_first(_CACHED, stat) or 0) - shared)
-        )
+        self._last = now = _Memory(self._number("memory.peak", "memory.max_usage_in_bytes") or 0, cached)
         used = max(0, charged - now.cached)
         # The kernel's peak shows a spike between two readings, but includes the cache.
         spike = now.kernel_peak - max(now.cached, before.cached) if now.kernel_peak > before.kernel_peak else 0

@@ -37,6 +37,7 @@ class HostSource(NamedTuple):
     directories: tuple[str, ...] = ()
     leader: int | None = None
     gpu_pids: tuple[int, ...] = ()
+    is_suspended: bool = False
 
 
 class HostReader:
@@ -58,7 +59,7 @@ class HostReader:
         else:
             listings = ([pid for _, pids in members_below(top) for pid in pids] for top in source.directories)
             self.pids = next(filter(None, listings), [])[:_MAX_PROCESSES]
-        return self._processes.read(self.pids, usage)
+        return self._processes.read(self.pids, usage, source.is_suspended)
 
 
 class _Job:

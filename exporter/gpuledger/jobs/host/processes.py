@@ -32,13 +32,13 @@ class ProcessTotals:
         self._blocked = 0
         self._read_at: float | None = None
 
-    def read(self, pids: Iterable[int], known: HostUsage) -> HostUsage:
+    def read(self, pids: Iterable[int], known: HostUsage, is_suspended: bool = False) -> HostUsage:
         """Fills in what `known` lacks, and reads no more than that takes."""
         processes = [self._procfs.process(pid) for pid in pids if pid < _NO_PID]
         cpu, read, written = self._counters(processes, known)
         found = HostUsage(cpu=cpu, read_bytes=read, written_bytes=written)
         if known.io_pressure is None:
-            found = found._replace(blocked=self._time_blocked(processes))
+            found = found._replace(blocked=self._time_blocked(processes, is_suspended))
         if known.memory_bytes is None and (sizes := _answers(psutil.Process.memory_info, processes)):
             used = sum(size.rss - size.shared for size in sizes) + max(size.shared for size in sizes)
             found = found._replace(memory_bytes=used, memory_peak_bytes=used)
@@ -77,12 +77,13 @@ class ProcessTotals:
             pid = before[pid].parent
         return pid in self._known
 
-    def _time_blocked(self, processes: list[psutil.Process]) -> int | None:
+    def _time_blocked(self, processes: list[psutil.Process], is_suspended: bool) -> int | None:
         """An estimate: each look stands for the time since the one before."""
         if not (states := _answers(psutil.Process.status, processes)):
             return None
         before, self._read_at = self._read_at, time.monotonic()
-        if before is not None and psutil.STATUS_DISK_SLEEP in states:
+        # The freezer of cgroup v1 gives a process the same state as a wait for storage does.
+        if before is not None and not is_suspended and psutil.STATUS_DISK_SLEEP in states:
             self._blocked += round(1e6 * (self._read_at - before))
         return self._blocked
 
