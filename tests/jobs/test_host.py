@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import psutil
 from gpuledger.jobs.host.cgroup_files import CgroupFiles
 from gpuledger.jobs.host.monitor import HostMonitor, HostReader, HostSource
+from gpuledger.jobs.host.processes import ProcessTotals
 from gpuledger.jobs.procfs import Procfs
 from gpuledger.jobs.records import HostUsage
 from pytest import approx
@@ -87,6 +88,23 @@ def test_a_frozen_job_does_not_wait_for_storage(node, serve):
     daemon = serve()
     scrape = daemon.when(lambda scrape: (scrape.value("job_blocked_seconds_total", jobid=8) or 0) > 1)
     assert scrape.value("job_blocked_seconds_total", jobid=7) == 0
+
+
+def test_without_pressure_files_the_wait_for_a_core_is_the_longest_of_its_processes(node):
+    totals = ProcessTotals(Procfs(str(node.proc)))
+
+    def wait(queued, **known):
+        for pid, seconds in queued.items():
+            node.write(node.proc / f"{pid}/schedstat", f"5 {seconds * 10**9} 9\n")
+        return totals.read(queued, HostUsage(**known)).cpu_pressure
+
+    for pid in (100, 101, 102):
+        node.process(pid, ALICE)
+    assert wait({100: 0}) is None
+    assert wait({100: 500, 101: 7}) == 0
+    assert wait({100: 502, 101: 10}) == 3_000_000
+    assert wait({100: 503, 102: 4}) == 7_000_000
+    assert wait({100: 900}, cpu_pressure=1) == 1
 
 
 def test_garbled_files_give_no_figures(tmp_path):

@@ -28,7 +28,8 @@ def test_the_hosts_figures_are_the_kernels_and_a_kill_is_diagnosed(service, limi
     assert scrape.value("job_host_memory_limit_bytes", jobid=job) == limit == 50 * MIB
     assert 30 * MIB < scrape.value("job_host_memory_peak_bytes", jobid=job) < 52 * MIB
     assert scrape.value("job_cpu_cores", jobid=job) == 1 and scrape.value("job_cpu_seconds_total", jobid=job) > 0
-    assert bool(scrape.select("job_pressure_seconds_total", jobid=job)) == V2
+    assert scrape.value("job_pressure_seconds_total", jobid=job, resource="cpu") is not None
+    assert bool(scrape.select("job_pressure_seconds_total", jobid=job, resource="io")) == V2
     daemon = sh("cat /sys/fs/cgroup/{,systemd/}system.slice/gpuledger.service/cgroup.procs 2>/dev/null; true").split()
     until(lambda: "pidfd" in sh(f"ls -l {' '.join(f'/proc/{pid}/fd' for pid in daemon)}; true"))
     cause = json.loads(sh(f"gpuledger job {job} --format json"))["diagnosis"][0]

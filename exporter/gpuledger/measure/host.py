@@ -3,7 +3,6 @@
 import os
 import signal
 
-from gpuledger.jobs import files
 from gpuledger.jobs.host.cgroup_files import CgroupFiles
 from gpuledger.jobs.host.monitor import HostReader, HostSource
 from gpuledger.jobs.records import HostUsage
@@ -28,13 +27,10 @@ class ProgramHost:
         self._job_cgroup = CgroupFiles(start.cgroups if is_in_a_job(os.environ) else ())
         self._stalls_before = self._job_cgroup.read(with_limits=False)
         self._last = HostUsage(0, None if start.oom_kills is None else 0, read_bytes=0, written_bytes=0)
-        self._queued: dict[int, int] = {}
-        self._queued_in_all: int | None = None
         self.notes: list[tuple[str, str]] = []
 
     def read(self) -> HostUsage:
         usage, stalls = self._reader.read(), self._job_cgroup.read(with_limits=False)
-        usage = usage._replace(cpu_pressure=self._time_queued())
         self._cores = usage.cores or self._cores
         pairs = {name: (getattr(self._stalls_before, name), getattr(stalls, name)) for name in _PRESSURES}
         self._last = usage._replace(
@@ -57,15 +53,6 @@ class ProgramHost:
             memory_peak_bytes=max(seen.memory_peak_bytes or 0, ended.largest_bytes) or None,
             oom_kills=self._oom_kills(end.status),
         )
-
-    def _time_queued(self) -> int | None:
-        """Stands in for the pressure: between two readings, the longest that one process waited for a core."""
-        texts = {pid: files.read_or_empty(f"{self._processes.root}/{pid}/schedstat") for pid in self._reader.pids}
-        before, self._queued = self._queued, {pid: int(text.split()[1]) // 1000 for pid, text in texts.items() if text}
-        if any(self._queued.values()):
-            longest = max(total - before.get(pid, 0) for pid, total in self._queued.items())
-            self._queued_in_all = (self._queued_in_all or 0) + max(0, longest)
-        return self._queued_in_all
 
     def _oom_kills(self, status: int) -> int | None:
         """The cgroup counts its other programs' too, so a kill is this one's only if it has failed."""

@@ -89,7 +89,10 @@ FAMILIES = {
     "job_host_memory_limit_bytes": _job("The job's limit of host memory; absent if it has none."),
     "job_oom_kills_total": _job("Processes of the job that were killed for lack of host memory."),
     "job_storage_bytes_total": _job("Bytes that the job moved to or from storage: read or write.", "direction"),
-    "job_pressure_seconds_total": _job("Time in which some of the job's tasks waited: cpu, memory or io.", "resource"),
+    "job_pressure_seconds_total": _job(
+        "Time in which some of the job's tasks waited: cpu, memory or io. Without pressure files, an estimate for cpu.",
+        "resource",
+    ),
     "job_blocked_seconds_total": _job(
         "Where the kernel keeps no pressure: sampled time in which a process was in uninterruptible sleep."
     ),

@@ -1,15 +1,18 @@
 """A job's use of the host as its processes show it, for whatever no cgroup counts."""
 
+import re
 import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 import psutil
 
+from gpuledger.jobs import files
 from gpuledger.jobs.procfs import Procfs
 from gpuledger.jobs.records import HostUsage
 
 _NO_PID = 1 << 31
+_QUEUED_NANOSECONDS = re.compile(r"[0-9]+ ([0-9]{1,19}) ")
 Answer = TypeVar("Answer")
 
 
@@ -31,12 +34,16 @@ class ProcessTotals:
         self._highest = [0, 0, 0]
         self._blocked = 0
         self._read_at: float | None = None
+        self._queued: dict[int, int] = {}
+        self._queued_in_all: int | None = None
 
     def read(self, pids: Iterable[int], known: HostUsage, is_suspended: bool = False) -> HostUsage:
         """Fills in what `known` lacks, and reads no more than that takes."""
         processes = [self._procfs.process(pid) for pid in pids if pid < _NO_PID]
         cpu, read, written = self._counters(processes, known)
         found = HostUsage(cpu=cpu, read_bytes=read, written_bytes=written)
+        if known.cpu_pressure is None:
+            found = found._replace(cpu_pressure=self._time_queued(processes))
         if known.io_pressure is None:
             found = found._replace(blocked=self._time_blocked(processes, is_suspended))
         if known.memory_bytes is None and (sizes := _answers(psutil.Process.memory_info, processes)):
@@ -76,6 +83,17 @@ class ProcessTotals:
                 break
             pid = before[pid].parent
         return pid in self._known
+
+    def _time_queued(self, processes: list[psutil.Process]) -> int | None:
+        """Stands in for the pressure: between two readings, the longest that one process waited for a core."""
+        texts = {each.pid: files.read_or_empty(f"{self._procfs.root}/{each.pid}/schedstat") for each in processes}
+        now = {pid: int(found[1]) // 1000 for pid, text in texts.items() if (found := _QUEUED_NANOSECONDS.match(text))}
+        if any(now.values()):  # a kernel that does not count gives zeros
+            # What the first reading finds may have been booked before the daemon was restarted.
+            before, self._queued = self._queued or now, now
+            longest = max(total - before.get(pid, 0) for pid, total in now.items())
+            self._queued_in_all = (self._queued_in_all or 0) + max(0, longest)
+        return self._queued_in_all
 
     def _time_blocked(self, processes: list[psutil.Process], is_suspended: bool) -> int | None:
         """An estimate: each look stands for the time since the one before."""
