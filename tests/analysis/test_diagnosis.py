@@ -123,6 +123,11 @@ def test_each_phase_has_its_own_cause_and_the_costliest_comes_first():
     assert list(books.costs().items()) == [("nothing_running", 2), ("storage", 1), ("one_core_busy", 0.5)]
 
 
+def test_a_small_cause_does_not_lead_a_job_whose_loss_is_mostly_unexplained():
+    first, second = Books().phase(600, 0, cpu=0).phase(6600, 0.2, cpu=3).document()["diagnosis"]
+    assert (first["text"], second["kind"]) == ("Much of its idle time has no known cause.", "nothing_running")
+
+
 def test_a_short_start_up_is_no_alarm():
     assert Books().phase(600, 0, cpu=1).phase(6600, 0.97, cpu=3).costs() == {}
 

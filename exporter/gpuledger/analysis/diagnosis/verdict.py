@@ -32,9 +32,11 @@ def diagnose(runs: Sequence[Run], site: Thresholds) -> list[dict[str, Any]]:
         _cause(kind, [loss for _, loss in own], events.get(kind) or sorted({number for number, _ in own}), judged)
         for kind, own in told.items()
     ]
-    if UNKNOWN in told and len(told) > 1:
-        next(c for c in causes_found if c["kind"] == UNKNOWN)["text"] = "The rest of its idle time has no known cause."
-    return sorted(causes_found, key=_rank)
+    causes_found.sort(key=_rank)
+    for place, cause in enumerate(causes_found):
+        if cause["kind"] == UNKNOWN and len(causes_found) > 1:
+            cause["text"] = f"{'The rest' if place else 'Much'} of its idle time has no known cause."
+    return causes_found
 
 
 def _worth_telling(losses: dict[str, list[tuple[int, Loss]]], measured: float) -> dict[str, list[tuple[int, Loss]]]:
@@ -70,7 +72,7 @@ def _cause(kind: str, losses: list[Loss], numbers: list[int], judged: Sequence[C
     }
 
 
-def _rank(cause: dict[str, Any]) -> tuple[bool, bool, float]:
-    """By cost, of which a bound or a guess counts half."""
-    weight = 0.5 ** (cause["cost_is_upper_bound"] + cause["tentative"])
-    return cause["kind"] not in _EVENTS, cause["kind"] == UNKNOWN, -weight * cause["cost_gpu_hours"]
+def _rank(cause: dict[str, Any]) -> tuple[bool, float]:
+    """By cost, of which a bound, a guess or what is not known counts half."""
+    weight = 0.5 ** (cause["cost_is_upper_bound"] + cause["tentative"] + (cause["kind"] == UNKNOWN))
+    return cause["kind"] not in _EVENTS, -weight * cause["cost_gpu_hours"]
