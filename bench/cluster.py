@@ -1,4 +1,4 @@
-"""1,000 simulated nodes of 8 GPUs, with job churn and 500 users, scraped by one real Prometheus."""
+"""1,000 simulated nodes of 8 GPUs, with job churn and 500 users, under one real Prometheus and one hub."""
 
 import argparse
 import json
@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
@@ -19,19 +20,23 @@ from gpuledger.assets import bundle
 from gpuledger.devices.collector import DeviceCollector
 from gpuledger.devices.records import Activity, Process
 from gpuledger.outputs import web
+from gpuledger.outputs.feed_route import FeedRoute
 from gpuledger.outputs.routes import Routes
 from gpuledger.outputs.sensor_names import METRIC_NAMES
 from gpuledger.settings.site import SiteSettings
 from gpuledger.simulate import recorder
 
 from bench import remote_write
+from bench.site_ledgers import MEDIAN_JOB_SECONDS, USERS, host_usage
 from bench.targets import at_most, missed
 from scripts import backfill, servers
 from tests.fake_nvml.driver import Driver, build
 from tests.support.daemon import get
-from tests.support.rig import Rig, census, job
+from tests.support.hub_server import NODE_TOKEN, HubServer
+from tests.support.rig import Rig, census, job, key
+from tests.support.waiting import until
 
-SCRAPE_SECONDS, USERS, MEDIAN_JOB_SECONDS = 15, 500, 2 * 3600
+SCRAPE_SECONDS = 15
 NEW_USERS = 0.1
 """Of 303 GPU jobs in the two recordings of Oslo's Fox cluster, 29 were their user's first on their node."""
 READ_FOR_AN_HOUR = re.compile(r"gpuledger_(user_|gpu_(seconds|energy|first_seen))")
@@ -51,29 +56,34 @@ def sound_reading(directory):
 
 
 class SimulatedNode:
-    def __init__(self, number, template, start, new_users):
+    def __init__(self, number, template, start, new_users, parent=None):
+        """With `parent` it keeps a ledger below that, and has a feed."""
         self.name, self._template, self._chance = f"n{number}", template, random.Random(number)
         self._cards = [template.card._replace(uuid=f"GPU-{number:032}-{gpu}", gpu=gpu, minor=gpu) for gpu in range(8)]
-        self._jobs, self._next_id = dict.fromkeys(self._cards, (None, 0)), number * 100_000
-        self.rig, self.site = Rig(interval=3600, start=start - 26 * 3600, node=self.name), Routes()
+        self._jobs, self._next_id = dict.fromkeys(self._cards, (None, 0, 0)), number * 100_000
+        if directory := parent and parent / self.name:
+            directory.mkdir()
+        self.rig, self.site = Rig(directory, interval=3600, start=start - 26 * 3600, node=self.name), Routes()
+        self.feed = directory and FeedRoute(self.rig.store.path, NODE_TOKEN, self.site.newest)
         self._new_users, self._due, self._phase = new_users, 0, number % 60
         for ago in (*range(26 * 3600, 0, -1800), 0):  # users' series stay for 25 hours
             self.advance(start - ago)
 
     def advance(self, wall):
-        chance, readings, owners = self._chance, [], {}
-        for card, (running, end) in self._jobs.items():
+        chance, readings, owners, hosts = self._chance, [], {}, {}
+        for card, (running, began, end) in self._jobs.items():
             if wall >= end:
                 self._next_id += 1
                 stays = running and chance.random() >= self._new_users
                 user = int(running.job.user.removeprefix("user")) if stays else int(USERS * chance.random() ** 2)
                 running = job(self._next_id, f"user{user}", card, account=f"account{user % 50}", app="train.py")
-                self._jobs[card] = running, wall + MEDIAN_JOB_SECONDS * chance.lognormvariate(0, 1)
+                self._jobs[card] = running, (began := wall), wall + MEDIAN_JOB_SECONDS * chance.lognormvariate(0, 1)
+            hosts[key(running)] = host_usage(wall - began, chance)
             owners[card.gpu + 1], busy = running, round(chance.random(), 2)
             moving = {
-                key: round(chance.random(), 3)
-                for key in self._template.values
-                if re.search("ratio|watts|second", METRIC_NAMES[key[0]])
+                sensor: round(chance.random(), 3)
+                for sensor in self._template.values
+                if re.search("ratio|watts|second", METRIC_NAMES[sensor[0]])
             }
             activity = {"": Activity(busy, (Process(card.gpu + 1, 1 << 33),), busy / 2, busy / 3)}
             readings.append(
@@ -84,10 +94,10 @@ class SimulatedNode:
                     power_watts=100 + 300 * busy,
                 )
             )
-        return self.rig.step(readings, census(*owners.values(), pids=owners), wall - self.rig.now.wall)
+        return self.rig.step(readings, census(*owners.values(), pids=owners), wall - self.rig.now.wall, hosts)
 
     def users(self):
-        return {running.job.user for running, _ in self._jobs.values()}
+        return {running.job.user for running, *_ in self._jobs.values()}
 
     def metrics(self):
         """New once a minute, since the nodes would otherwise take half of Prometheus's machine."""
@@ -133,12 +143,13 @@ def load_last_hour(server, nodes):
 
 def serve(nodes):
     """One server stands in for all. Returns Prometheus's config."""
-    web.MAX_CONNECTIONS = 2 * len(nodes)
+    web.MAX_CONNECTIONS = 3 * len(nodes)
     listener = web.listen("127.0.0.1", 0)
-    by_path = {f"/{node.name}": node for node in nodes}
-    web.HttpServer(listener, lambda path, accept: by_path[path].metrics()).start()
+    by_path = {f"/{node.name}/metrics": node for node in nodes}
+    feeds = {f"/{node.name}/feed": node.feed.answer for node in nodes}
+    web.HttpServer(listener, lambda path, accept: by_path[path].metrics(), feeds=feeds).start()
     address = f"127.0.0.1:{listener.getsockname()[1]}"
-    labels = ({"cluster": "simulated", "instance": path[1:], "__metrics_path__": path} for path in by_path)
+    labels = ({"cluster": "simulated", "instance": n.name, "__metrics_path__": path} for path, n in by_path.items())
     targets = [{"targets": [address], "labels": own} for own in labels]
     return servers.scraping(address, f"{SCRAPE_SECONDS}s", static_configs=targets)
 
@@ -165,6 +176,17 @@ def rule_times(server, minutes):
     return times
 
 
+def spent(server, hub):
+    """Seconds of CPU and bytes of resident memory, as Prometheus and the hub each tell them."""
+    pages = [get(f"{url}/metrics")[1] for url in (server.url, hub.url)]
+    names = "process_cpu_seconds_total", "process_resident_memory_bytes"
+    return [[float(re.search(rf"^{name} (.*)", page, re.M)[1]) for page in pages] for name in names]
+
+
+def polls(hub):
+    return float(re.search(r'polls_total\{result="stored"\} (.*)', get(f"{hub.url}/metrics")[1])[1])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
@@ -178,23 +200,35 @@ def main():
         template = sound_reading(directory)
         disk = disk_per_node_day(directory, template, new_users)
         print(f"disk: {disk / 2**20:.1f} MiB a node a day", flush=True)
-        nodes = [SimulatedNode(number, template, time.time(), new_users) for number in range(count)]
-        with servers.prometheus(directory, {}, flags=[remote_write.FLAG, "--web.enable-lifecycle"]) as server:
+        nodes = [SimulatedNode(number, template, time.time(), new_users, directory) for number in range(count)]
+        scraping = serve(nodes)
+        targets = scraping["scrape_configs"][0]["static_configs"]
+        hub = HubServer(directory / "hub", f"sqlite:///{directory}/hub.db", targets, interval=60)
+        with ExitStack() as stack:
+            stack.callback(hub.start().stop)
+            flags = [remote_write.FLAG, "--web.enable-lifecycle"]
+            server = stack.enter_context(servers.prometheus(directory, {}, flags=flags))
             load_last_hour(server, nodes)
-            scraping = serve(nodes)
             reload(server, directory, scraping)
             time.sleep(120)
+            until(lambda: all(row["gpus"] for row in hub.nodes().values()), 600, 5)
             reload(server, directory, scraping | rules(directory, options.shards))
+            (before, _), polled, started = spent(server, hub), polls(hub), time.monotonic()
             times = rule_times(server, 6)
+            (after, (memory, hubs_memory)), seconds = spent(server, hub), time.monotonic() - started
+            polled = (polls(hub) - polled) / seconds * 60
             up, series = (
                 server.query(query)[()] for query in ("avg(avg_over_time(up[6m]))", "avg(scrape_samples_scraped)")
             )
-            memory = float(re.search(r"^process_resident_memory_bytes (.*)", get(f"{server.url}/metrics")[1], re.M)[1])
     users = sum(len(node.rig.scrape().select("user_first_seen_timestamp_seconds")) for node in nodes[:50])
     print(f"{users / len(nodes[:50]):.0f} users a node")
     print(
         f"{count} nodes, {up:.1%} of scrapes answered; {series:.0f} series a node; Prometheus: {memory / 2**30:.1f} GiB"
     )
+    theirs, ours = ((b - a) / seconds for a, b in zip(before, after, strict=True))
+    print(f"the hub stored {polled:,.0f} pages a minute")
+    at_most(f"the hub's CPU ({ours:.3f} cores), against Prometheus's ({theirs:.2f})", ours / theirs, 1 / 4)
+    at_most(f"the hub's memory ({hubs_memory / 2**20:.0f} MiB), against Prometheus's", hubs_memory / memory, 1 / 10)
     for group, seconds in times.items():
         at_most(f"{group} (median {median(seconds):.2g} s), slowest", max(seconds), 10, " s")
 

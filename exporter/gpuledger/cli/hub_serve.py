@@ -7,6 +7,7 @@ from contextlib import closing
 from gpuledger.common.errors import UsageError
 from gpuledger.hub.collector import Collector
 from gpuledger.hub.database import Database
+from gpuledger.hub.ingest.pages import collect_garbage_less_often
 from gpuledger.hub.node_client import Credentials, NodeAccess
 from gpuledger.outputs import web
 from gpuledger.portal import app, server
@@ -33,4 +34,5 @@ def run_serve(options: argparse.Namespace) -> None:
     with closing(Database.open(options.state_dir, options.database)) as database:
         collector = Collector(database, site, options.targets, credentials, options.poll_interval)
         log.info("the hub serves on %s port %d, with its record in %s", *listener.getsockname()[:2], database.name)
+        collect_garbage_less_often()
         server.serve(app.create(database, site, collector, guard), listener, guard)

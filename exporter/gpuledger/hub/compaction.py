@@ -61,7 +61,7 @@ def _edges(window: Window, zone: tzinfo) -> list[int]:
 def _taken_out(db: Connection, table: Table, chosen: ColumnElement[bool], window: Window) -> list[Sequence[Any]]:
     """In order, without the long spans of downtime. A row's columns are its owner, since, rank, until and amounts."""
     near = table.c.since >= window[0], table.c.since < window[1], table.c.until - table.c.since <= HOUR
-    rows = db.execute(table.delete().where(chosen, *near).returning(table))
+    rows = db.execute(table.delete().where(chosen, *near).returning(table)).all()
     return sorted(rows, key=lambda row: (row[0], row[2], row[1]))
 
 
@@ -91,9 +91,9 @@ def _joined(stretches: Iterable[Stretch], edges: list[int]) -> Iterator[Stretch]
 
 def _merge_hosts(db: Connection, chosen: ColumnElement[bool], window: Window) -> None:
     """A reading cannot be split, so each goes to the hour in which it began."""
-    rows = []
+    names, rows = host_spans.c.keys(), []
     for _, group in groupby(_taken_out(db, host_spans, chosen, window), lambda row: (row[0], row[2], row[1] // HOUR)):
-        own = [dict(zip(host_spans.c.keys(), row, strict=True)) for row in group]
+        own = [dict(zip(names, row, strict=True)) for row in group]
         gains = {name: [row[name] for row in own if row[name] is not None] for name in HOST_COUNTERS}
         rows.append(own[-1] | {"since": own[0]["since"]} | {name: sum(gain) for name, gain in gains.items() if gain})
     upsert(db, host_spans, MERGES[host_spans], rows)

@@ -8,7 +8,7 @@ from gpuledger.common.errors import Problem
 from gpuledger.feed import pages
 from gpuledger.feed.records import Page
 from gpuledger.hub.database import Database, DatabaseProblem, now
-from gpuledger.hub.ingest.pages import store_imported
+from gpuledger.hub.ingest.pages import collect_garbage_less_often, store_imported
 from gpuledger.ledger import database as ledger_file
 from gpuledger.ledger import inspection, migrations
 
@@ -17,6 +17,7 @@ _SPANS_AT_ONCE = 2000
 
 def import_ledger(database: Database, path: str, cluster: str | None = None) -> tuple[str, int]:
     """Returns its node's name, and the microseconds of GPU time that the hub lacked."""
+    collect_garbage_less_often()
     node, added = "", 0
     for page in _pages(path):
         try:

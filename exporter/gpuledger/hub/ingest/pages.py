@@ -1,5 +1,6 @@
 """Stores a page together with its cursor, in one transaction."""
 
+import gc
 import json
 from typing import Any
 
@@ -15,6 +16,11 @@ from gpuledger.hub.ingest.span_writer import SpanWriter
 from gpuledger.hub.nodes import Poll
 from gpuledger.hub.schema import node_status
 from gpuledger.hub.stretches import Stretch, Window, is_within
+
+
+def collect_garbage_less_often() -> None:
+    """A page is many small records with no cycles, and looking for cycles would take a fifth of its time."""
+    gc.set_threshold(50_000)
 
 
 def store_pulled(database: Database, poll: Poll, page: Page) -> None:
