@@ -3,7 +3,20 @@
 import subprocess
 import sys
 
-NAMES = ("node", "commands", "advise", "advise_scale", "stuck", "ranks", "cluster", "trends", "backfill", "soak")
+NAMES = (
+    "node",
+    "commands",
+    "advise",
+    "advise_scale",
+    "stuck",
+    "ranks",
+    "hub",
+    "hub_pair",
+    "cluster",
+    "trends",
+    "backfill",
+    "soak",
+)
 
 failed = []
 for name in sys.argv[1:] or NAMES:

@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import subprocess
 import threading
 import time
 from collections import Counter
@@ -17,6 +18,7 @@ from gpuledger.ledger import database as ledger_file
 from gpuledger.ledger.accounts import HELD_STATES, States
 from pytest import approx
 
+from scripts import tools
 from scripts.postgresql import PostgreSQL
 from tests.support import web
 from tests.support.daemon import answer, get, gpuledger, refusal
@@ -209,7 +211,7 @@ def test_the_hub_itself_serves_tls(hubs, configure, simulated, tmp_path):
 
 
 def test_two_hubs_on_one_postgresql_give_the_same_totals(postgresql, hubs, simulated):
-    """Both have the node `c`."""
+    """Both have the node `c`, until one drops it."""
     url = postgresql.new_database()
     with feeds(**{node.name: feed_of(node, 3) for node in simulated.nodes}) as address:
         both = [hubs(url, [f"{address}/{name}" for name in names]).launch() for names in ("abc", "cd")]
@@ -218,3 +220,25 @@ def test_two_hubs_on_one_postgresql_give_the_same_totals(postgresql, hubs, simul
             for name in "abcd":
                 hub.has(f"{address}/{name}")
         assert [hours(hub) for hub in both] == [approx({f"user-{name}": 4 for name in "abcd"}, rel=1e-12)] * 2
+        both[1].stop()
+        both[0].has(f"{address}/c")
+        both[0].set_targets([f"{address}/a", f"{address}/b"])
+        both[1].start()
+        simulated.wait(1)
+        until(lambda: hours(both[0]) == approx({f"user-{name}": 4 + 1 / 30 for name in "abcd"}), pause=0.3)
+
+
+def test_a_database_that_goes_back_under_a_running_hub_is_filled_again(postgresql, hubs, simulated, tmp_path):
+    """As when a replica takes over."""
+    url, (a, b, *_) = postgresql.new_database(), simulated.nodes
+    early = a.page(size=9)._replace(more=False)
+    with feeds(a=lambda cursor, _: early or a.page(cursor), b=feed_of(b)) as address:
+        hub = hubs(url, [f"{address}/a"]).start()
+        hub.has(f"{address}/a")
+        subprocess.run([tools.find("pg_dump"), "--format=custom", f"--file={tmp_path}/copy", url], check=True)
+        early, whole = None, approx({"user-a": 4, "user-b": 4})
+        hub.set_targets([f"{address}/a", f"{address}/b"])
+        until(lambda: hours(hub) == whole, pause=0.3)
+        restore = [tools.find("pg_restore"), "--clean", "--single-transaction", f"--dbname={url}", tmp_path / "copy"]
+        until(lambda: subprocess.run(restore).returncode == 0)  # it can lose a deadlock
+        until(lambda: hours(hub) == whole, pause=0.3)

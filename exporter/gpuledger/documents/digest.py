@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from gpuledger.analysis import coverage, report_notes
+from gpuledger.analysis import coverage, missing_nodes, report_notes
 from gpuledger.analysis.report import ReportBuilder, ReportQuery, Row
 from gpuledger.common.errors import Problem
 from gpuledger.common.text import counted, label, listed
@@ -225,7 +225,8 @@ def _nobody_held(history: History, site: SiteSettings, clock: Clock, week: Perio
         f"In the week from {clock.describe(week)}, no job was seen to hold a GPU. The {counted(gpus.gpus, 'GPU')} "
         f"{'was' if gpus.gpus == 1 else 'were'} observed for {share_at_least(gpus.observed_share)} of it."
     )
-    return " ".join([news, *report_notes.on_coverage(gpus, clock), *([_SIMULATED] if capacity.simulated else [])])
+    missing = missing_nodes.sentences([node._asdict() for node in history.missing(week) or ()])
+    return " ".join([news, *report_notes.on_coverage(gpus, clock), *missing, *[_SIMULATED] * capacity.simulated])
 
 
 def _held(total: Row) -> str:

@@ -43,6 +43,8 @@ class Collector:
         self._name = f"{os.uname().nodename}:{os.path.abspath(targets_file) if targets_file else ''}"
         self._stamp = self._stamp_now()
         self._wanted = targets.read(targets_file) if targets_file else set()
+        self._listed: set[Target] | None = None
+        """As far as is known, the database has these as this hub's."""
         self._tasks: dict[Target, asyncio.Task[None]] | None = None
         self._writers = ThreadPoolExecutor(1 if database.is_sqlite else _POSTGRESQL_WRITERS, "writer")
         self.polls = Counter[str]()
@@ -94,7 +96,7 @@ class Collector:
                     self._note("targets", None)
                 except Problem as problem:
                     self._note("targets", Problem(f"{problem}; the hub keeps the list that it had"))
-            if self._tasks is None or self._tasks.keys() != self._wanted:
+            if self._listed != self._wanted:
                 try:
                     await self._adopt(self._wanted)
                 except DatabaseProblem as problem:
@@ -102,10 +104,12 @@ class Collector:
             await asyncio.sleep(min(_LOOK_AT_TARGETS_SECONDS, self._interval))
 
     async def _adopt(self, wanted: set[Target]) -> None:
+        self._listed = None
         for target in (self._tasks or {}).keys() - wanted:
             self._cancel(target)
         cursors = await self._write(nodes.set_targets, self._database, self._name, wanted, self._poll_interval)
         self._tasks = tasks = self._tasks or {}
+        self._listed = wanted
         for number, target in enumerate(sorted(wanted - tasks.keys())):
             tasks[target] = asyncio.create_task(self._poll(target, cursors[target], number / _FIRST_POLLS_A_SECOND))
 
@@ -134,13 +138,16 @@ class Collector:
             await client.close()
 
     async def _poll_once(self, client: NodeClient, target: Target, cursor: str) -> tuple[str, bool]:
-        poll = Poll(self._name, target, now(), self._poll_interval)
+        poll = Poll(self._name, target, now(), self._poll_interval, cursor=cursor)
         try:
             try:
                 body = await client.fetch(cursor)
-                result = await self._write(self._store, poll._replace(is_verified=client.is_verified), cursor, body)
+                result = await self._write(self._store, poll._replace(is_verified=client.is_verified), body)
             except DatabaseProblem:
                 raise
+            except nodes.NotListed:
+                self._listed = None
+                return cursor, False
             except Exception as error:  # whatever one node's page brings about, the others go on
                 await self._write(nodes.note_failure, self._database, poll, self._note(target, error))
                 self.polls["node_failed"] += 1
@@ -154,12 +161,11 @@ class Collector:
         self.polls["stored"] += 1
         return result
 
-    def _store(self, poll: Poll, cursor: str, body: Body) -> tuple[str, bool]:
+    def _store(self, poll: Poll, body: Body) -> tuple[str, bool]:
         page = validation.parsed(body.unpacked())
-        if page.more and page.cursor == cursor:
+        if page.more and page.cursor == poll.cursor:
             raise Problem("its feed does not move on")
-        store_pulled(self._database, poll, page)
-        return page.cursor, page.more
+        return store_pulled(self._database, poll, page)
 
     async def _maintain(self) -> None:
         while True:

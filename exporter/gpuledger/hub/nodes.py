@@ -27,6 +27,12 @@ class Poll(NamedTuple):
     """When the request was sent."""
     interval: int
     is_verified: bool = False
+    cursor: str | None = None
+    """The one that was sent."""
+
+
+class NotListed(Problem):
+    """Another hub may have dropped a target that both had, or the database may have been restored."""
 
 
 def set_targets(database: Database, hub: str, targets: Collection[Target], interval: int) -> dict[Target, str]:
@@ -64,7 +70,7 @@ def of_target(db: Connection, poll: Poll, page: Page) -> Row:
     """A new target carries on the history of a node that is no target any more, if it is that node."""
     found = db.execute(_OF_TARGET, {"at": poll.target.address, "of": poll.target.cluster}).mappings().first()
     if found is None or found["hub"] is None:
-        raise Problem("it is no longer a target")
+        raise NotListed("it is no longer a target")
     is_new = found["until"] is None and not db.scalar(select(cards.c.id).where(cards.c.node == found["id"]).limit(1))
     if not (is_new and (former := _same_node(db, page, nodes.c.hub.is_(None)))):
         return dict(found)

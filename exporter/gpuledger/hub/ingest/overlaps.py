@@ -124,7 +124,7 @@ class Overlaps:
         for senior in (record.row for record in self._seniors if not self._is_trusted):
             if not senior["hub"] or senior["retired_at"] or senior["is_gone"]:
                 continue
-            advice = f"if {senior['name']} is gone or is the same node, take it off the targets"
+            advice = f"if {senior['name']} is gone or is the same node, take it off the targets or retire it"
             if (senior["caught_up_at"] or 0) < presented_at:
                 if rank > UNKNOWN:
                     raise Refused(f"its ledger is a copy of {senior['name']}'s, so it waits for that node; {advice}")

@@ -23,12 +23,14 @@ def collect_garbage_less_often() -> None:
     gc.set_threshold(50_000)
 
 
-def store_pulled(database: Database, poll: Poll, page: Page) -> None:
-    """Raises Refused for a page that cannot be taken."""
+def store_pulled(database: Database, poll: Poll, page: Page) -> tuple[str, bool]:
+    """Returns the next cursor, and whether to send it at once. Raises Refused for a page that cannot be taken."""
     page = validation.checked(page, poll.at)
     refusal = None
     with database.writing(card.uuid for card in page.cards) as db:
         node = nodes.of_target(db, poll, page)
+        if poll.cursor not in (None, node["cursor"]):  # the database has gone back, or another hub has gone on
+            return node["cursor"], True
         records = CardRecords(db, node["id"], page, poll.at, is_newest=True, is_pulled=True)
         try:
             _store(db, node, page, records, is_trusted=False)
@@ -39,6 +41,7 @@ def store_pulled(database: Database, poll: Poll, page: Page) -> None:
             refusal = error
     if refusal:
         raise refusal
+    return page.cursor, page.more
 
 
 def store_imported(database: Database, cluster: str | None, page: Page, now: int) -> int:
