@@ -84,6 +84,7 @@ def test_a_frozen_job_does_not_wait_for_storage(node, serve):
         step = f"slurm/uid_{ALICE}/job_{job}/step_0"
         node.process(100 + job, ALICE, step, env={"SLURM_JOB_GPUS": job - 7}, hierarchy="freezer")
         node.write(node.cgroups / "freezer" / step / "freezer.state", f"{state}\n")
+        node.write((node.cgroups / "freezer" / step).with_name("freezer.state"), "THAWED\n")
         node.write(node.proc / f"{100 + job}/stat", f"{100 + job} (python) D 1 {'0 ' * 17}7 {'0 ' * 30}\n")
     daemon = serve()
     scrape = daemon.when(lambda scrape: (scrape.value("job_blocked_seconds_total", jobid=8) or 0) > 1)

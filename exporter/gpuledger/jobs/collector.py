@@ -153,8 +153,7 @@ def _host_sources(
     for cgroup, found in running.items():
         if found:
             leader = cgroup.top.pid if isinstance(cgroup, ProcessTree) else None
-            own = HostSource(cgroup, tuple(cgroup.directories), leader, is_suspended=found.suspended)
-            sources.setdefault(_key(found), own)
+            sources.setdefault(_key(found), HostSource(cgroup, tuple(cgroup.directories), leader))
     for pid, key in owners.items():
         if key and (source := sources.get(key) or placements[pid].host):
             sources[key] = source._replace(gpu_pids=(*source.gpu_pids, placements[pid].process.pid))

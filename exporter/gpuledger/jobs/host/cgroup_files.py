@@ -65,6 +65,13 @@ class CgroupFiles:
             memory_peak_bytes=peak,
         )
 
+    def is_frozen(self) -> bool:
+        """By the freezer of version 1. Slurm freezes the steps, and not the job's own cgroup."""
+        if not self._text("freezer.state"):
+            return False
+        below = directories_below(str(self._paths["freezer.state"]).rpartition("/")[0])
+        return any(files.read_or_empty(f"{path}/freezer.state").startswith("FR") for path in below)
+
     def _memory(self) -> tuple[int | None, int | None]:
         """Now and at its peak, without the kernel's caches, which fill any limit as soon as a job reads enough."""
         if (charged := self._number("memory.current", "memory.usage_in_bytes")) is None:

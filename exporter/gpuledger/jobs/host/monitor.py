@@ -37,7 +37,6 @@ class HostSource(NamedTuple):
     directories: tuple[str, ...] = ()
     leader: int | None = None
     gpu_pids: tuple[int, ...] = ()
-    is_suspended: bool = False
 
 
 class HostReader:
@@ -59,7 +58,7 @@ class HostReader:
         else:
             listings = ([pid for _, pids in members_below(top) for pid in pids] for top in source.directories)
             self.pids = next(filter(None, listings), [])[:_MAX_PROCESSES]
-        return self._processes.read(self.pids, usage, source.is_suspended)
+        return self._processes.read(self.pids, usage, self._cgroup.is_frozen)
 
 
 class _Job:

@@ -37,7 +37,7 @@ class ProcessTotals:
         self._queued: dict[int, int] = {}
         self._queued_in_all: int | None = None
 
-    def read(self, pids: Iterable[int], known: HostUsage, is_suspended: bool = False) -> HostUsage:
+    def read(self, pids: Iterable[int], known: HostUsage, is_frozen: Callable[[], bool] = lambda: False) -> HostUsage:
         """Fills in what `known` lacks, and reads no more than that takes."""
         processes = [self._procfs.process(pid) for pid in pids if pid < _NO_PID]
         cpu, read, written = self._counters(processes, known)
@@ -45,7 +45,7 @@ class ProcessTotals:
         if known.cpu_pressure is None:
             found = found._replace(cpu_pressure=self._time_queued(processes))
         if known.io_pressure is None:
-            found = found._replace(blocked=self._time_blocked(processes, is_suspended))
+            found = found._replace(blocked=self._time_blocked(processes, is_frozen))
         if known.memory_bytes is None and (sizes := _answers(psutil.Process.memory_info, processes)):
             used = sum(size.rss - size.shared for size in sizes) + max(size.shared for size in sizes)
             found = found._replace(memory_bytes=used, memory_peak_bytes=used)
@@ -95,13 +95,13 @@ class ProcessTotals:
             self._queued_in_all = (self._queued_in_all or 0) + max(0, longest)
         return self._queued_in_all
 
-    def _time_blocked(self, processes: list[psutil.Process], is_suspended: bool) -> int | None:
+    def _time_blocked(self, processes: list[psutil.Process], is_frozen: Callable[[], bool]) -> int | None:
         """An estimate: each look stands for the time since the one before."""
         if not (states := _answers(psutil.Process.status, processes)):
             return None
         before, self._read_at = self._read_at, time.monotonic()
         # The freezer of cgroup v1 gives a process the same state as a wait for storage does.
-        if before is not None and not is_suspended and psutil.STATUS_DISK_SLEEP in states:
+        if before is not None and psutil.STATUS_DISK_SLEEP in states and not is_frozen():
             self._blocked += round(1e6 * (self._read_at - before))
         return self._blocked
 
