@@ -39,6 +39,8 @@ from tests.support.waiting import until
 SCRAPE_SECONDS = 15
 NEW_USERS = 0.1
 """Of 303 GPU jobs in the two recordings of Oslo's Fox cluster, 29 were their user's first on their node."""
+BOOKS = ThreadPoolExecutor(1)
+"""A ledger is written only by the thread that opened it."""
 READ_FOR_AN_HOUR = re.compile(r"gpuledger_(user_|gpu_(seconds|energy|first_seen))")
 
 
@@ -102,7 +104,7 @@ class SimulatedNode:
     def metrics(self):
         """New once a minute, since the nodes would otherwise take half of Prometheus's machine."""
         if time.time() >= self._due:
-            self.site.publish(self.advance(time.time()))
+            self.site.publish(BOOKS.submit(lambda: self.advance(time.time())).result())
             self._reply = self.site.answer("/metrics")
             self._due = time.time() // 60 * 60 + 60 + self._phase
         return self._reply
@@ -200,7 +202,7 @@ def main():
         template = sound_reading(directory)
         disk = disk_per_node_day(directory, template, new_users)
         print(f"disk: {disk / 2**20:.1f} MiB a node a day", flush=True)
-        nodes = [SimulatedNode(number, template, time.time(), new_users, directory) for number in range(count)]
+        nodes = list(BOOKS.map(lambda n: SimulatedNode(n, template, time.time(), new_users, directory), range(count)))
         scraping = serve(nodes)
         targets = scraping["scrape_configs"][0]["static_configs"]
         hub = HubServer(directory / "hub", f"sqlite:///{directory}/hub.db", targets, interval=60)
