@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 import requests
+from gpuledger.feed import pages
 from gpuledger.feed.records import TOKEN_HEADER
 from gpuledger.hub.ingest import validation
 
@@ -58,10 +59,20 @@ def test_pages_follow_one_another_and_then_give_only_what_is_new(site):
     node = site.add("a")
     node.run(1, "alice", 0)
     site.wait(62)
-    whole, pages = node.page(), site.pull(size=5)
-    assert [page.more for page in pages] == [True] * (len(pages) - 1) + [False] and len(pages) > 4
-    assert sorted(span for page in pages for span in page.spans) == sorted(whole.spans)
-    assert all(span.is_open for span in node.page(pages[-1].cursor).spans)
+    whole, taken = node.page(), site.pull(size=5)
+    assert [page.more for page in taken] == [True] * (len(taken) - 1) + [False] and len(taken) > 4
+    assert sorted(span for page in taken for span in page.spans) == sorted(whole.spans)
+    assert all(span.is_open for span in node.page(taken[-1].cursor).spans)
+
+
+def test_a_page_of_very_many_jobs_is_shorter(site, monkeypatch):
+    monkeypatch.setattr(pages, "_MOST_HOLDINGS", 10)
+    node = site.add("a", gpus=1)
+    for number in range(60):
+        node.run(number, "alice", 0)
+        site.wait(1)
+    assert max(len(page.holdings) for page in site.pull()) <= 10
+    assert site.held_minutes() == {"alice": 60}
 
 
 def test_it_is_behind_the_nodes_tls_and_password(prepare, configure, config, tmp_path):

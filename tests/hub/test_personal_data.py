@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 from gpuledger.hub import erasure, schema
 from gpuledger.ledger.accounts import SECOND
 from sqlalchemy import select
@@ -63,15 +64,33 @@ def test_a_ledger_that_comes_later_does_not_bring_the_name_back(site):
     node.run(2, "mallory", 0)
     site.wait(5)
     site.pull()
+    site.maintain()
     assert site.held_minutes() == {erasure.ERASED: 10, "mallory": 5}
 
 
-def test_a_running_job_keeps_its_name_until_it_has_ended(site):
-    site.add("a").run(1, "mallory", 0)
+def test_nor_does_a_copy_from_when_the_job_ran(site, url):
+    node = site.add("a")
+    node.run(1, "mallory", 0)
+    site.wait(10)
+    assert "no job of 'mallory'" in gpuledger("hub", "erase", "mallory", "--database", url).stderr
+    assert gpuledger("hub", "import", node.back_up().path, "--database", url).returncode == 0
+    assert site.held_minutes() == {erasure.ERASED: 10} and "mallory" not in everything(site)
+
+
+@pytest.mark.parametrize(("silence", "counts"), [(0, (0, 1)), (30, (1, 0))])
+def test_a_running_job_is_erased_when_it_has_ended(site, silence, counts):
+    node = site.add("a")
+    node.run(1, "mallory", 0)
     site.wait(10)
     site.pull()
-    assert erasure.erase_user(site.database, "mallory", round(site.now * SECOND)) == (0, 1)
-    assert site.held_minutes() == {"mallory": 10}
+    site.wait(silence)
+    assert erasure.erase_user(site.database, "mallory", round(site.now * SECOND)) == counts
+    for _ in range(2):
+        site.wait(5)
+        site.pull()
+        site.maintain()
+        node.end(0)
+    assert site.held_minutes() == {erasure.ERASED: 15 + silence} and "mallory" not in everything(site)
 
 
 def test_names_go_when_the_retention_has_passed(site):

@@ -1,6 +1,8 @@
 """Single mishaps, with their right values."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ from gpuledger.hub import importer, nodes, schema
 from gpuledger.hub.ingest.validation import Refused
 from gpuledger.hub.targets import Target
 from gpuledger.inputs.times import Clock, Period
+from gpuledger.ledger import salvage
 from gpuledger.ledger.accounts import SECOND
 from gpuledger.settings.site import SiteSettings
 from pytest import approx
@@ -137,6 +140,61 @@ def test_a_step_of_the_nodes_clock_changes_no_total(site, step):
             site.pull()
     site.pull()
     assert (site.minutes(), site.held_minutes()) == ({"busy": 40, "idle": 40}, {"alice": 80})
+    assert site.rows(schema.runs) == 1
+
+
+def test_a_diskless_node_that_boots_into_the_past_loses_nothing(site):
+    node = site.add("a", gpus=1)
+    node.run(1, "alice", 0)
+    site.wait(30)
+    site.pull()
+    node.reboot(), node.restore(None)
+    site.wait(2)
+    site.clock_error = -1200
+    node.start().run(2, "bob", 0)
+    site.wait(15)
+    site.clock_error = 0
+    site.wait(10)
+    site.pull()
+    assert site.import_(node.back_up()) == 0
+    assert site.held_minutes() == {"alice": 30, "bob": 25}
+
+
+@pytest.mark.parametrize("pulled_at", [0, 32, 62])
+@pytest.mark.parametrize("lost", ["holding_spans WHERE rowid <= 10", "gpu_spans WHERE rowid > 4"])
+def test_a_repaired_ledger_charges_nobody_twice(site, monkeypatch, lost, pulled_at):
+    node = site.add("a", gpus=1)
+    node.run(1, "alice", 0, busy=0.25)
+    site.wait(pulled_at)
+    site.pull()
+    site.wait(63 - pulled_at)
+    in_memory, damaged = list(node.store._in_memory().values()), node.back_up()
+    node.restore(None)
+    monkeypatch.setattr(salvage, "_copy_whole", lambda *_: False)
+    with closing(sqlite3.connect(damaged.path, isolation_level=None)) as db:
+        db.execute(f"DELETE FROM {lost}")
+        salvage.rebuild(str(node.directory / "ledger.db"), [db], in_memory)
+    node.start()
+    site.wait(37)
+    site.pull(size=2)
+    assert site.sums(schema.holdings, "busy", "idle") == {"busy": 25 * 60 * SECOND, "idle": 75 * 60 * SECOND}
+
+
+def test_a_node_that_was_listed_twice_for_a_while_keeps_one_history(site):
+    node = site.add("a", gpus=1)
+    node.run(1, "alice", 0)
+    site.wait(10)
+    site.pull()
+    both = node.target, Target("a.example.org:19400")
+    site.cursors, node.target = nodes.set_targets(site.database, "hub", both, SECOND), both[1]
+    site.wait(1)
+    with pytest.raises(Refused):
+        site.pull()
+    site.list_targets()
+    site.wait(9)
+    site.pull()
+    assert [(each.name, each.address) for each in site.history.nodes()] == [("a", both[1].address)]
+    assert (site.held_minutes(), site.history.totals(EVER).total().gpus_allocated) == ({"alice": 20}, 1)
 
 
 def test_compaction_keeps_totals_local_midnights_and_knows_a_second_copy(site):

@@ -56,7 +56,7 @@ def run_import(options: argparse.Namespace) -> int:
             else:
                 news = f"{added / HOUR:,.2f} new GPU-hours" if added else "nothing new"
                 print(printable(f"{file}: {news} for {node}"), flush=True)
-        list(maintenance.summing(database))
+        list(maintenance.summing(database, now()))
     return int(bool(failed))
 
 
@@ -100,6 +100,8 @@ def run_backup(options: argparse.Namespace) -> None:
 def run_erase(options: argparse.Namespace) -> None:
     with _opened(options) as database:
         erased, running = erasure.erase_user(database, _user(options), now())
+    if not (erased or running):
+        raise Problem(f"the hub has no job of {options.user!r:.80}; it will erase any earlier one that still comes in")
     print(f"Erased {counted(erased, 'job')}. The hours stay, under {erasure.ERASED}.")
     if running:
-        raise Problem(f"{counted(running, 'job')} of {options.user} still running kept the name: erase again later")
+        print(f"The hub will erase {counted(running, 'running job')} too, once ended.")

@@ -15,12 +15,14 @@ from gpuledger.ledger.live_record import HOST_COLUMNS, STATE_COLUMNS, USAGE_COLU
 from gpuledger.ledger.tables import Columns
 
 SPANS_IN_A_PAGE = 500
+_MOST_HOLDINGS = 5000
 _NAMES = ("jobid", "uid", "user", "scheduler", "account", "partition", "account_source", "app", "array_id")
 _FIRST_CARD = "(SELECT gpu FROM holdings h WHERE h.job = {} ORDER BY h.id LIMIT 1)"
 
 
 def read(db: sqlite3.Connection, cursor: str, size: int = SPANS_IN_A_PAGE) -> Page:
-    return _Reader(db, cursor, size).page()
+    page = _Reader(db, cursor, size).page()
+    return read(db, cursor, size // 4) if len(page.holdings) > _MOST_HOLDINGS and size >= 4 else page
 
 
 def _microseconds(at: float) -> int:
@@ -65,7 +67,9 @@ class _Reader:
         spans = sorted((span for card in self._cards.values() for span in card.spans), key=attrgetter("until"))
         used = {use.holding for span in spans for use in span.uses}
         used |= {holding["id"] for holding in holdings if holding["gpu"] in self._known}
-        feed_holdings = list(map(_holding, self._rows("holdings", used)))
+        doubtful = {use.holding for span in spans if self._more and span.is_overcharged() for use in span.uses}
+        rows = self._rows("holdings", used)
+        feed_holdings = [_holding(self._at_the_end(row) if row["id"] in doubtful else row) for row in rows]
         named = {holding.run for holding in feed_holdings} | {host.run for span in spans for host in span.hosts}
         node, simulated = db.execute("SELECT ifnull(max(name), ''), max(simulated) FROM node").fetchone()
         return Page(
@@ -86,11 +90,19 @@ class _Reader:
         for row in tables.select(self._db, f"SELECT * FROM {table} WHERE id IN ({', '.join(map(str, ids))})"):
             yield row | self._ahead.get(row["id"], {})
 
+    def _at_the_end(self, holding: Columns) -> Columns:
+        query = f"SELECT {', '.join(f'ifnull(sum({name}), 0)' for name in USAGE_COLUMNS)} FROM holding_spans"
+        values = self._cards[holding["gpu"]].ends[-1], holding["id"]
+        later = self._db.execute(f"{query} WHERE until > ? AND holding = ?", values).fetchone()
+        (saved,) = tables.select(self._db, f"SELECT * FROM holdings WHERE id = {holding['id']}")
+        return holding | {name: max(0, saved[name] - gain) for name, gain in zip(USAGE_COLUMNS, later, strict=True)}
+
     def _card(self, gpu: Columns) -> FeedCard:
         is_present = not gpu["retired"] and self._moment is not None and gpu["boot"] == self._moment.boot
-        is_metered = self._ahead.get(gpu["id"], gpu)["energy"] is not None
+        now = self._ahead.get(gpu["id"], gpu)
+        is_metered, total = now["energy"] is not None, sum(now[state] for state in STATE_COLUMNS)
         card, first_seen = tables.card_from(gpu["card"]).as_plain(), _microseconds(gpu["first_seen"])
-        return FeedCard(gpu["id"], gpu["uuid"], first_seen, card, bool(gpu["retired"]), is_metered, is_present)
+        return FeedCard(gpu["id"], gpu["uuid"], first_seen, card, bool(gpu["retired"]), is_metered, is_present, total)
 
     def _add(
         self, gpu: int, total: int, since: float, until: float, is_open: bool, states: list[int], energy: int | None

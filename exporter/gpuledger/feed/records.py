@@ -21,6 +21,8 @@ class FeedCard(NamedTuple):
     is_metered: bool
     is_present: bool
     """The node can read it now or, for a file, saw it in its last boot."""
+    total: int
+    """The sum of its states now, which is the account's age whatever the node's clock says."""
 
 
 class FeedRun(NamedTuple):
@@ -58,7 +60,7 @@ class FeedHolding(NamedTuple):
     memory_peak_bytes: int | None
     other_work_at: int | None
     usage: list[int]
-    """Its totals, by USAGE_COLUMNS."""
+    """Its totals, by USAGE_COLUMNS. For one in an overcharged span, they are those at the page's end."""
 
 
 class FeedUse(NamedTuple):
@@ -91,6 +93,10 @@ class FeedSpan(NamedTuple):
     energy: int
     uses: list[FeedUse]
     hosts: list[FeedHost]
+
+    def is_overcharged(self) -> bool:
+        """It also has charges of an earlier time, whose own spans were lost to damage."""
+        return sum(sum(use.usage[:3]) for use in self.uses) > sum(self.states[:3])
 
 
 class FeedReading(NamedTuple):

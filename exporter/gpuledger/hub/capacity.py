@@ -39,16 +39,17 @@ def of(db: Connection, nodes: list[NodeState], window: Window, count: int) -> Ca
             for state, amount in zip(STATE_COLUMNS, amounts, strict=True):
                 step[state] += sign * amount / SECOND
     timelines = _Timelines(db)
-    found = []
+    found, simulated = [], False
     for node in nodes:
         if record := _node(node, timelines, steps[node.id], edges):
+            simulated |= node.simulated
             metered = {card.model for card in timelines.of_node[node.id] if card.is_metered} & record.steps.keys()
             found.append(record._replace(joules={model: round(joules[node.id, model], 3) for model in metered}))
     heard = (record for record in found if record.is_awaited or record.recorded.until * SECOND > since)
     return Capacity(
         steps=added((own for record in found for own in record.steps.values()), count, STATE_COLUMNS),
         cards={(record.cluster, record.node, card.uuid) for record in heard for card in record.cards},
-        simulated=any(node.simulated for node in nodes),
+        simulated=simulated,
         gaps=[],
         nodes=found,
     )

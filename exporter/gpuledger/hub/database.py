@@ -20,6 +20,7 @@ from gpuledger.ledger.accounts import SECOND
 
 FILE_NAME = "hub.db"
 _WAIT_SECONDS = 120
+_DRIVERS = {"sqlite": "sqlite", "postgresql": "postgresql+psycopg"}
 _LOCK_ALL = text("SELECT pg_advisory_xact_lock(1196447052, 0)")
 _LOCK_CARDS = text(
     "SELECT pg_advisory_xact_lock_shared(1196447052, 0), "
@@ -58,6 +59,7 @@ class Database:
             if not create:
                 raise Problem(f"there is no {database.name}: give the --state-dir or --database of `hub serve`")
             _create_file(database.name)
+            log.info("created %s", database.name)
         database._migrate()
         return database
 
@@ -140,7 +142,7 @@ def _url(given: str) -> URL:
     except (exc.ArgumentError, ValueError) as error:
         raise Problem("--database must be a URL such as postgresql://gpuledger@host/gpuledger") from error
     if url.get_backend_name() in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg")
+        return url.set(drivername=_DRIVERS["postgresql"])
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise Problem("--database takes postgresql://USER@HOST/NAME, or sqlite:///PATH")
     return url.set(drivername="sqlite")
@@ -175,7 +177,7 @@ def upsert(db: Connection, table: Table, merge: Merge, rows: list[dict[str, Any]
 @cache
 def _upsert(name: str, table: Table, merge: Merge) -> tuple[str, Callable[[dict[str, Any]], Any]]:
     insert = sqlite.insert(table) if name == "sqlite" else postgresql.insert(table)
-    dialect = sqlite.dialect() if name == "sqlite" else postgresql.psycopg.dialect(paramstyle="format")
+    dialect = URL.create(_DRIVERS[name]).get_dialect()(paramstyle="qmark" if name == "sqlite" else "format")  # type: ignore[call-arg]
     both = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=merge(table.c, insert.excluded))
     compiled = both.compile(dialect=dialect, column_keys=table.c.keys())
     return str(compiled), itemgetter(*compiled.positiontup or ())

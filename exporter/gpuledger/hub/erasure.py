@@ -39,31 +39,32 @@ def _erased(run: Mapping[Any, Any], key: bytes) -> Row:
     }
 
 
-def without_erased(db: Connection, new: list[Row]) -> list[Row]:
-    """For runs that reach the hub only after their user was erased, as from an old ledger."""
-    digests = {run["user"]: _digest(run["user"]) for run in new if not run["is_running"]}
-    query = select(erasures).where(erasures.c.digest.in_(digests.values()))
-    erased_at, key = {row.digest: row.erased_at for row in db.execute(query)} if digests else {}, secrets.token_bytes()
-    return [
-        run | _erased(run, key)
-        if not run["is_running"] and run["started"] < erased_at.get(digests[run["user"]], 0)
-        else run
-        for run in new
-    ]
-
-
 def erase_user(database: Database, user: str, now: int) -> tuple[int, int]:
-    """Returns how many jobs were erased, and how many still run and were left."""
+    """Returns how many jobs were erased, and how many still run and will be when they end."""
     with database.writing() as db:
-        fresh = [node.id for node in freshness.of_nodes(db, now) if node.state == freshness.FRESH]
-        own = runs.c.user == user
-        running = set(db.scalars(select(runs.c.jobid).where(own, runs.c.is_running, runs.c.node.in_(fresh))))
-        erased = _erase(db, own & runs.c.jobid.not_in(running))
+        erased = _erase_ended(db, runs.c.user == user, now)
+        running = db.scalar(select(func.count(runs.c.jobid.distinct())).where(runs.c.user == user))
         upsert(db, erasures, replaced, [{"digest": _digest(user), "erased_at": now}])
         db.execute(tokens.delete().where(tokens.c.user == user))
-        _forget_status(db, node_status.c.node.not_in(fresh))
     database.flush_log()
-    return erased, len(running)
+    return erased, running or 0
+
+
+def erase_again(db: Connection, now: int) -> int:
+    """Erased users' jobs that have ended or come in since, as from an old ledger. None is in a summary yet."""
+    if not (erased_at := {row.digest: row.erased_at for row in db.execute(select(erasures))}):
+        return 0
+    users = db.scalars(select(runs.c.user + "").where(runs.c.summary == 0).distinct()).all()
+    found = ((user, at) for user in users if (at := erased_at.get(_digest(user))))
+    return sum(_erase_ended(db, (runs.c.user == user) & (runs.c.started < at), now) for user, at in found)
+
+
+def _erase_ended(db: Connection, chosen: ColumnElement[bool], now: int) -> int:
+    """What a silent node last had running may have ended long ago."""
+    fresh = [node.id for node in freshness.of_nodes(db, now) if node.state == freshness.FRESH]
+    running = set(db.scalars(select(runs.c.jobid).where(chosen, runs.c.is_running, runs.c.node.in_(fresh))))
+    _forget_status(db, node_status.c.node.not_in(fresh))
+    return _erase(db, chosen & runs.c.jobid.not_in(running))
 
 
 def erase_older(database: Database, before: int) -> int:

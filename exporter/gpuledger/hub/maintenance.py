@@ -14,7 +14,7 @@ def steps(database: Database, site: SiteSettings, now: int) -> Iterator[None]:
     while erasure.erase_older(database, now - round(site.personal_data_retention * SECOND)):
         database.flush_log()
         yield
-    yield from summing(database)
+    yield from summing(database, now)
     with database.reading() as db:
         cards = compaction.due(db, now)
     zone = Clock.in_zone(site.timezone or None).zone
@@ -24,11 +24,14 @@ def steps(database: Database, site: SiteSettings, now: int) -> Iterator[None]:
         yield
 
 
-def summing(database: Database) -> Iterator[None]:
-    """The one chore that loses nothing, and so needs none of the site's settings."""
+def summing(database: Database, now: int) -> Iterator[None]:
+    """The chores that need none of the site's settings."""
     with database.reading() as db:
         lots = summaries.waiting(db)
-    for jobids in lots:
+    for jobids in lots or [[]]:
         with database.writing() as db:
+            erased = erasure.erase_again(db, now)
             summaries.add(db, jobids)
+        if erased:
+            database.flush_log()
         yield

@@ -17,6 +17,7 @@ Row = dict[str, Any]
 _BLANK = {"cursor": "", "error": "", "simulated": False, "is_verified": False}
 _IS_TARGET = and_(nodes.c.address == bindparam("at"), nodes.c.cluster == bindparam("of"))
 _OF_TARGET = select(nodes).where(_IS_TARGET).with_for_update()
+_A_CARD_WITH_HISTORY = select(cards.c.id).where(cards.c.node == bindparam("of"), cards.c.until.is_not(None)).limit(1)
 _UPDATE = nodes.update().where(nodes.c.id == bindparam("row"))
 
 
@@ -56,14 +57,22 @@ def _place(target: Target) -> Row:
 
 
 def _unlist(db: Connection, ids: Iterable[int]) -> None:
-    """One that never answered is forgotten. Any other stays expected until it is retired."""
+    """One that has delivered nothing is forgotten. Any other stays expected until it is retired."""
     for number in ids:
-        db.execute(nodes.update().where(nodes.c.id == number).values(hub=None, error=""))
-        if not db.execute(
-            cards.update().where(cards.c.node == number).values(is_present=False, presented_at=0)
-        ).rowcount:
-            db.execute(node_status.delete().where(node_status.c.node == number))
-            db.execute(nodes.delete().where(nodes.c.id == number))
+        if _has_history(db, number):
+            db.execute(nodes.update().where(nodes.c.id == number).values(hub=None, error=""))
+            db.execute(cards.update().where(cards.c.node == number).values(is_present=False, presented_at=0))
+        else:
+            _forget(db, number)
+
+
+def _has_history(db: Connection, node: int) -> bool:
+    return bool(db.scalar(_A_CARD_WITH_HISTORY, {"of": node}))
+
+
+def _forget(db: Connection, node: int) -> None:
+    for column in (cards.c.node, node_status.c.node, nodes.c.id):
+        db.execute(column.table.delete().where(column == node))
 
 
 def of_target(db: Connection, poll: Poll, page: Page) -> Row:
@@ -71,11 +80,10 @@ def of_target(db: Connection, poll: Poll, page: Page) -> Row:
     found = db.execute(_OF_TARGET, {"at": poll.target.address, "of": poll.target.cluster}).mappings().first()
     if found is None or found["hub"] is None:
         raise NotListed("it is no longer a target")
-    is_new = found["until"] is None and not db.scalar(select(cards.c.id).where(cards.c.node == found["id"]).limit(1))
-    if not (is_new and (former := _same_node(db, page, nodes.c.hub.is_(None)))):
+    if _has_history(db, found["id"]) or not (former := _same_node(db, page, nodes.c.hub.is_(None))):
         return dict(found)
-    db.execute(nodes.delete().where(nodes.c.id == found["id"]))
-    taken_over = _place(poll.target) | {"hub": poll.hub, "poll_interval": poll.interval, "cursor": ""}
+    _forget(db, found["id"])
+    taken_over = _place(poll.target) | {"hub": poll.hub, "poll_interval": poll.interval}
     db.execute(_UPDATE, taken_over | {"row": former["id"]})
     if former["cluster"] != poll.target.cluster:
         summaries.drop_all(db)

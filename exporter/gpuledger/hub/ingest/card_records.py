@@ -1,6 +1,7 @@
 """The rows of the table `cards` that a page bears on: the sender's own, and all others of the same GPUs."""
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,6 +41,8 @@ class CardRecord:
     is_changed: bool = False
     cut: list[KeptSpan] = field(default_factory=list)
     """Not yet in the table `cut_spans`."""
+    began_at: int = 0
+    """By the hub's clock, for an account that a node is presenting."""
 
     @classmethod
     def of(cls, row: dict[str, Any]) -> "CardRecord":
@@ -103,8 +106,15 @@ class CardRecords:
             if is_pulled:
                 # One that comes back may have been delivered by another node meanwhile.
                 record.update(is_present=card.is_present, presented_at=record.row["presented_at"] or now)
+                record.began_at = now - card.total if card.is_present else 0
         for record in stored.values() if is_newest else ():
             record.update(is_gone=True, is_present=False, presented_at=0)
+        self._by_uuid: dict[str, list[CardRecord]] = defaultdict(list)
+        for record in self.all:
+            self._by_uuid[record.row["uuid"]].append(record)
+
+    def of_gpu(self, card: int) -> list[CardRecord]:
+        return self._by_uuid[self.own[card].row["uuid"]]
 
     def _new(self, node: int, card: FeedCard) -> CardRecord:
         row = dict.fromkeys(cards.c.keys()) | dict.fromkeys(_FLAGS, False) | {"is_gone": True, "presented_at": 0}

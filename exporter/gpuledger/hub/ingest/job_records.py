@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, select, true
 
 from gpuledger.feed.records import FeedRun, Page
-from gpuledger.hub import erasure, summaries
+from gpuledger.hub import summaries
 from gpuledger.hub.schema import holdings, runs
 from gpuledger.hub.stretches import Window
 from gpuledger.ledger.live_record import USAGE_COLUMNS
@@ -33,6 +33,7 @@ def store_runs(db: Connection, node: int, page: Page, charged: Collection[int], 
     given = {run.id: _row(run, is_newest) for run in page.runs}
     if unknown := list({row["jobid"] for row in given.values() if _key(row) not in stored}):
         stored |= {_key(row): dict(row) for row in db.execute(_NAMED, {"node": node, "jobids": unknown}).mappings()}
+    _follow_the_clock(stored, list(given.values()))
     ids, new, changed, stale = {}, {}, [], set[str]()
     for number, row in given.items():
         if (old := stored.get(_key(row))) is None:
@@ -41,24 +42,37 @@ def store_runs(db: Connection, node: int, page: Page, charged: Collection[int], 
             continue
         ids[number] = old["id"]
         learnt = {name: row[name] if is_newest and row[name] not in ("", "[]") else old[name] for name in _LEARNT}
+        learnt["started"] = row["started"]
         if is_changed := not learnt.items() <= old.items():
             changed.append(learnt | {"row": old["id"]})
         if old["summary"] and (is_changed or number in charged):
             stale.add(row["jobid"])
     if is_newest and not page.more:
         ended = (old for old in stored.values() if old["is_running"] and old["id"] not in ids.values())
-        changed += ({name: old[name] for name in _LEARNT} | {"row": old["id"], "is_running": False} for old in ended)
+        changed += (
+            {name: old[name] for name in (*_LEARNT, "started")} | {"row": old["id"], "is_running": False}
+            for old in ended
+        )
     if changed:
         db.execute(_UPDATE, changed)
     if new:
-        rows = erasure.without_erased(db, list(new.values()))
-        stale |= {row["jobid"] for row in rows}
+        rows = list(new.values())
+        stale |= {str(row["jobid"]) for row in rows}
         inserted = db.scalars(runs.insert().returning(runs.c.id, sort_by_parameter_order=True), rows)
         ids |= zip(new, inserted, strict=True)
     if stale:
         users = list({row["user"] for row in given.values()})
         summaries.drop(db, runs.c.jobid.in_(stale) & (runs.c.user + "").in_(users))
     return ids
+
+
+def _follow_the_clock(stored: dict[tuple[object, ...], Row], given: list[Row]) -> None:
+    """When a node's clock is set back, its ledger moves the start of a running job back too."""
+    keys = set(map(_key, given))
+    lost = {key[:2]: key for key, old in stored.items() if old["is_running"] and key not in keys}
+    for row in (row for row in given if row["is_running"] and _key(row) not in stored):
+        if (key := lost.pop(_key(row)[:2], None)) and row["started"] < stored[key]["started"]:
+            stored[_key(row)] = stored.pop(key)
 
 
 def _key(row: Mapping[Any, Any]) -> tuple[object, ...]:

@@ -23,6 +23,9 @@ class NewPart(NamedTuple):
     """It goes on in the rows that begin there, so that a span that came five times is still one row."""
     whole: FeedSpan
 
+    def pieces(self, since: int, until: int, amounts: list[int]) -> list[Stretch]:
+        return Stretch(since, until, amounts).outside(self.covered)
+
     def start_of_row(self, holding: int, since: int) -> int:
         """For a charge that begins at `since`."""
         if self.row_since is None:
@@ -40,10 +43,10 @@ class Beaten(NamedTuple):
 class Overlaps:
     """For one of the sender's accounts. It notes in the card's record what it lets pass."""
 
-    def __init__(self, db: Connection, own: CardRecord, nearby: list[CardRecord], is_trusted: bool) -> None:
+    def __init__(self, db: Connection, own: CardRecord, of_its_gpu: list[CardRecord], is_trusted: bool) -> None:
         """`is_trusted` is for a file that an admin imports."""
         self._db, self._own, self._is_trusted = db, own, is_trusted
-        others = [record for record in nearby if record.row["uuid"] == own.row["uuid"] and record is not own]
+        others = [record for record in of_its_gpu if record is not own]
         copies = [record for record in others if record.account == own.account]
         self._seniors = [record for record in copies if is_trusted or record.seniority < own.seniority]
         self._juniors = [record for record in copies if record not in self._seniors]
@@ -114,6 +117,8 @@ class Overlaps:
 
     def _yields(self, rank: int, record: CardRecord, stored: Range) -> bool:
         """Nothing that another node claims takes away time that jobs were charged on a card that is here."""
+        if self._is_ours(record) and rank == MEASURED and stored.until <= self._own.began_at:
+            return False  # that was over before this account began, so the node's clock is wrong
         if self._is_ours(record) or rank == UNKNOWN:
             return rank <= stored.rank
         return rank < stored.rank and (self._is_trusted or not self._own.row["is_present"])

@@ -9,13 +9,12 @@ from sqlalchemy import Connection
 from gpuledger.feed.records import Page
 from gpuledger.hub import nodes
 from gpuledger.hub.database import Database, replaced, upsert
-from gpuledger.hub.ingest import job_records, removal, validation
+from gpuledger.hub.ingest import charges, job_records, removal, validation
 from gpuledger.hub.ingest.card_records import CardRecord, CardRecords
 from gpuledger.hub.ingest.overlaps import NewPart, Overlaps
 from gpuledger.hub.ingest.span_writer import SpanWriter
 from gpuledger.hub.nodes import Poll
 from gpuledger.hub.schema import node_status
-from gpuledger.hub.stretches import Stretch, Window, is_within
 
 
 def collect_garbage_less_often() -> None:
@@ -63,14 +62,10 @@ def _is_newest(node: dict[str, Any], page: Page) -> bool:
 def _store(db: Connection, node: dict[str, Any], page: Page, records: CardRecords, is_trusted: bool) -> int:
     """It writes nothing until it has judged every span."""
     spanned = {span.card for span in page.spans}
-    judges = {card: Overlaps(db, records.own[card], records.all, is_trusted) for card in spanned}
+    judges = {card: Overlaps(db, records.own[card], records.of_gpu(card), is_trusted) for card in spanned}
     parts = [part for span in page.spans if any(span.states) and (part := judges[span.card].new_part(span))]
-    uses = [(use.holding, part, piece) for part in parts for use in part.span.uses for piece in _pieces(part, use[1:])]
-    hosts = [host for part in parts for host in part.span.hosts if not is_within(host.until, part.covered)]
-    charged: dict[int, Window] = {}
-    for holding, _, (since, until, _) in uses:
-        first, last = charged.get(holding, (since, until))
-        charged[holding] = min(first, since), max(last, until)
+    uses, hosts = charges.of(parts), list(charges.of_hosts(parts))
+    charged = charges.windows(uses)
 
     removal.remove(db, (beaten for judge in judges.values() for beaten in judge.beaten))
     is_newest = not is_trusted or _is_newest(node, page)
@@ -80,7 +75,7 @@ def _store(db: Connection, node: dict[str, Any], page: Page, records: CardRecord
     holding_ids, of_holdings = job_records.store_holdings(db, page, charged, run_ids, card_ids)
     writer = SpanWriter()
     added = sum(_add_card(writer, records.own[part.span.card], part) for part in parts)
-    for holding, part, piece in uses:
+    for holding, part, piece in charges.capped(db, uses, page, holding_ids):
         writer.add_use(holding_ids[holding], part.rank, piece._replace(since=part.start_of_row(holding, piece.since)))
     for run, since, until, values in hosts:
         writer.add_host(run_ids[run], since, until, values)
@@ -91,13 +86,9 @@ def _store(db: Connection, node: dict[str, Any], page: Page, records: CardRecord
     return added
 
 
-def _pieces(part: NewPart, stretch: tuple[int, int, list[int]]) -> list[Stretch]:
-    return Stretch(*stretch).outside(part.covered)
-
-
 def _add_card(writer: SpanWriter, record: CardRecord, part: NewPart) -> int:
     span, row = part.span, record.row
-    pieces = _pieces(part, (span.since, span.until, [*span.states, span.energy]))
+    pieces = part.pieces(span.since, span.until, [*span.states, span.energy])
     for piece in pieces:
         writer.add_card(row, part.rank, piece, part.row_since)
     if row["detailed_from"] is None or pieces[0].since < row["detailed_from"]:

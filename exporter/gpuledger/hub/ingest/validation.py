@@ -15,7 +15,7 @@ from gpuledger.ledger.accounts import SECOND
 from gpuledger.ledger.clock import MOST_MOVED_SECONDS
 from gpuledger.ledger.live_record import HOST_COLUMNS, STATE_COLUMNS, USAGE_COLUMNS
 
-MAX_CARDS, MAX_SPANS = 20_000, 5_000
+MAX_CARDS, MAX_ACCOUNTS, MAX_SPANS = 256, 4_000, 2_500
 _LARGEST = 1 << 53
 _CLOCK_AHEAD = 600 * SECOND
 _SQUEEZED = 2 * MOST_MOVED_SECONDS * SECOND
@@ -71,8 +71,9 @@ def _printable(record: _Record) -> _Record:
 
 
 def _faults(page: Page) -> Iterator[str]:
-    if len(page.cards) > MAX_CARDS or len(page.spans) > MAX_SPANS:
-        yield f"a page has at most {MAX_CARDS:,} cards and {MAX_SPANS:,} spans"
+    in_use = sum(not card.is_retired for card in page.cards)
+    if in_use > MAX_CARDS or len(page.cards) > MAX_ACCOUNTS or len(page.spans) > MAX_SPANS:
+        yield f"a page has at most {MAX_CARDS:,} cards, {MAX_ACCOUNTS:,} with the retired ones, and {MAX_SPANS:,} spans"
     cards, runs = {card.id for card in page.cards}, {run.id for run in page.runs}
     card_of = {holding.id: holding.card for holding in page.holdings}
     accounts = {(card.uuid, card.first_seen) for card in page.cards}
