@@ -23,6 +23,8 @@ def test_it_is_read_as_people_save_it(tmp_path, content):
     ("content", "cause"),
     [
         ("gpu1:19400\ngpu2:19400", "a list of groups"),
+        ("", "it is empty"),
+        ("- targets: [a]\n- targets: `b`", "line 2: found character"),
         ("- gpu1:19400", "groups such as"),
         ("- targets: gpu1", "must be a list"),
         ("- targets: ['http://gpu1:19400']", "HOST:PORT"),
@@ -35,4 +37,4 @@ def test_it_is_read_as_people_save_it(tmp_path, content):
 def test_a_mistake_is_named(tmp_path, content, cause):
     (tmp_path / "targets").write_text(content)
     with pytest.raises(Problem, match=cause):
-        targets.read(str(tmp_path / "targets"))
+        targets.read(str(tmp_path / "targets"), may_be_empty=False)

@@ -92,7 +92,7 @@ class Collector:
             if self._file and self._stamp != (stamp := self._stamp_now()):
                 self._stamp = stamp
                 try:
-                    self._wanted = await asyncio.to_thread(targets.read, self._file)
+                    self._wanted = await asyncio.to_thread(targets.read, self._file, not self._wanted)
                     self._note("targets", None)
                 except Problem as problem:
                     self._note("targets", Problem(f"{problem}; the hub keeps the list that it had"))

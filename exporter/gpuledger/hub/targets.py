@@ -36,12 +36,14 @@ class Target(NamedTuple):
         return host == "localhost"
 
 
-def read(path: str) -> set[Target]:
+def read(path: str, may_be_empty: bool = True) -> set[Target]:
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+        if not (content or may_be_empty):
+            raise ValueError("it is empty, as when it is being written; for no targets, write []")
         # Every value stays text. JSON is YAML, except that it may be indented with tabs.
         groups = yaml.load(content.decode("utf-8-sig").replace("\t", " "), yaml.BaseLoader) or []
         if not isinstance(groups, list):
@@ -49,6 +51,9 @@ def read(path: str) -> set[Target]:
         return set({target[:2]: target for group in groups for target in _targets(group)}.values())
     except OSError as error:
         raise Problem(f"cannot read {path}: {error.strerror}") from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise Problem(f"{path}{line}: {label(error.problem or '')}") from error
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise Problem(f"{path}: {label(' '.join(str(error).split())[:90])}") from error
 
