@@ -184,6 +184,13 @@ def test_one_gpu_with_less_to_do_does_not_make_stragglers_of_the_rest():
     assert cause["text"].startswith("Its work was uneven: n1 GPU 2 ") and cause["cost_gpu_hours"] == approx(0.6)
 
 
+def test_a_dormant_notebook_is_not_told_to_profile_its_steps():
+    books = Books().phase(600, 0.9, cpu=1).phase(3000, 0, cpu=0.4)
+    books.uses[5:] = [use._replace(dormant=use.idle) for use in books.uses[5:]]
+    (cause,) = books.document()["diagnosis"]
+    assert cause["kind"] == "unknown" and "dormant" in cause["advice"]
+
+
 def test_an_unknown_cause_says_what_was_not_measured():
     (blind,) = Books().phase(3600, 0.35).document()["diagnosis"]
     assert "Not measured: the CPU, memory and storage of n1;" in blind["evidence"]

@@ -257,10 +257,13 @@ def _unknown(found: Evidence) -> Words:
     could_be_workers = (found.host("cpu") or 0) > 1.5 * (found.mean(lambda stretch: stretch.node.gpus) or 1)
     workers = " If the busy cores are DataLoader workers, raise num_workers." if could_be_workers else ""
     evidence = f"{found.meanwhile} {' and '.join(seen) or 'nothing else was seen'}."
+    advice = "Profile a few steps (py-spy, torch.profiler or Nsight Systems) to see what happens between kernels."
+    if (found.mean(lambda stretch: stretch.use.dormant / (stretch.use.idle or 1)) or 0) > 0.5:
+        advice, workers = "Most of that time was dormant. Do the work that needs no GPU in a job without one.", ""
     return Words(
         "No known cause explains its idle time.",
         f"{evidence} Not measured: {'; '.join([*lacking, 'waits for the network, a lock or another rank'])}.",
-        f"Profile a few steps (py-spy, torch.profiler or Nsight Systems) to see what happens between kernels.{workers}",
+        advice + workers,
     )
 
 
