@@ -45,8 +45,9 @@ def test_a_kill_counts_even_if_the_job_ends_at_once(service, driver, limits, scr
 def test_a_suspended_job_does_not_wait_for_storage(service, limits):
     job = resting(service, "", "true")
     sh(f"scontrol suspend {job}")
-    service.watch(12)
-    assert host_of(service, job)["storage_wait"] < 0.15
+    growth = service.watch(12)
+    assert growth.rate("job_blocked_seconds_total", jobid=job) == 0
+    assert growth.rate("job_pressure_seconds_total", jobid=job, resource="io") < 0.05
 
 
 def test_shared_memory_is_the_jobs_and_the_kernels_caches_are_not(service, limits):
