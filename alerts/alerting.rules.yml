@@ -268,3 +268,101 @@ groups:
       advice: For heat, check the airflow and the fans. For the power brake, check the power supplies.
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -d PERFORMANCE,TEMPERATURE -i {{ $labels.gpu }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerthrottled
+- name: gpuledger-hub
+  interval: 1m
+  rules:
+  - alert: GpuledgerHubDown
+    expr: up{job="gpuledger-hub"} == 0
+    for: 300s
+    labels:
+      severity: critical
+      category: hub
+    annotations:
+      summary: The hub does not answer.
+      description: The hub on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} cannot be scraped.
+      advice: Commands that use the hub fail. The nodes keep their books, and the hub fetches them when it is back.
+      command: systemctl status gpuledger-hub
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubdown
+  - alert: GpuledgerHubDatabaseFailing
+    expr: gpuledger_hub_working{part="database"} == 0
+    for: 300s
+    labels:
+      severity: critical
+      category: hub
+    annotations:
+      summary: The hub cannot use its database.
+      description: The hub on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} cannot store or read its record.
+      advice: Look for a full disk, or a PostgreSQL that is down. The hub catches up by itself afterwards.
+      command: journalctl -u gpuledger-hub -n 20
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubdatabasefailing
+  - alert: GpuledgerHubChoresFailing
+    expr: |
+      gpuledger_hub_working{part="maintenance"} == 0
+      unless on (instance) gpuledger_hub_working{part="database"} == 0
+    for: 900s
+    labels:
+      severity: warning
+      category: hub
+    annotations:
+      summary: The hub's chores fail.
+      description: The hub on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} cannot merge old spans, sum up jobs or erase old names.
+      advice: Until this is mended, the database grows faster, and names outlast `personal_data_retention`.
+      command: journalctl -u gpuledger-hub -n 20
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubchoresfailing
+  - alert: GpuledgerHubTargetsWrong
+    expr: gpuledger_hub_working{part="targets"} == 0
+    for: 300s
+    labels:
+      severity: warning
+      category: hub
+    annotations:
+      summary: The hub's file of targets is wrong or cannot be read.
+      description: The hub on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} keeps the list that it had.
+      advice: Mend the file, which the log names. Until then the hub misses new nodes, and would not start again.
+      command: journalctl -u gpuledger-hub -n 20
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubtargetswrong
+  - alert: GpuledgerHubDiskFull
+    expr: |
+      gpuledger_hub_disk_free_bytes < 20 * 2^30
+      and gpuledger_hub_disk_free_bytes / gpuledger_hub_disk_size_bytes < 0.1
+    for: 300s
+    labels:
+      severity: warning
+      category: hub
+    annotations:
+      summary: The hub's disk is nearly full.
+      description: The hub on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} has {{ $value | humanize1024 }}B left.
+      advice: Under a tenth of the disk is free, and under 20 GiB. Make room before the hub has to stop storing.
+      command: df -h /var/lib/gpuledger-hub
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubdiskfull
+  - alert: GpuledgerHubPollFailing
+    expr: |
+      max by (cluster, node, target) (gpuledger_hub_node_poll_failing == 1)
+      unless on (cluster, target) label_replace(up{job="gpuledger"} == 0, "target", "$1", "instance", "(.+)")
+      unless on (cluster, node) label_replace(up{job="gpuledger"} == 0, "node", "$1", "instance", "(.+)")
+    for: 900s
+    labels:
+      severity: warning
+      category: hub
+    annotations:
+      summary: The hub cannot read a node that is not known to be down.
+      description: '{{ $labels.node }}, the target {{ $labels.target }}, gives the hub no records.'
+      advice: The list names the cause. Look for a wrong token, an expired certificate, a firewall or an old release.
+      command: sudo gpuledger hub nodes
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubpollfailing
+  - alert: GpuledgerHubNodeBehind
+    expr: |
+      max by (cluster, node, target) (gpuledger_hub_node_missing == 1 unless gpuledger_hub_node_poll_failing == 1)
+      unless on (cluster, target) label_replace(up{job="gpuledger"} == 0 or gpuledger_collector_success{collector="store"} == 0, "target", "$1", "instance", "(.+)")
+      unless on (cluster, node) label_replace(up{job="gpuledger"} == 0 or gpuledger_collector_success{collector="store"} == 0, "node", "$1", "instance", "(.+)")
+      unless on () gpuledger_hub_working{part="database"} == 0
+    for: 3600s
+    labels:
+      severity: warning
+      category: hub
+    annotations:
+      summary: The hub lacks a node's records.
+      description: '{{ $labels.node }}, the target {{ $labels.target }}, is behind or absent, though no poll of it fails.'
+      advice: The list names the cause. If the node is gone for good, run `gpuledger hub retire` with its name.
+      command: sudo gpuledger hub nodes
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubnodebehind

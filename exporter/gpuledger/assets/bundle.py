@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from gpuledger.assets import alertmanager, dashboard_settings, health_alerts, job_alerts, recording
+from gpuledger.assets import alertmanager, dashboard_settings, health_alerts, hub_alerts, job_alerts, recording
 from gpuledger.assets.alert import Alert
 from gpuledger.settings.site import SiteSettings
 
@@ -30,7 +30,8 @@ def _yaml(document: object) -> str:
 
 def _alerts(site: SiteSettings) -> dict[str, list[Alert]]:
     health = health_alerts.nodes(site) + health_alerts.cards(site)
-    return {"waste": job_alerts.waste(site), "misuse": job_alerts.misuse(site), "health": health}
+    hub = hub_alerts.itself(site) + hub_alerts.nodes(site)
+    return {"waste": job_alerts.waste(site), "misuse": job_alerts.misuse(site), "health": health, "hub": hub}
 
 
 def generated(site: SiteSettings) -> dict[str, str]:
