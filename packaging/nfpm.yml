@@ -9,8 +9,8 @@ contents:
   - {src: lib, dst: /usr/lib/gpuledger, type: tree}
   - {src: gpuledger-deb, dst: /usr/bin/gpuledger, packager: deb, file_info: {mode: 0755}}
   - {src: gpuledger-rpm, dst: /usr/bin/gpuledger, packager: rpm, file_info: {mode: 0755}}
-  - {src: source/deploy/systemd/*.service, dst: /usr/lib/systemd/system/}
-  - {src: source/deploy/systemd/*.timer, dst: /usr/lib/systemd/system/}
+  - {src: source/deploy/systemd/gpuledger.service, dst: /usr/lib/systemd/system/}
+  - {src: source/deploy/systemd/gpuledger-digest.*, dst: /usr/lib/systemd/system/}
   - {src: source/deploy/systemd/gpuledger.default, dst: /etc/default/gpuledger, type: config|noreplace}
   - {src: source/alerts/site.yml, dst: /etc/gpuledger/site.yml, type: config|noreplace}
 scripts:

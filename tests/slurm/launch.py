@@ -40,6 +40,7 @@ GUESTS = {
         "bookworm", "v1", "gridengine-exec,gridengine-client,db5.3-util", (f"{OTHERS}/test_grid_engine.py",)
     ),
 }
+PYTHONS = {"bookworm": "3.11", "trixie": "3.13", "forky": "3.14"}
 IN_CI = ["bookworm-v1", "trixie-v2"]
 MODULES = ["prometheus_client", "psutil", "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"]
 IN_THE_GUEST = """
@@ -68,10 +69,12 @@ def fetch_extras(directory, guests):
 def pack(share, guests):
     payload = share / "payload"
     fetch_extras(payload / "extras", guests)
-    for folder in ("tests", "deploy"):
+    for folder in ("tests", "deploy", "docs"):
         shutil.copytree(REPOSITORY / folder, payload / folder)
     build(payload / "lib")
-    package.packages(share / "stage", payload / "dist", versions=(__version__, "99.0.0"))
+    # A guest also needs a hub's package that is not for its Python.
+    pythons = {PYTHONS[suite] for suite in ("bookworm", "trixie", *(GUESTS[guest].suite for guest in guests))}
+    package.packages(share / "stage", payload / "dist", versions=(__version__, "99.0.0"), hub_pythons=pythons)
     for other in [*payload.glob("dist/*.rpm"), *payload.glob("dist/*.whl")]:
         other.unlink()
     for name in MODULES:

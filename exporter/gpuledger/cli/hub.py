@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import sys
 
 from gpuledger.cli import arguments, printing
 from gpuledger.common.errors import Problem
@@ -91,7 +92,8 @@ def run(options: argparse.Namespace) -> int | None:
         module = importlib.import_module(f"gpuledger.cli.hub_{'serve' if options.subcommand == 'serve' else 'admin'}")
     except ModuleNotFoundError as error:
         raise Problem(
-            f"the hub needs {error.name}: install the package gpuledger-hub, or `pip install '.[hub]'` in the checkout"
+            f"the hub needs {error.name}: install the package gpuledger-hub for Python 3.{sys.version_info.minor}, "
+            "or `pip install '.[hub]'` in the checkout"
         ) from error
     status: int | None = getattr(module, f"run_{options.subcommand}")(options)
     return status

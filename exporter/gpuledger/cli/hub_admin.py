@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 from contextlib import closing
 
 from gpuledger.cli import printing
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 
 
 def _opened(options: argparse.Namespace, create: bool = False) -> closing[Database]:
+    if not options.database and os.path.isdir(options.state_dir) and not os.access(options.state_dir, os.X_OK):
+        raise Problem(f"you may not enter {options.state_dir}: use sudo, or give another --state-dir")
     return closing(Database.open(options.state_dir, options.database, create))
 
 
