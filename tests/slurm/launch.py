@@ -39,6 +39,7 @@ GUESTS = {
     "grid-engine": Guest(
         "bookworm", "v1", "gridengine-exec,gridengine-client,db5.3-util", (f"{OTHERS}/test_grid_engine.py",)
     ),
+    "postgresql": Guest("trixie", "v2", "postgresql", (f"{OTHERS}/test_postgresql.py",)),
 }
 PYTHONS = {"bookworm": "3.11", "trixie": "3.13", "forky": "3.14"}
 IN_CI = ["bookworm-v1", "trixie-v2"]

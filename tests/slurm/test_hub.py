@@ -1,43 +1,17 @@
 """The hub's package, set up with the lines of docs/hub-install.md, beside the node's service."""
 
 import json
-import re
 import shutil
-import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 from pytest import approx
 
-from tests.slurm.guest import DEPLOY, DROP_INS, PATIENCE, PAUSE, cancel_all, held, sbatch, sh, until
-from tests.support.daemon import Exporter, get
+from tests.slurm.guest import DEPLOY, DROP_INS, cancel_all, held, sbatch, sh, until
+from tests.slurm.hub import OTHER_PACKAGES, PACKAGE, Hub, documented, follow
+from tests.support.daemon import get
 
-BLOCKS = re.findall(r"(?m)(?:^    .*\n)+", (DEPLOY.parent / "docs/hub-install.md").read_text())
-PACKAGES = {re.search(r"py(3\.\d+)", path.name)[1]: path for path in DEPLOY.parent.glob("dist/gpuledger-hub_*.deb")}
-PACKAGE = PACKAGES.pop(f"3.{sys.version_info.minor}")
 ASSETS = "/etc/gpuledger/assets/deploy/prometheus"
-
-
-def documented(words):
-    (block,) = (block for block in BLOCKS if words in block)
-    return textwrap.dedent(block).strip()
-
-
-def follow(words):
-    return sh(f"set -eo pipefail\n{documented(words)}")
-
-
-class Hub(Exporter):
-    patience, pause = PATIENCE, PAUSE
-
-    def wait_until_ready(self):
-        until(lambda: get(f"{self.url}/-/ready")[0] == 200)
-
-    def wait_until_fresh(self):
-        self.wait_until_ready()
-        self.when(lambda scrape: scrape.value("hub_polls_total", result="stored") >= 2)
-        self.when(lambda scrape: scrape.value("hub_nodes", cluster="testbed", state="fresh") == 1)
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +47,7 @@ def test_it_starts_with_no_set_up_and_refuses_another_python(hub):
     assert sh("systemctl is-enabled gpuledger-hub") == "enabled"
     assert sh("stat -c '%U %a' /etc/gpuledger/hub-token /var/lib/gpuledger-hub") == "root 600\ngpuledger-hub 700"
     sh("systemd-analyze security --threshold=15 gpuledger-hub")
-    for other in PACKAGES.values():
+    for other in OTHER_PACKAGES.values():
         assert "gpuledger-hub pre-depends on python3" in sh(f"! dpkg -i {other} 2>&1")
     assert sh("dpkg-query -Wf '${Status}' gpuledger-hub") == "install ok installed"
     assert "use sudo" in sh("! gpuledger hub nodes 2>&1", "alice")
