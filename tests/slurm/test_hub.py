@@ -87,15 +87,11 @@ def test_from_certificates_to_a_report_and_back_from_a_backup(hub, service, node
     assert hours(documented("report --hub")) == approx(in_ledger, abs=1e-9)
 
 
-def test_root_may_make_the_database_and_an_upgrade_keeps_it(hub):
+def test_root_may_make_the_database(hub):
     sh("systemctl stop gpuledger-hub; rm /var/lib/gpuledger-hub/*")
     token = sh("gpuledger hub token root --admin")
     sh("systemctl start gpuledger-hub")
     hub.wait_until_ready()
-    pid = sh("systemctl show -P MainPID gpuledger-hub")
-    sh(f"dpkg -i {PACKAGE}")
-    hub.wait_until_ready()
-    assert sh("systemctl show -P MainPID gpuledger-hub") != pid
     sh(f"curl -f -H 'Authorization: Bearer {token}' {hub.url}/api/v1/nodes")
 
 

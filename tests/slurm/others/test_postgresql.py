@@ -27,3 +27,16 @@ def test_the_service_reaches_postgresql_by_its_users_name_and_by_a_password(inst
         finally:
             print(sh("journalctl -u gpuledger-hub -o cat"))
         assert "node1" in sh(f"curl -f -H 'Authorization: Bearer {token}' {hub.url}/api/v1/nodes")
+
+
+def test_an_upgrade_restarts_it_and_a_purge_leaves_the_secret():
+    """It follows the test above. Installing is too slow in a guest to be repeated in CI."""
+    hub, secret = Hub(19401), Path("/etc/gpuledger/hub-token").read_text()
+    pid = sh("systemctl show -P MainPID gpuledger-hub")
+    sh(f"dpkg -i {PACKAGE}")
+    hub.wait_until_fresh()
+    assert sh("systemctl show -P MainPID gpuledger-hub") != pid
+    sh("dpkg --purge gpuledger-hub")
+    assert not Path("/usr/lib/gpuledger-hub").exists()
+    assert Path("/etc/gpuledger/hub-token").read_text() == secret
+    assert "gpuledger-hub for Python 3." in sh("! gpuledger hub nodes 2>&1")
