@@ -110,17 +110,21 @@ def books(hub):
     return api.connect(hub=hub.url, hub_token_file=str(hub.token_file))
 
 
-def short_questions(hubs, until):
-    """Of the same days, from the whole history and from its first tenth."""
+def questions(hub, until):
+    """About its last week, which is not yet compacted, and a job of about two hours in it."""
     week = {"since": until - 7 * DAY, "until": until - 1000}
-    job = books(hubs[0]).report("job", user="user7", **week)["rows"][0]["job"]
-    questions = {
-        "one job": lambda hub: books(hub).job(job),
-        "one user's week": lambda hub: books(hub).report(user="user7", **week),
+    jobs = books(hub).report("job", user="user7", **week)["rows"]
+    job = min(jobs, key=lambda row: abs(row["allocated_hours"] - 2))["job"]
+    return {
+        "one job": lambda: books(hub).job(job),
+        "one user's week": lambda: books(hub).report(user="user7", **week),
     }
-    for name, ask in questions.items():
-        (whole, tenth), _ = timed([lambda hub=hub, ask=ask: ask(hub) for hub in hubs], 9)
-        at_most(f"{name} ({whole:.3f} s), against a tenth of the history", whole / tenth, 2)
+
+
+def short_questions(whole, tenth):
+    for name in whole:
+        (longer, shorter), _ = timed([whole[name], tenth[name]], 9)
+        at_most(f"{name} ({longer:.3f} s), against a tenth of the history", longer / shorter, 2)
 
 
 def main():
@@ -140,7 +144,7 @@ def main():
         for hub in hubs:
             stack.callback(hub.start().stop)
         long_report(hubs[0], directory / "ledgers", since, until, options.nodes * site_ledgers.GPUS)
-        short_questions(hubs, since + max(1, days // 10) * DAY)
+        short_questions(questions(hubs[0], until), questions(hubs[1], since + max(1, days // 10) * DAY))
         disk(sizes, options.nodes, days, Path(name))
 
 

@@ -1,7 +1,7 @@
 """Sums over uses, with the parts of each job put together."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 
@@ -53,11 +53,17 @@ class Totals:
             self.other_work_at = max(use.other_work_at, self.other_work_at or 0)
 
     def add(self, other: "Totals") -> None:
-        for name in _FIELDS:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-
-
-_FIELDS = [field.name for field in fields(Totals) if field.name != "other_work_at"]
+        self.jobs += other.jobs
+        self.gpus_allocated += other.gpus_allocated
+        self.gpus_used += other.gpus_used
+        self.busy += other.busy
+        self.idle += other.idle
+        self.unmeasured += other.unmeasured
+        self.dormant += other.dormant
+        self.stuck += other.stuck
+        self.joules += other.joules
+        self.metered += other.metered
+        self.unmetered += other.unmetered
 
 
 def jobs_of(uses: Iterable[UsageRecord]) -> Iterator[list[UsageRecord]]:

@@ -24,6 +24,7 @@ def serve(app: FastAPI, listener: socket.socket, guard: WebAuth | None) -> None:
     """Until SIGTERM."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each node has a connection
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply's body waits 40 ms for an ACK
     headers = list((_HEADERS | dict(guard.headers if guard else {})).items())
     config = uvicorn.Config(
         app,
