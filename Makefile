@@ -11,7 +11,7 @@ test: .venv/ready-for-tests
 	$(BIN)/pytest -q -n 4
 
 test-slurm: .venv/ready-for-tests
-	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm $(ARGS)
+	SLURM_VM_TIMEOUT=3600 $(BIN)/python -m tests.slurm $(ARGS)
 
 # Debian testing changes daily, so these three are not in CI.
 test-slurm-testing: .venv/ready-for-tests

@@ -67,7 +67,9 @@ class Collector:
 
     async def _write(self, call: Callable[..., _Result], *arguments: Any) -> _Result:
         """In the order of asking, so that nodes that catch up take turns."""
-        return await asyncio.get_running_loop().run_in_executor(self._writers, call, *arguments)
+        result = await asyncio.get_running_loop().run_in_executor(self._writers, call, *arguments)
+        self._note("database", None)
+        return result
 
     def _note(self, subject: object, error: Exception | None) -> str:
         """Only a change is logged. Returns the cause."""
@@ -157,7 +159,6 @@ class Collector:
             self.polls["database_failed"] += 1
             return cursor, False
         self._note(target, None)
-        self._note("database", None)
         self.polls["stored"] += 1
         return result
 
