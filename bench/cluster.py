@@ -40,7 +40,7 @@ SCRAPE_SECONDS = 15
 NEW_USERS = 0.1
 """Of 303 GPU jobs in the two recordings of Oslo's Fox cluster, 29 were their user's first on their node."""
 BOOKS = ThreadPoolExecutor(1)
-"""A ledger is written only by the thread that opened it."""
+"""A ledger is written only by the thread that opened it, and hundreds of threads in SQLite would starve each other."""
 READ_FOR_AN_HOUR = re.compile(r"gpuledger_(user_|gpu_(seconds|energy|first_seen))")
 
 
@@ -98,6 +98,9 @@ class SimulatedNode:
             )
         return self.rig.step(readings, census(*owners.values(), pids=owners), wall - self.rig.now.wall, hosts)
 
+    def page(self, query, token):
+        return BOOKS.submit(self.feed.answer, query, token).result()
+
     def users(self):
         return {running.job.user for running, *_ in self._jobs.values()}
 
@@ -148,7 +151,7 @@ def serve(nodes):
     web.MAX_CONNECTIONS = 3 * len(nodes)
     listener = web.listen("127.0.0.1", 0)
     by_path = {f"/{node.name}/metrics": node for node in nodes}
-    feeds = {f"/{node.name}/feed": node.feed.answer for node in nodes}
+    feeds = {f"/{node.name}/feed": node.page for node in nodes}
     web.HttpServer(listener, lambda path, accept: by_path[path].metrics(), feeds=feeds).start()
     address = f"127.0.0.1:{listener.getsockname()[1]}"
     labels = ({"cluster": "simulated", "instance": n.name, "__metrics_path__": path} for path, n in by_path.items())
@@ -211,9 +214,9 @@ def main():
             flags = [remote_write.FLAG, "--web.enable-lifecycle"]
             server = stack.enter_context(servers.prometheus(directory, {}, flags=flags))
             load_last_hour(server, nodes)
+            until(lambda: all(row["gpus"] for row in hub.nodes().values()), 600, 5)
             reload(server, directory, scraping)
             time.sleep(120)
-            until(lambda: all(row["gpus"] for row in hub.nodes().values()), 600, 5)
             reload(server, directory, scraping | rules(directory, options.shards))
             (before, _), polled, started = spent(server, hub), polls(hub), time.monotonic()
             times = rule_times(server, 6)
