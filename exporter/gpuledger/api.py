@@ -49,8 +49,7 @@ def connect(
     """The arguments are the commands' flags. `settings` override keys of site.yml, such as `price_per_gpu_hour`."""
     if not isinstance(site, SiteSettings):
         site = site_file.load(os.fspath(site) if site else None)
-    for unknown in sorted(settings.keys() - SiteSettings._fields):
-        raise UsageError(f"site.yml has no key {unknown!r}")
+    _check_keys(settings)
     if settings.get("mask_accounts_and_pods") and not pseudonyms:
         raise UsageError("--mask-accounts-and-pods needs --pseudonyms")
     site = site.for_server(prometheus) if prometheus else site.for_hub(hub) if hub else site
@@ -78,6 +77,11 @@ def _naming_damage(call: _Call) -> _Call:
             raise
 
     return cast(_Call, checked)
+
+
+def _check_keys(settings: Iterable[str]) -> None:
+    for unknown in sorted(set(settings) - set(SiteSettings._fields)):
+        raise UsageError(f"site.yml has no key {unknown!r}")
 
 
 class Connection:
@@ -260,8 +264,7 @@ class Connection:
 
         if not (url := prometheus or self.site.prometheus_url):
             raise UsageError("give --prometheus, or set prometheus_url in site.yml")
-        for unknown in sorted(credentials.keys() - SiteSettings._fields):
-            raise UsageError(f"site.yml has no key {unknown!r}")
+        _check_keys(credentials)
         settings: dict[str, Any] = credentials
         client, clock = Client(url, self.site.for_server(url)._replace(**settings)), self.clock()
         request = repair.Request(clock.period(since, until, repair.USUAL_PERIOD), cluster, into, output, promtool)

@@ -13,14 +13,13 @@ from gpuledger.backfill.stretches import split
 from gpuledger.backfill.trends import CARD_TIME, select
 from gpuledger.common.promql import quoted
 from gpuledger.history.client import Client, pick
+from gpuledger.history.periods import STALE_SECONDS
 from gpuledger.history.window import Target
 from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Period
 
 _START_SECONDS = 600
 """By then a daemon has booked its first interval, even if its driver hangs."""
-_LEAST_LEAP_SECONDS = 330
-"""Above the longest --interval."""
 
 
 class Leap(NamedTuple):
@@ -64,6 +63,6 @@ class Returns:
                 totals[at].update({dict(labels).get("uuid", ""): seconds})
         for at in sorted(totals):
             gained = max((totals[at][card] - saved for card, saved in totals.get(first, Counter()).items()), default=0)
-            if gained - (at - first) > _LEAST_LEAP_SECONDS:
+            if gained - (at - first) > STALE_SECONDS:
                 return Leap(Period(first, at), at - gained)
         return None

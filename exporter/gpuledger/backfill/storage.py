@@ -16,7 +16,7 @@ from pathlib import Path
 from gpuledger.backfill.trends import ADDED, LABEL, select
 from gpuledger.common.errors import Problem
 from gpuledger.history.client import Client
-from gpuledger.inputs.durations import DAY
+from gpuledger.inputs import durations
 
 HEAD_SECONDS = 3 * 3600
 """The most that Prometheus keeps in memory, unless it is behind."""
@@ -24,7 +24,6 @@ _BLOCK_SECONDS = 2 * 3600
 _PATIENCE_SECONDS = 180
 """It looks for new blocks once a minute."""
 _OURS = '__name__=~"[a-z]+:gpuledger_.+"'
-_UNITS = {"y": 365 * DAY, "w": 7 * DAY, "d": DAY, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 Lines = Iterable[tuple[int, str]]
 
 
@@ -42,8 +41,8 @@ def retention_start(client: Client, now: float) -> float:
     """A block from before this would be deleted as soon as it was loaded."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         limits = client.get("/api/v1/status/runtimeinfo").json()["data"]["storageRetention"]  # "1y35d or 2TiB"
-        if parts := re.findall(r"(\d+)(ms|[ywdhms])", limits.partition(" or ")[0]):
-            return now - sum(int(count) * _UNITS[unit] for count, unit in parts)
+        if parts := re.findall(r"\d+(?:ms|[ywdhms])", limits.partition(" or ")[0]):
+            return now - sum(map(durations.seconds, parts))
     return -math.inf
 
 

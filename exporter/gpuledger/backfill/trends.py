@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from gpuledger.assets import recording
-from gpuledger.definitions import wasted
 from gpuledger.history.client import Client
 from gpuledger.inputs.times import Period
 
@@ -38,9 +37,7 @@ class StepRule(NamedTuple):
         return 'state="idle"' if self.name == "gpu_seconds" else ""
 
 
-USER_TIME, DORMANT, USER_ENERGY, STUCK = (
-    StepRule("user", name) for name in ("gpu_seconds", wasted.COUNTER, "energy_joules", wasted.STUCK_COUNTER)
-)
+USER_TIME, DORMANT, USER_ENERGY, STUCK = (StepRule("user", name) for name in recording.USER_COUNTERS)
 CARD_TIME, CARD_ENERGY = (StepRule("cluster", name) for name in recording.GPU_COUNTERS)
 USER_RULES = USER_TIME, DORMANT, USER_ENERGY, STUCK
 STEP_RULES = *USER_RULES, CARD_TIME, CARD_ENERGY

@@ -2,11 +2,11 @@
 
 import argparse
 import importlib
-import os
 import sys
 
 from gpuledger.cli import arguments, printing
 from gpuledger.common.errors import Problem
+from gpuledger.ledger import state_dir
 
 DEFAULT_LISTEN_ADDRESS = "127.0.0.1:19401"
 SYSTEM_STATE_DIR = "/var/lib/gpuledger-hub"
@@ -22,21 +22,13 @@ _SUBCOMMANDS = {
 }
 
 
-def _default_state_dir() -> str:
-    """The service's directory, or one of the user's own where there is no service."""
-    if os.geteuid() == 0 or os.path.lexists(SYSTEM_STATE_DIR):
-        return SYSTEM_STATE_DIR
-    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "gpuledger-hub")
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     subcommands, of = parser.add_subparsers(metavar="SUBCOMMAND", required=True), {}
+    directory = state_dir.default(SYSTEM_STATE_DIR)
     for name, summary in _SUBCOMMANDS.items():
         of[name] = own = subcommands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         own.set_defaults(subcommand=name, parser=own)
-        own.add_argument(
-            "--state-dir", default=_default_state_dir(), metavar="DIR", help="where hub.db is (default: %(default)s)"
-        )
+        own.add_argument("--state-dir", default=directory, metavar="DIR", help="where hub.db is (default: %(default)s)")
         own.add_argument("--database", metavar="URL", help="PostgreSQL instead, as postgresql://USER@HOST/NAME")
     _configure_serve(of["serve"])
     of["import"].add_argument("paths", nargs="+", metavar="PATH", help="a ledger, or a folder that holds some")

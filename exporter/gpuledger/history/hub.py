@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import requests
 
@@ -29,6 +29,7 @@ from gpuledger.inputs.times import Period
 from gpuledger.settings.site import SiteSettings
 
 _ALL_JOBS = 10**9
+_Answer = TypeVar("_Answer")
 
 
 class Hub(History):
@@ -56,9 +57,9 @@ class Hub(History):
             except OSError as error:
                 raise Problem(f"the answer of {self.name} was cut short: {root_cause(error)}") from error
 
-    def _call(self, call: str, **asked: Any) -> Any:
+    def _call(self, call: str, decode: Callable[[Any], _Answer], **asked: Any) -> _Answer:
         with self._reply(call, asked) as reply:
-            return hub_calls.DECODERS[call](reply.json())
+            return decode(reply.json())
 
     def uses(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[UsageRecord]:
         return (hub_calls.record(UsageRecord, use) for use in self._records("uses", period, filters))
@@ -76,35 +77,34 @@ class Hub(History):
 
     def totals(self, period: Period, filters: Filters = EVERYTHING, keep_jobs: float = 0) -> GroupedTotals:
         most = _ALL_JOBS if keep_jobs == math.inf else keep_jobs
-        grouped: GroupedTotals = self._call("totals", period=period, filters=dict(filters), keep_jobs=most)
-        return grouped
+        return self._call("totals", hub_calls.totals, period=period, filters=dict(filters), keep_jobs=most)
 
     def names(self, field: str, period: Period) -> set[str]:
-        return set(self._call("names", field=field, period=period))
+        return self._call("names", set, field=field, period=period)
 
     def trend(self, period: Period, steps: int, filters: Filters) -> Steps:
-        return list(self._call("trend", period=period, steps=steps, filters=dict(filters)))
+        return self._call("trend", list, period=period, steps=steps, filters=dict(filters))
 
     def nodes_of(self, partitions: Sequence[str], period: Period) -> set[NodeName]:
-        return set(self._call("nodes_of", partitions=list(partitions), period=period))
+        return self._call("nodes_of", hub_calls.node_names, partitions=list(partitions), period=period)
 
     def missing(self, period: Period) -> list[MissingNode]:
-        return list(self._call("missing", period=period))
+        return self._call("missing", hub_calls.missing, period=period)
 
     def job(self, job_id: str, period: Period) -> JobHistory:
-        return JobHistory(*self._call("job", job_id=job_id, period=period))
+        return self._call("job", hub_calls.job, job_id=job_id, period=period)
 
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
-        return list(self._call("hosts", jobid=jobid, life=life))
+        return self._call("hosts", hub_calls.hosts, jobid=jobid, life=life)
 
     def capacity(self, period: Period, steps: int) -> Capacity:
-        return Capacity(*self._call("capacity", period=period, steps=steps))
+        return self._call("capacity", hub_calls.capacity, period=period, steps=steps)
 
     def node_totals(self, period: Period, nodes: Collection[str]) -> Iterator[NodeCapacity]:
-        yield from self._call("node_totals", period=period, nodes=sorted(nodes))
+        yield from self._call("node_totals", hub_calls.nodes, period=period, nodes=sorted(nodes))
 
     def devices(self, period: Period) -> list[DeviceInfo]:
-        return list(self._call("devices", period=period))
+        return self._call("devices", hub_calls.devices, period=period)
 
     def seats(self) -> list[DeviceStatus]:
-        return list(self._call("seats"))
+        return self._call("seats", hub_calls.seats)

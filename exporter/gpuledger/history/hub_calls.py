@@ -1,6 +1,6 @@
 """How a History's answers travel from a hub as JSON. A record is the list of its fields."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from gpuledger.history.grouping import GroupedTotals
@@ -14,6 +14,7 @@ from gpuledger.history.records import (
     KnownCard,
     MissingNode,
     NodeCapacity,
+    NodeName,
     UsageRecord,
 )
 from gpuledger.inputs.times import Period
@@ -38,13 +39,17 @@ def host(sent: list[Any]) -> HostRecord:
     return found
 
 
-def _totals(sent: Any) -> GroupedTotals:
+def hosts(sent: Any) -> list[HostRecord]:
+    return list(map(host, sent))
+
+
+def totals(sent: Any) -> GroupedTotals:
     grouped = GroupedTotals(())
     grouped.add_plain(sent)
     return grouped
 
 
-def _job(sent: Any) -> JobHistory:
+def job(sent: Any) -> JobHistory:
     stretches, faults, running = sent
     found = [Fault(tuple(job), uuid, xid) for job, uuid, xid in faults]
     return JobHistory([record(UsageRecord, use) for use in stretches], found, set(map(tuple, running)))
@@ -60,22 +65,26 @@ def _node(sent: Any) -> NodeCapacity:
     )
 
 
-def _capacity(sent: Any) -> Capacity:
-    steps, cards, simulated, _, nodes = sent
-    return Capacity(steps, set(map(tuple, cards)), simulated, [], list(map(_node, nodes)))
+def nodes(sent: Any) -> list[NodeCapacity]:
+    return list(map(_node, sent))
 
 
-DECODERS: dict[str, Callable[[Any], Any]] = {
-    "totals": _totals,
-    "names": set,
-    "trend": list,
-    "nodes_of": lambda sent: set(map(tuple, sent)),
-    "missing": lambda sent: [record(MissingNode, node) for node in sent],
-    "job": _job,
-    "hosts": lambda sent: list(map(host, sent)),
-    "capacity": _capacity,
-    "node_totals": lambda sent: list(map(_node, sent)),
-    "devices": lambda sent: [record(DeviceInfo, device) for device in sent],
-    "seats": lambda sent: [record(DeviceStatus, [record(DeviceInfo, device), *rest]) for device, *rest in sent],
-}
-"""By the name of the call."""
+def node_names(sent: Any) -> set[NodeName]:
+    return set(map(tuple, sent))
+
+
+def capacity(sent: Any) -> Capacity:
+    steps, cards, simulated, _, of_nodes = sent
+    return Capacity(steps, set(map(tuple, cards)), simulated, [], nodes(of_nodes))
+
+
+def missing(sent: Any) -> list[MissingNode]:
+    return [record(MissingNode, node) for node in sent]
+
+
+def devices(sent: Any) -> list[DeviceInfo]:
+    return [record(DeviceInfo, device) for device in sent]
+
+
+def seats(sent: Any) -> list[DeviceStatus]:
+    return [record(DeviceStatus, [record(DeviceInfo, device), *rest]) for device, *rest in sent]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gpuledger.history import ledger_sql as sql
 from gpuledger.history.base import Filters
+from gpuledger.history.periods import LAST_HOST_READING_SECONDS
 from gpuledger.history.records import HostRecord
 from gpuledger.inputs.times import Period
 from gpuledger.jobs.records import HOST_COUNTERS
@@ -12,9 +13,6 @@ from gpuledger.ledger import live_record, tables
 from gpuledger.ledger.migrations import columns_in_format, version_of
 from gpuledger.ledger.tables import Columns
 from gpuledger.outputs.samples import HOST_METRICS
-
-_LAST_READING_SECONDS = 10
-"""It can be booked after the job's end."""
 
 
 def of_job(db: sqlite3.Connection, jobid: str, node: str, life: Period) -> Iterator[HostRecord]:
@@ -45,6 +43,6 @@ def _of_run(db: sqlite3.Connection, saved: Columns, live: Columns, node: str, li
         gains = {name: live[name] - (saved[name] or 0) for name in HOST_COUNTERS if live[name] is not None}
         spans.append(live | gains | {"since": saved["host_until"], "until": live["host_until"]})
     for span in spans:
-        if span["until"] >= life.since and span["since"] <= life.until + _LAST_READING_SECONDS:
+        if span["until"] >= life.since and span["since"] <= life.until + LAST_HOST_READING_SECONDS:
             figures = {name: span[name] / unit for name, (*_, unit) in HOST_METRICS.items() if span[name] is not None}
             yield HostRecord((saved["jobid"], saved["user"], ""), node, span["since"], span["until"], **figures)

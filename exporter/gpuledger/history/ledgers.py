@@ -10,6 +10,7 @@ from gpuledger.history.base import EVERYTHING, Filters, History
 from gpuledger.history.grouping import GroupedTotals
 from gpuledger.history.ledger_file import LedgerFile
 from gpuledger.history.ledger_search import files_at
+from gpuledger.history.periods import STALE_SECONDS
 from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
@@ -25,9 +26,6 @@ from gpuledger.history.records import (
 from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES, States
 from gpuledger.ledger.inspection import SYMPTOMS
-
-_STALE_SECONDS = 330
-"""Above the longest --interval."""
 
 
 class Ledgers(History):
@@ -100,5 +98,5 @@ class Ledgers(History):
         statuses: list[DeviceStatus] = []
         for file in self._files:
             saved = file.opening()
-            statuses += file.seats(saved, bool(saved.moment and time.time() - saved.moment.wall < _STALE_SECONDS))
+            statuses += file.seats(saved, bool(saved.moment and time.time() - saved.moment.wall < STALE_SECONDS))
         return statuses

@@ -8,6 +8,10 @@ from gpuledger.inputs.times import Period
 
 LEAST_GAP_SECONDS = 600
 """A shorter pause in a node's records is not named."""
+STALE_SECONDS = 330
+"""Above a daemon's longest --interval."""
+LAST_HOST_READING_SECONDS = 10
+"""How long after a job's end its last reading of the host can be booked."""
 REACH_SECONDS = 3600
 """How far from an edge one of Prometheus's samples is looked for."""
 REMEMBERED_SECONDS = 90 * DAY

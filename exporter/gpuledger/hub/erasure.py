@@ -27,8 +27,7 @@ def _digest(user: str) -> str:
 def _erased(run: Mapping[Any, Any], key: bytes) -> Row:
     """The parts of a job get the same new ID. The key is thrown away, so the scheduler's records cannot be matched."""
     jobid = hmac.digest(key, f"{run['jobid']}\0{run['user']}".encode(), "sha256")[:8].hex()
-    personal = {name: ERASED for name in ("account", "partition") if run[name] == run["user"]}
-    kept = {name: run[name] for name in ("account", "partition")} | personal
+    kept = {name: ERASED if run[name] == run["user"] else run[name] for name in ("account", "partition")}
     return kept | {
         "jobid": f"erased-{jobid}",
         "user": ERASED,

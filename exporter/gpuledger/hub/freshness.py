@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, select
 
 from gpuledger.analysis.coverage import is_retired
+from gpuledger.history.periods import STALE_SECONDS
 from gpuledger.hub.schema import cards, nodes
 from gpuledger.ledger.accounts import SECOND
 
 FRESH, BEHIND, ABSENT, RETIRED, IMPORTED = "fresh", "behind", "absent", "retired", "imported"
 _MISSED_POLLS, _SLACK = 3, 10 * SECOND
-_STALE = 330 * SECOND
-"""Above a daemon's longest --interval."""
 
 
 class NodeState(NamedTuple):
@@ -24,7 +23,6 @@ class NodeState(NamedTuple):
     state: str
     cause: str
     until: int | None
-    polled_at: int | None
     is_failing: bool
     is_verified: bool
     simulated: bool
@@ -76,6 +74,6 @@ def _state(node: Mapping[Any, Any], now: int) -> tuple[str, str]:
         return BEHIND, "no hub has polled it lately"
     if node["caught_up_at"] != node["polled_at"]:
         return BEHIND, "the hub is still fetching its history"
-    if node["polled_at"] - node["until"] > _STALE:
+    if node["polled_at"] - node["until"] > STALE_SECONDS * SECOND:
         return BEHIND, "it answers, but its ledger stands still: its disk may be full, or its clock behind"
     return FRESH, ""

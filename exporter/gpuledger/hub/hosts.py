@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, Select, and_, cast, func, select
 
+from gpuledger.history.periods import LAST_HOST_READING_SECONDS
 from gpuledger.history.records import HostRecord
 from gpuledger.hub.database import replaced, upsert
 from gpuledger.hub.schema import host_spans, host_totals, nodes, runs
@@ -14,15 +15,13 @@ from gpuledger.ledger.accounts import SECOND
 from gpuledger.ledger.live_record import HOST_COLUMNS
 from gpuledger.outputs.samples import HOST_METRICS
 
-_LAST_READING = 10 * SECOND
-"""It can be booked after the job's end."""
 _GAUGES = [name for name in HOST_COLUMNS if name not in HOST_COUNTERS]
 
 
 def stretches(db: Connection, chosen: ColumnElement[bool], life: Window) -> list[HostRecord]:
     spans = host_spans.c
     query = _named(host_spans, spans.since).where(
-        chosen, spans.until >= life[0], spans.since <= life[1] + _LAST_READING
+        chosen, spans.until >= life[0], spans.since <= life[1] + LAST_HOST_READING_SECONDS * SECOND
     )
     return list(map(_record, db.execute(query.order_by(spans.run, spans.until, spans.since)).mappings()))
 

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 from gpuledger.common.errors import Problem
 from gpuledger.feed import pages
@@ -32,8 +32,7 @@ def import_ledger(database: Database, path: str, cluster: str | None = None) -> 
 def _pages(path: str) -> Iterator[Page]:
     """From a private copy, which a running daemon cannot change, and which can be brought to the newest format."""
     try:
-        with ExitStack() as stack:
-            copy = stack.enter_context(closing(sqlite3.connect("", isolation_level=None)))
+        with closing(sqlite3.connect("", isolation_level=None)) as copy:
             with closing(ledger_file.open_to_read(path)) as original:
                 original.backup(copy)
             inspection.check_every_value(copy, path)

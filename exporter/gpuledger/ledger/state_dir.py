@@ -11,11 +11,12 @@ SYSTEM_DEFAULT = "/var/lib/gpuledger"
 _RELEASED, _DRIVER_LOCK = "released", "driver.lock"
 
 
-def default() -> str:
+def default(system: str = SYSTEM_DEFAULT) -> str:
     """The service's directory, or one of the user's own where there is no service."""
-    if os.geteuid() == 0 or os.path.lexists(SYSTEM_DEFAULT):
-        return SYSTEM_DEFAULT
-    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "gpuledger")
+    if os.geteuid() == 0 or os.path.lexists(system):
+        return system
+    own = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.join(own, os.path.basename(system))
 
 
 def _lock(descriptor: int, kind: int, patience: float) -> bool:

@@ -183,15 +183,13 @@ class Store:
         db = self._file.connection()
         if self._has_failed:  # anything may have happened to the file meanwhile
             self._ahead, self._written, settle_all = self._in_memory(), {}, True
+        described = {serial: tables.description(account) for serial, account in self._ahead.items()}
+        changed = {serial: row for serial, row in described.items() if self._written.get(serial) != row}
         # The feed gives a job's span with its card's, so a card's must not end alone.
-        settle_all = settle_all or any(map(self._is_changed_card, self._ahead.values()))
-        settled, live = {}, []
-        for serial, account in self._ahead.items():
-            description = tables.description(account)
-            if settle_all or self._written.get(serial) != description:
-                settled[serial] = description
-            elif row := tables.counters(account):
-                live.append(row)
+        settle_all = settle_all or any(isinstance(self._ahead[serial], GpuAccount) for serial in changed)
+        settled = described if settle_all else changed
+        unsettled = (account for serial, account in self._ahead.items() if serial not in settled)
+        live = [row for account in unsettled if (row := tables.counters(account))]
         if first or settled or settle_all:
             with db:
                 db.execute("BEGIN")
@@ -209,9 +207,6 @@ class Store:
         if settle_all:
             self._written = {}
         self._note_settled(settled)
-
-    def _is_changed_card(self, account: Account) -> bool:
-        return isinstance(account, GpuAccount) and self._written.get(account.serial) != tables.description(account)
 
     def _note_settled(self, settled: dict[int, tables.Row]) -> None:
         for serial, description in settled.items():

@@ -32,7 +32,7 @@ def store_pulled(database: Database, poll: Poll, page: Page) -> tuple[str, bool]
             return node["cursor"], True
         records = CardRecords(db, node["id"], page, poll.at, is_newest=True, is_pulled=True)
         try:
-            _store(db, node, page, records, is_trusted=False)
+            _store(db, node, page, records, is_trusted=False, is_newest=True)
             nodes.note_page(db, node, page, poll)
         except validation.Refused as error:
             # When it first had these accounts is kept, for that is what it waits on.
@@ -48,18 +48,17 @@ def store_imported(database: Database, cluster: str | None, page: Page, now: int
     page = validation.checked(page, now)
     with database.writing(card.uuid for card in page.cards) as db:
         node = nodes.of_file(db, cluster, page)
-        records = CardRecords(db, node["id"], page, now, is_newest=_is_newest(node, page), is_pulled=False)
-        added = _store(db, node, page, records, is_trusted=True)
-        if _is_newest(node, page):
+        is_newest = page.until >= (node["until"] or 0)
+        records = CardRecords(db, node["id"], page, now, is_newest=is_newest, is_pulled=False)
+        added = _store(db, node, page, records, is_trusted=True, is_newest=is_newest)
+        if is_newest:
             nodes.note_page(db, node, page, None)
     return added
 
 
-def _is_newest(node: dict[str, Any], page: Page) -> bool:
-    return page.until >= (node["until"] or 0)
-
-
-def _store(db: Connection, node: dict[str, Any], page: Page, records: CardRecords, is_trusted: bool) -> int:
+def _store(
+    db: Connection, node: dict[str, Any], page: Page, records: CardRecords, is_trusted: bool, is_newest: bool
+) -> int:
     """It writes nothing until it has judged every span."""
     spanned = {span.card for span in page.spans}
     judges = {card: Overlaps(db, records.own[card], records.of_gpu(card), is_trusted) for card in spanned}
@@ -68,7 +67,6 @@ def _store(db: Connection, node: dict[str, Any], page: Page, records: CardRecord
     charged = charges.windows(uses)
 
     removal.remove(db, (beaten for judge in judges.values() for beaten in judge.beaten))
-    is_newest = not is_trusted or _is_newest(node, page)
     charged_runs = {holding.run for holding in page.holdings if holding.id in charged} | {host.run for host in hosts}
     run_ids = job_records.store_runs(db, node["id"], page, charged_runs, is_newest)
     card_ids = {number: record.row["id"] for number, record in records.own.items()}
