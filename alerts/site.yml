@@ -46,7 +46,10 @@
 
 ## Rates. Reports leave out what has no rate.
 #currency: USD
-#price_per_gpu_hour: 2.0       # example
+#price_per_gpu_hour: 2.0       # example; for the hours that no line of `prices` matches
+#prices: [{model: "*A100*", per_gpu_hour: 1.10}, {model: "*A100*", per_gpu_hour: 0.90, from: 2027-01-01}]  # example
+#charge_faulty_gpus: true      # false leaves a job's time on a GPU uncharged, if that had a hardware fault in it
+#slurm_tolerance: 5m           # of GPU time; a job that differs more from Slurm's record keeps its month from closing
 #price_per_kwh: 0.15           # example
 #co2_kg_per_kwh: 0.3           # example
 

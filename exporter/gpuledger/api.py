@@ -9,13 +9,26 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, partial, wraps
 from typing import Any, TypeVar, cast
 
-from gpuledger.analysis import advice_query, job_search, missing_nodes, ranks, reconcile, savings, status, whatif
+from gpuledger.analysis import (
+    advice_query,
+    job_search,
+    missing_nodes,
+    ranks,
+    reconcile,
+    savings,
+    status,
+    whatif,
+    whatif_by_model,
+)
+from gpuledger.analysis.bills import document as bill_document
+from gpuledger.analysis.bills import draft
 from gpuledger.analysis.differences import MIN_DIFFERENCE
+from gpuledger.analysis.prices import Tariff
 from gpuledger.analysis.replay import Policy
-from gpuledger.analysis.report import BY, ReportBuilder, ReportQuery
+from gpuledger.analysis.report import ReportBuilder, ReportQuery, keys_in
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.history.base import FILTER_FIELDS, Filters, History, Progress
-from gpuledger.history.masking import masked_seats
+from gpuledger.history.masking import MaskedHistory, masked_seats
 from gpuledger.history.sources import open_history
 from gpuledger.inputs import durations
 from gpuledger.inputs.job_cells import GpuShares
@@ -140,13 +153,40 @@ class Connection:
         return report_page.render(ReportBuilder(self.history, self.site, clock).report(query), query.period, clock)
 
     @_naming_damage
-    def reconcile(self, sacct: Path, *, since: Time | None = None, until: Time = "now", **filters: Names) -> Document:
+    def reconcile(
+        self, sacct: Path | None = None, *, since: Time | None = None, until: Time = "now", **filters: Names
+    ) -> Document:
+        """With no file, it takes the records that the hub has read from Slurm."""
         clock, chosen = self.clock(), _filters(filters)
         period = clock.period(since, until, _USUAL_PERIOD)
         if chosen.keys() - reconcile.FILTER_FIELDS:
             raise UsageError("--reconcile takes only the filters --user, --account and --partition")
+        if sacct is None:
+            return self._answer(period, partial(reconcile.of_the_hub, self.history, period, chosen, clock))
         asked = os.fspath(sacct), period, chosen, clock, self._shares()
         return self._answer(period, lambda: reconcile.document(self.history, *asked))
+
+    @_naming_damage
+    def bill(
+        self, month: Time | None = None, *, account: Names = None, close: bool = False, accept_incomplete: bool = False
+    ) -> Document:
+        """A hub uses its own prices and time zone, unless this site.yml has some."""
+        if accept_incomplete and not close:
+            raise UsageError("--accept-incomplete needs --close")
+        if isinstance(self.history, MaskedHistory):
+            raise UsageError("a bill needs the real accounts, so it takes no --pseudonyms")
+        site, clock, accounts = self.site, self.clock(), None if account is None else list(_names(account))
+        name, tariff = draft.month_named(month, clock), Tariff.of(site)
+        request = {"month": name, "close": close, "accept_incomplete": accept_incomplete, "accounts": accounts}
+        if tariff.prices:
+            request |= {"tariff": tariff.as_plain(), "tolerance": site.slurm_tolerance}
+        if answer := self.history.bill(request | {"timezone": self._timezone or site.timezone}):
+            return answer
+        if close:
+            raise UsageError("--close needs --hub, since only the hub can keep a month")
+        period = draft.period_of(name, clock)
+        bill = draft.of(self.history, name, period, tariff, site.slurm_tolerance, site.retired_nodes, clock)
+        return bill_document.of(bill, clock.zone, accounts)
 
     @_naming_damage
     def job(
@@ -205,7 +245,7 @@ class Connection:
     @_naming_damage
     def whatif(
         self,
-        gpus: int | Iterable[int],
+        gpus: int | Iterable[int] | None = None,
         *,
         jobs: Path | None = None,
         backfill: bool = False,
@@ -214,10 +254,13 @@ class Connection:
         partition: Names = None,
         since: Time | None = None,
         until: Time = "now",
+        model: Names = None,
     ) -> Document:
-        clock, partitions = self.clock(), _names(partition)
-        sizes = sorted({gpus} if isinstance(gpus, int) else set(gpus))
-        if not sizes or sizes[0] < 1:
+        clock, partitions, models = self.clock(), _names(partition), _names(model)
+        sizes = sorted({gpus} if isinstance(gpus, int) else set(gpus or ()))
+        if jobs and (gpus is None or models):
+            raise UsageError("--jobs needs --gpus, and takes no --model: a file does not tell the cluster's GPUs")
+        if gpus is not None and (not sizes or sizes[0] < 1):
             raise UsageError("--gpus must be one or more whole numbers from 1")
         try:
             policy = Policy(
@@ -233,8 +276,15 @@ class Connection:
             workload = whatif.from_file(os.fspath(jobs), start, end, partitions, clock, self._shares())
             return whatif.document(workload, sizes, policy)
         period = clock.period(since, until, _USUAL_PERIOD)
-        recorded = partial(whatif.from_history, self.history, period, partitions, clock)
-        return self._answer(period, lambda: whatif.document(recorded(), sizes, policy))
+
+        def replayed() -> Document:
+            workload = whatif.from_history(self.history, period, partitions, clock)
+            if sizes and not models and workload.opening is None:
+                return whatif.document(workload, sizes, policy)
+            today = whatif_by_model.installed(self.history, period, partitions, self.site.retired_nodes)
+            return whatif_by_model.document(workload, today, models, sizes, policy)
+
+        return self._answer(period, replayed)
 
     @_naming_damage
     def ranks(
@@ -327,8 +377,7 @@ def _report_query(
     limit: int | None,
     filters: dict[str, Names],
 ) -> ReportQuery:
-    if by not in BY:
-        raise UsageError(f"--by must be one of {', '.join(BY)}, not {by!r:.80}")
+    by = ",".join(keys_in(by))
     if limit is not None and limit < 1:
         raise UsageError("--limit must be a whole number from 1")
     period = clock.period(since, until, _USUAL_PERIOD)

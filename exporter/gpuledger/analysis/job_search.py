@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuledger.analysis.diagnosis.hosts import within
 from gpuledger.analysis.job_summary import Devices, JobSummary
+from gpuledger.analysis.run_records import RunRecords
 from gpuledger.common.errors import Problem
 from gpuledger.history.base import History
 from gpuledger.history.records import JobHistory, UsageRecord
@@ -41,6 +42,8 @@ def summaries(
     history: History, typed: str, user: str | None, period: Period, site: SiteSettings, clock: Clock
 ) -> Iterator[dict[str, Any]]:
     found, jobs, devices = find(history, typed, period, clock)
+    life = Period(min(use.since for use in found.stretches), max(use.until for use in found.stretches))
+    records = RunRecords(history.scheduled(life, {use.jobid for use in found.stretches}))
     for stretches in (stretches for stretches in jobs if user in (None, stretches[0].user)):
         summary, first = JobSummary(stretches, devices, site, clock), stretches[0]
         name, margin = (first.jobid, first.user, first.cluster), _EDGE_SECONDS + summary.life.seconds / 500
@@ -51,4 +54,4 @@ def summaries(
         is_cut = cuts != Period(-inf, inf)
         faults = [fault for fault in found.faults if fault.job == name]
         hosts = within((host for host in history.hosts(first.jobid, summary.life) if host.job == name), cuts)
-        yield summary.document(faults, name in found.running, hosts) | {"reaches_the_periods_edge": is_cut}
+        yield summary.document(faults, name in found.running, hosts, records) | {"reaches_the_periods_edge": is_cut}

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, takewhile
 from typing import Any
 
-from gpuledger.analysis import stragglers
+from gpuledger.analysis import run_records, stragglers
 from gpuledger.analysis.diagnosis.hosts import figures as host_figures
 from gpuledger.analysis.diagnosis.run import Gpu, runs_with_hosts
 from gpuledger.analysis.diagnosis.verdict import diagnose
 from gpuledger.analysis.diagnosis.wording import listed
+from gpuledger.analysis.run_records import RunRecords
 from gpuledger.common import units
 from gpuledger.definitions.idle import FINDING_AFTER_SECONDS, is_idle, was_never_used
 from gpuledger.definitions.stuck import looks_stuck
@@ -55,8 +56,15 @@ class JobSummary:
             name = place(uses[0], devices)
             self.gpus[f"{name} ({uses[0].uuid})" if name in self.gpus else name] = uses
 
-    def document(self, faults: Sequence[Fault], running: bool, hosts: Sequence[HostRecord] = ()) -> Row:
+    def document(
+        self,
+        faults: Sequence[Fault],
+        running: bool,
+        hosts: Sequence[HostRecord] = (),
+        records: RunRecords | None = None,
+    ) -> Row:
         runs = [JobSummary(run, self._devices, self._site, self._clock) for run in runs_of(self._stretches)]
+        recorded = [run_records.as_row(records.of(run._stretches) if records else None, self._clock) for run in runs]
         latest, totals = runs[-1]._stretches[0], of_job(self._stretches)
         return {
             "job": name_of(self._stretches),
@@ -65,10 +73,11 @@ class JobSummary:
             "running": running,
             "simulated": any(device.simulated for device in self._devices.values()),
             **self._when(),
+            **recorded[-1],
             "gpus_allocated": totals.gpus_allocated,
             "gpus_used": totals.gpus_used,
             **_figures(self._stretches),
-            "runs": [{"run": number} | run._as_a_run() for number, run in enumerate(runs, 1)],
+            "runs": [{"run": number} | run._as_a_run() | recorded[number - 1] for number, run in enumerate(runs, 1)],
             "rows": [
                 self._row(name, uses) | {"run": number}
                 for number, run in enumerate(runs, 1)

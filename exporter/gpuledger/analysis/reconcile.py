@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
+from gpuledger.analysis import slurm_differences, slurm_notes
 from gpuledger.analysis.reconcile_causes import AGREE as AGREE
 from gpuledger.analysis.reconcile_causes import PAYER_FIELDS, TOO_SHORT, Causes, payer_differences, seconds_in
 from gpuledger.analysis.reconcile_pairs import Pair, pairs
@@ -12,6 +13,7 @@ from gpuledger.common.errors import Problem
 from gpuledger.history.base import EVERYTHING, Filters, History
 from gpuledger.history.masking import MaskedHistory
 from gpuledger.history.records import UsageRecord
+from gpuledger.history.scheduler_records import JOBS
 from gpuledger.history.totals import name_of
 from gpuledger.inputs import job_files
 from gpuledger.inputs.job_cells import GpuShares
@@ -44,14 +46,38 @@ def document(
     shift = _zone_shift(paired, period)
     if not (rows := _rows(paired, file, period, filters, nodes, shift)):
         raise Problem(f"neither {history.name} nor {path} has a GPU job from {when}")
-    total = {key: sum(row[key] for row in rows) for key in ("allocated_hours", "sacct_hours", "difference_hours")}
     notes = list(file.notes())
     if unchecked := [field for field in PAYER_FIELDS if field not in file.columns]:
         notes.append(f"Not checked, for lack of its column: {', '.join(unchecked)}.")
     if shift:
         notes.append(f"{shift.capitalize()}.")
     differing = sum(row["explanation"] not in (AGREE, TOO_SHORT) for row in rows)
-    return {"period": when, "rows": rows, "total": total, "differing": differing, "notes": notes}
+    return {"period": when, "rows": rows, "total": _total(rows), "differing": differing, "notes": notes}
+
+
+def of_the_hub(history: History, period: Period, filters: Filters, clock: Clock) -> dict[str, Any]:
+    """With the records that the hub has read from Slurm."""
+    if not (records := history.scheduled(period)):
+        raise Problem(f"{history.name} has no records from Slurm: give --reconcile a file with sacct's output")
+    uses, when = list(history.uses(period)), clock.describe(period)
+    passing = {(r.cluster, r.jobid) for side in (uses, records.runs) for r in side if _passes(r, filters)}
+    found = slurm_differences.of(uses, records, period, {device.node for device in history.devices(period)})
+    rows = [slurm_differences.as_row(each) for each in found if (each.cluster, each.jobid) in passing]
+    view = history.scheduler_view(period)
+    notes = slurm_notes.on_unknown([each for each in view.unknown if each.subject == JOBS] if view else [])
+    if not rows:
+        raise Problem(" ".join([f"{history.name} has no such GPU job of Slurm's from {when}.", *notes]).rstrip("."))
+    rows.sort(key=lambda row: (row["explanation"] == AGREE, -row["unexplained_hours"], -abs(row["difference_hours"])))
+    differing = sum(bool(row["unexplained_hours"]) for row in rows)
+    return {"period": when, "rows": rows, "total": _total(rows), "differing": differing, "notes": notes}
+
+
+def _total(rows: list[dict[str, Any]]) -> dict[str, float]:
+    return {key: sum(row[key] for row in rows) for key in ("allocated_hours", "sacct_hours", "difference_hours")}
+
+
+def _passes(record: object, filters: Filters) -> bool:
+    return all(getattr(record, field) in values for field, values in filters.items())
 
 
 def reconcile(uses: Iterable[UsageRecord], scheduled: Iterable[JobRun], period: Period) -> list[dict[str, Any]]:
@@ -100,11 +126,7 @@ def _rows(
 
 def _chosen(paired: Iterable[Pair], filters: Filters) -> Iterator[Pair]:
     """A job whose payer is in dispute is shown whole if either side passes."""
-
-    def passes(record: UsageRecord | JobRun) -> bool:
-        return all(getattr(record, field) in values for field, values in filters.items())
-
     for pair in paired:
-        chosen = Pair(list(filter(passes, pair.parts)), list(filter(passes, pair.runs)))
+        chosen = Pair([u for u in pair.parts if _passes(u, filters)], [r for r in pair.runs if _passes(r, filters)])
         if any(chosen):
             yield pair if any(payer_differences(pair)) else chosen

@@ -13,6 +13,8 @@ from gpuledger.inputs.times import Period
 
 AGREE = "agree"
 TOO_SHORT = "not in the books: it was too short to be seen"
+MIG_SHARE = "a MIG instance counts as its share of the card, and as a whole GPU in sacct"
+SUSPENDED = "it kept its GPUs while suspended, which sacct's Elapsed leaves out"
 PAYER_FIELDS = ("user", "account", "partition")
 _SLACK_SECONDS, _SLACK_SHARE = 10, 0.001
 """sacct counts whole seconds, and a job's cgroup comes and goes a moment after its record."""
@@ -21,6 +23,15 @@ _ABSENT = "not in sacct's file"
 
 def seconds_in(run: JobRun, period: Period) -> float:
     return run.duration * period.share_of(run.began, end_of(run))
+
+
+def slack_of(runs: list[JobRun], period: Period) -> float:
+    """The seconds by which each of a job's GPUs may differ."""
+    return _SLACK_SECONDS * len(runs) + _SLACK_SHARE * sum(seconds_in(run, period) for run in runs)
+
+
+def shared_gpu(run: JobRun) -> str:
+    return f"it had a part of a GPU, as gres/{run.shared_as}, and the books share the card"
 
 
 def payer_differences(pair: Pair) -> Iterator[str]:
@@ -32,6 +43,8 @@ def payer_differences(pair: Pair) -> Iterator[str]:
 
 
 class Causes:
+    on_earlier_runs = "an earlier run (use sacct -D), or sacct -T cut it"
+
     def __init__(self, file: Contents, period: Period, nodes: Set[str], shift: str) -> None:
         """`nodes` are those that the books have. `shift` is set if the file seems to be in another time zone."""
         self._shift = shift
@@ -46,7 +59,7 @@ class Causes:
             return self._not_in_the_books(pair.runs)
         if not pair.runs:
             return self._not_in_the_file(pair.parts)
-        hours = self._of_hours(*pair, difference)
+        hours = self.of_hours(*pair, difference)
         return "; ".join([*payer_differences(pair), *filter(None, [hours])]) or AGREE
 
     def _not_in_the_books(self, runs: list[JobRun]) -> str:
@@ -88,10 +101,10 @@ class Causes:
             return f"{_ABSENT}, which has no job from that time: widen its -S and -E"
         return f"{_ABSENT}, which does cover that time: a filter or PrivateData hid it, or it is another cluster's"
 
-    def _of_hours(self, parts: list[UsageRecord], runs: list[JobRun], difference: float) -> str:
+    def of_hours(self, parts: list[UsageRecord], runs: list[JobRun], difference: float) -> str:
+        """Empty if they agree."""
         period = self._period
-        gpus, seconds = max(run.gpus for run in runs), sum(seconds_in(run, period) for run in runs)
-        slack = _SLACK_SECONDS * len(runs) + _SLACK_SHARE * seconds
+        gpus, slack = max(run.gpus for run in runs), slack_of(runs, period)
         if abs(difference) <= gpus * slack:
             return ""
         devices = of_job(parts).gpus_allocated
@@ -101,11 +114,8 @@ class Causes:
         is_cut = start < period.since or end > period.until or since <= period.since or until >= period.until
         before, after = units.duration(abs(early)), units.duration(abs(late))
         causes = (
-            (
-                any(use.mig for use in parts),
-                "a MIG instance counts as its share of the card, and as a whole GPU in sacct",
-            ),
-            (runs[0].shared_as, f"it had a part of a GPU, as gres/{runs[0].shared_as}, and the books share the card"),
+            (any(use.mig for use in parts), MIG_SHARE),
+            (runs[0].shared_as, shared_gpu(runs[0])),
             (
                 devices < gpus,
                 f"only {devices} of its {gpus:g} GPUs are in the books: a node is missing, or no grant was seen",
@@ -114,7 +124,7 @@ class Causes:
             (self._shift and is_cut, self._shift),
             (
                 early > slack and difference > 0,
-                f"held for {before} before sacct's start: an earlier run (use sacct -D), or sacct -T cut it",
+                f"held for {before} before sacct's start: {self.on_earlier_runs}",
             ),
             (devices > gpus and len(runs) == 1, f"held {devices} GPUs, and was granted {gpus:g}"),
             (
@@ -123,10 +133,7 @@ class Causes:
             ),
             (late < -slack and difference < 0, f"last seen {after} before its end: gpuledger or the node was down"),
             (late > slack and difference > 0, f"held for {after} after sacct's end: it was slow to end, or ran again"),
-            (
-                difference > 0 and sum(run.uncounted for run in runs) > slack,
-                "it kept its GPUs while suspended, which sacct's Elapsed leaves out: add the column Suspended",
-            ),
+            (difference > 0 and sum(run.uncounted for run in runs) > slack, f"{SUSPENDED}: add the column Suspended"),
             (difference < 0, "shared its GPUs, or the node was down meanwhile"),
         )
         return next((cause for applies, cause in causes if applies), "held between its runs, or for no known cause")

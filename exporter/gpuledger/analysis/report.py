@@ -1,30 +1,35 @@
 """Where the hours went, as a document that every format is made from."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpuledger.analysis import comparison, coverage, missing_nodes, report_notes
+from gpuledger.analysis.costs import Costs, at_rate
 from gpuledger.analysis.coverage import GPU_FILTERS, Coverage
 from gpuledger.analysis.filter_values import FilterValues
-from gpuledger.common.errors import Problem
+from gpuledger.analysis.hours_by_model import HoursByModel
+from gpuledger.analysis.prices import Tariff
+from gpuledger.common.errors import Problem, UsageError
 from gpuledger.common.text import listed
 from gpuledger.common.units import share_at_least
 from gpuledger.definitions import wasted
 from gpuledger.history.base import Filters, History
 from gpuledger.history.grouping import GROUPINGS, GroupedTotals
+from gpuledger.history.periods import PARTITION_SECONDS
 from gpuledger.history.records import Capacity, NodeName
 from gpuledger.history.totals import Totals
 from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Clock, Period
+from gpuledger.settings import prices as price_lines
 from gpuledger.settings.site import SiteSettings
 
 Row = dict[str, Any]
 BY = (*GROUPINGS, "month", "job")
+_OF_A_JOB = ("jobid", "user", "cluster")
 _JOULES_PER_KWH = 3_600_000
 _RATES = ("price_per_gpu_hour", "price_per_kwh", "co2_kg_per_kwh")
-_PARTITION_SECONDS = 30 * DAY
-"""A node does not know its partitions, so it counts for those that ran on it this long before the period."""
 _WELL_OBSERVED = 0.95
 _TREND_STEPS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, DAY, 7 * DAY, 28 * DAY, 365 * DAY)
 _COMPARED = (
@@ -36,14 +41,26 @@ _COMPARED = (
 class ReportQuery(NamedTuple):
     period: Period
     by: str = "user"
+    """One of BY, or several with commas."""
     filters: Filters = {}  # noqa: RUF012
     earlier: Period | None = None
     limit: int | None = None
     with_charts: bool = False
 
 
-def figures(totals: Totals, days: float, site: SiteSettings) -> Row:
-    """`days` are those observed."""
+def keys_in(by: str) -> list[str]:
+    keys = list(dict.fromkeys(key.strip().lower() for key in by.split(",")))
+    for unknown in (key for key in keys if key not in BY):
+        raise UsageError(f"--by must be one of {', '.join(BY)}, or several with commas, not {unknown!r:.80}")
+    if "job" in keys and len(keys) > 1:
+        raise UsageError("--by job lists each job whole, so it takes no other key")
+    return keys
+
+
+def figures(totals: Totals, days: float, site: SiteSettings, costs: Row | None = None) -> Row:
+    """`days` are those observed. `costs` are for a site whose price is not the same for all hours."""
+    if costs is None:
+        costs = {} if site.price_per_gpu_hour is None else at_rate(totals, site.price_per_gpu_hour)
     kwh = totals.joules / _JOULES_PER_KWH if totals.metered else None
     row = {
         "jobs": totals.jobs,
@@ -55,19 +72,16 @@ def figures(totals: Totals, days: float, site: SiteSettings) -> Row:
         "efficiency": totals.efficiency,
         "energy_kwh": kwh,
     }
-    for name, amount, rate in (
-        ("cost", totals.held / 3600, site.price_per_gpu_hour),
-        ("idle_cost", totals.idle / 3600, site.price_per_gpu_hour),
-        ("energy_cost", kwh, site.price_per_kwh),
-        ("co2_kg", kwh, site.co2_kg_per_kwh),
-    ):
+    row |= {name: costs[name] for name in ("cost", "idle_cost") if costs}
+    for name, rate in (("energy_cost", site.price_per_kwh), ("co2_kg", site.co2_kg_per_kwh)):
         if rate is not None:
-            row[name] = None if amount is None else amount * rate
+            row[name] = None if kwh is None else kwh * rate
     waste = wasted.wasted_seconds(totals) / 3600
     return row | {
         "stuck_hours": totals.stuck / 3600,
         "wasted_hours": waste,
         "wasted_hours_per_day": waste / days if days else None,
+        **({"wasted_cost": costs["wasted_cost"]} if costs else {}),
     }
 
 
@@ -80,6 +94,10 @@ class ReportBuilder:
             return _Report(self._history, self._site, self._clock, question).document()
 
         return missing_nodes.named_in(document, self._history, question.period, self._clock)
+
+
+def _worst_first(groups: Mapping[tuple[str, ...], Totals]) -> list[tuple[str, ...]]:
+    return sorted(sorted(groups), key=lambda key: (*wasted.rank(groups[key]), groups[key].held), reverse=True)
 
 
 class _Use(NamedTuple):
@@ -103,15 +121,24 @@ class _Report:
         self._values = FilterValues(history, period, filters, self._capacity)
         if not grouped.total().held:
             raise Problem(self._why_empty())
+        self._costs = self._costs_in(period)
+        self._table = HoursByModel(self._now.coverage, history.scheduler_view(period, filters.get("partition")))
         self._before, self._no_comparison = self._compared(question.earlier) if question.earlier else (None, None)
+
+    def _costs_in(self, period: Period) -> Costs | None:
+        """None where one rate or none applies to all hours."""
+        tariff, question = Tariff.of(self._site), self._question
+        if not self._site.prices and (tariff.charge_faulty_gpus or not tariff.prices):
+            return None
+        return Costs(self._history, tariff, period, question.filters, self._clock.zone, question.by == "job")
 
     def _nodes_of(self, partitions: Sequence[str]) -> set[NodeName]:
         """A silent node is judged by its own last weeks."""
         since, until = self._question.period
-        found = self._history.nodes_of(partitions, Period(since - _PARTITION_SECONDS, until))
+        found = self._history.nodes_of(partitions, Period(since - PARTITION_SECONDS, until))
         ends = {node[:2]: node.recorded.until for node in self._capacity.nodes if node.recorded.until <= since}
         if silent := ends.keys() - found:
-            earlier = Period(min(map(ends.__getitem__, silent)) - _PARTITION_SECONDS, since - _PARTITION_SECONDS)
+            earlier = Period(min(map(ends.__getitem__, silent)) - PARTITION_SECONDS, since - PARTITION_SECONDS)
             found |= self._history.nodes_of(partitions, earlier) & silent
         return found
 
@@ -147,12 +174,17 @@ class _Report:
             "filters": question.filters,
             "currency": self._site.currency,
             "rates": {name: getattr(self._site, name) for name in _RATES},
+            "prices": [price.as_plain() for price in price_lines.prices(self._site.prices)],
+            "charge_faulty_gpus": self._site.charge_faulty_gpus,
             "rows": shown,
             "rows_left_out": (grouped.job_rows or len(rows)) - len(shown),
-            "total": self._row(grouped.total(), before.grouped.total() if before else None),
+            "total": self._row(grouped.total(), before.grouped.total() if before else None, self._costs_by([])[()]),
             "users": len(grouped.by("user")),
             "capacity": everything.figures(),
             "selection": chosen.figures() if chooses_gpus else None,
+            "hours_by_model": self._table.document(),
+            "queue": self._table.queue(),
+            "differences": self._table.differences(),
             "silent_nodes": [{"node": n.name, "cluster": n.record.cluster, "gpus": n.gpus} for n in chosen.silent],
             "gaps": [{"node": gap.node, "kind": gap.kind, **self._edges(gap.period)} for gap in chosen.gaps()],
             "earlier": self._named(before.coverage) if before else None,
@@ -187,8 +219,11 @@ class _Report:
         described = {"period": self._clock.describe(observed.period), "observed_days": observed.observed_days}
         return self._edges(observed.period) | described
 
-    def _row(self, totals: Totals, before: Totals | None) -> Row:
-        row = figures(totals, self._now.coverage.observed_days, self._site)
+    def _costs_by(self, keys: Sequence[str], costs: Costs | None = None) -> Mapping[tuple[str, ...], Row | None]:
+        return costs.by(keys) if (costs := costs or self._costs) else defaultdict(lambda: None)
+
+    def _row(self, totals: Totals, before: Totals | None, costs: Row | None) -> Row:
+        row = figures(totals, self._now.coverage.observed_days, self._site, costs)
         if before and self._before:
             earlier = figures(before, self._before.coverage.observed_days, self._site)
             row |= {f"previous_{name}": earlier[name] for name in _COMPARED}
@@ -196,17 +231,27 @@ class _Report:
 
     def _rows(self, by: str) -> list[Row]:
         if by == "job":
-            return [names | self._row(totals, None) for names, totals in self._now.grouped.worst_jobs()]
-        if by == "month":
+            costs = self._costs_by(_OF_A_JOB)
             return [
-                {"month": self._month(use.coverage.period)} | figures(totals, use.coverage.observed_days, self._site)
-                for use in map(self._use, self._clock.months(self._question.period))
-                if (totals := use.grouped.total()).held
+                names | self._row(totals, None, costs[tuple(names[key] for key in _OF_A_JOB)])
+                for names, totals in self._now.grouped.worst_jobs()
             ]
-        now, earlier = self._now.grouped.by(by), self._before.grouped.by(by) if self._before else {}
-        groups = {key: now.get(key, Totals()) for key in sorted(now.keys() | earlier.keys())}
-        worst_first = sorted(groups, key=lambda key: (*wasted.rank(groups[key]), groups[key].held), reverse=True)
-        return [{by: key} | self._row(groups[key], earlier.get(key, Totals())) for key in worst_first]
+        keys = by.split(",")
+        if "month" in keys:
+            return [row for month in self._clock.months(self._question.period) for row in self._of_month(month, keys)]
+        now, earlier = self._now.grouped.grouped(keys), self._before.grouped.grouped(keys) if self._before else {}
+        groups, costs = {key: now.get(key, Totals()) for key in now.keys() | earlier.keys()}, self._costs_by(keys)
+        return [
+            dict(zip(keys, key, strict=True)) | self._row(groups[key], earlier.get(key, Totals()), costs[key])
+            for key in _worst_first(groups)
+        ]
+
+    def _of_month(self, month: Period, keys: list[str]) -> Iterator[Row]:
+        use, others = self._use(month), [key for key in keys if key != "month"]
+        groups, costs = use.grouped.grouped(others), self._costs_by(others, self._costs_in(month))
+        for key in (key for key in _worst_first(groups) if groups[key].held):
+            names = dict.fromkeys(keys, self._month(month)) | dict(zip(others, key, strict=True))
+            yield names | figures(groups[key], use.coverage.observed_days, self._site, costs[key])
 
     def _month(self, period: Period) -> str:
         return f"{self._clock.local(period.since):%Y-%m}"
@@ -230,6 +275,8 @@ class _Report:
         yield from self._values.notes(self._now.grouped)
         yield from report_notes.on_coverage(self._now.coverage, self._clock)
         yield from report_notes.on_jobs(self._now.grouped)
+        yield from self._costs.notes() if self._costs else ()
+        yield from self._table.notes()
         if self._no_comparison:
             yield self._no_comparison
         elif self._before and (share := self._before.coverage.observed_share) < _WELL_OBSERVED:
@@ -237,7 +284,7 @@ class _Report:
                 f"Only {share_at_least(share)} of the earlier period was observed. "
                 "Figures per day count observed time alone."
             )
-        if self._question.by == "month":
+        if "month" in self._question.by.split(","):
             start = self._clock.month_start
             months = self._clock.months(self._question.period)
             if cut := [self._month(month) for month in months if month != (start(month.since), start(month.since, 1))]:

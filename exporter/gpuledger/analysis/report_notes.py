@@ -27,6 +27,10 @@ _GAP_SENTENCES = {
 
 def on_coverage(coverage: Coverage, clock: Clock) -> Iterator[str]:
     yield from _on_silent_nodes(coverage, clock)
+    yield from on_gaps(coverage, clock)
+
+
+def on_gaps(coverage: Coverage, clock: Clock) -> Iterator[str]:
     shared = sorted(_shared(coverage.gaps()), key=lambda gaps: -sum(gap.period.seconds for gap in gaps))
     for gaps in shared[:_GAPS_TOLD]:
         kind, period, _ = gaps[0]
@@ -35,7 +39,7 @@ def on_coverage(coverage: Coverage, clock: Clock) -> Iterator[str]:
         yield _GAP_SENTENCES[kind].format(length=units.duration(round(period.seconds)), nodes=nodes, **times)
     if rest := [gap for gaps in shared[_GAPS_TOLD:] for gap in gaps]:
         nodes = listed(sorted({gap.node for gap in rest}))
-        yield f"--format json lists {counted(len(rest), 'more gap')}, on {nodes}."
+        yield f"The report's JSON lists {counted(len(rest), 'more gap')}, on {nodes}."
     unread = {
         node.name: node.unobserved
         for node in coverage.nodes

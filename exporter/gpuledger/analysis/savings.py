@@ -8,6 +8,8 @@ from typing import Any
 from gpuledger.analysis import coverage, host_advice, report_notes
 from gpuledger.analysis.advice import Adviser
 from gpuledger.analysis.advice_evidence import Evidence
+from gpuledger.analysis.costs import Costs
+from gpuledger.analysis.prices import Tariff
 from gpuledger.analysis.run_times import MIN_RUNS
 from gpuledger.analysis.runs import Kind, Run
 from gpuledger.common import units
@@ -103,6 +105,9 @@ def document(
             rows += sorted(_other_requests(adviser, runs, habit), key=_rank)[:1]
     rows = sorted((row for row in rows if row["gpu_hours_saved"] >= _LEAST_SECONDS / 3600), key=_rank)
     saved, price = sum(row["gpu_hours_saved"] for row in rows), site.price_per_gpu_hour
+    if site.prices:  # a saving is not of one GPU model, so it is taken at the period's mean price
+        cost = Costs(history, Tariff.of(site), period, EVERYTHING, clock.zone).by([])[()]["cost"]
+        price = cost and cost / (held / 3600)
     observed = coverage.of(history.capacity(period, 1), period, site.retired_nodes)
     return {
         "period": clock.describe(period),

@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
 from gpuledger.analysis import replay
+from gpuledger.analysis.run_records import RunRecords
 from gpuledger.common import units
 from gpuledger.common.errors import Problem
-from gpuledger.common.text import printable
+from gpuledger.common.text import counted, printable
 from gpuledger.definitions.idle import was_never_used
 from gpuledger.definitions.wasted import wasted_seconds
 from gpuledger.history.base import History
 from gpuledger.history.records import UsageRecord
 from gpuledger.history.requeues import runs_of
+from gpuledger.history.scheduler_records import ScheduledRun
 from gpuledger.history.totals import Totals, by_device, jobs_of, of_job
 from gpuledger.inputs import job_files
 from gpuledger.inputs.job_cells import GpuShares
@@ -72,16 +74,34 @@ def from_file(
 
 def from_history(history: History, period: Period, partitions: Sequence[str], clock: Clock) -> Workload:
     notes = ["The jobs are simulated data."] * any(device.simulated for device in history.devices(period))
-    notes.append("The books have no submit times, so each job arrives when it started.")
     if partitions:
         _refuse_absent(partitions, history.names("partition", period), history.name)
     uses = history.uses(period, {"partition": partitions} if partitions else {})
     runs = [run for parts in jobs_of(uses) for run in runs_of(parts) if run[0].jobid]
     threshold = _dormant_after(runs, period)
-    jobs = [job for run in runs for job in _as_run(run, threshold)]
+    records = RunRecords(history.scheduled(period))
+    jobs = [_as_recorded(job, records.of(run)) for run in runs for job in _as_run(run, threshold)]
+    if not (known := sum(job.start is not None for job in jobs)):
+        notes.append("The books have no submit times, so each job arrives when it started.")
+    elif known < len(jobs):
+        notes.append(
+            f"The hub has no record from Slurm of {len(jobs) - known:,} of the jobs, which arrive when they started."
+        )
+    view = history.scheduler_view(period, partitions or None) if known else None
+    if view and (waiting := sum(queue.waiting for queue in view.queues)):
+        notes.append(f"Left out: {counted(waiting, 'job')} that had not started by the period's end.")
     if stuck := sum(any(use.stuck for use in run) for run in runs):
         notes.append(f"{stuck:,} of the jobs had stuck time, which --end-idle-after takes for idle time.")
-    return Workload("the history", jobs, notes, None, _described(history.name, partitions, clock.describe(period)))
+    source = _described(history.name, partitions, clock.describe(period))
+    return Workload("the history", jobs, notes, period.since if known else None, source)
+
+
+def _as_recorded(job: JobRun, run: ScheduledRun | None) -> JobRun:
+    """With its real times and its limit. One that started before the period gets that time back."""
+    if not (run and run.start):
+        return job
+    eligible, duration = min(run.eligible or run.start, run.start), job.duration + max(0.0, job.submit - run.start)
+    return job._replace(submit=run.submit, eligible=eligible, start=run.start, duration=duration, limit=run.time_limit)
 
 
 def _described(source: str, partitions: Sequence[str], when: str) -> str:
@@ -96,31 +116,40 @@ def _refuse_absent(partitions: Sequence[str], known: Set[str], source: str) -> N
 
 
 def document(workload: Workload, sizes: Sequence[int], policy: replay.Policy) -> dict[str, Any]:
-    """`sizes` are in rising order."""
+    """All jobs share one pool. `sizes` are in rising order."""
+    found = replayed(workload, sizes, policy)
+    if not found["rows"][-1]["jobs"]:
+        raise Problem(f"every job needs more than {sizes[-1]} GPUs")
+    if mean := found["recorded"]["mean_wait_seconds"]:
+        found["notes"].append(f"The recorded mean wait was {units.duration(mean)}.")
+    about = {"heading": heading(found.pop("replayed"), policy), "source": workload.source}
+    return dict(found["rows"][0]) | found | about
+
+
+def replayed(workload: Workload, sizes: Sequence[int], policy: replay.Policy) -> dict[str, Any]:
     jobs, notes, opening = workload.jobs, list(workload.notes), workload.opening
-    replayed = [job for job in jobs if opening is None or job.began >= opening]
-    if not replayed:
+    started = [job for job in jobs if opening is None or job.began >= opening]
+    if not started:
         raise Problem(f"{workload.name} has no job that ran on a GPU in that period and partition")
     for asked, field in ((policy.end_idle_after is not None, "idle_tail"), (policy.drop_unused, "gpus_used")):
         if asked and all(getattr(job, field) is None for job in jobs):
             raise Problem(f"{workload.name} has no column {field}: add it, or replay the books, with no --jobs")
     rows = [replay.replay(jobs, size, policy, opening) for size in sizes]
-    if not rows[-1]["jobs"]:
-        raise Problem(f"every job needs more than {sizes[-1]} GPUs")
     if rows[0]["too_large"]:
         notes.append("Jobs that need more GPUs than there are never start, and are left out of the waits.")
-    if opening is not None and (queued := sum(job.arrival < opening for job in replayed)):
+    if opening is not None and (queued := sum(job.arrival < opening for job in started)):
         notes.append(f"{queued:,} of the jobs were already queued when the period began, and that wait counts too.")
-    recorded = replay.wait_figures([job.start - job.arrival for job in replayed if job.start is not None])
-    if recorded["mean_wait_seconds"]:
-        notes.append(f"The recorded mean wait was {units.duration(recorded['mean_wait_seconds'])}.")
-    heading = f"{len(replayed):,} jobs, {'with backfill' if policy.backfill else 'first come, first served'}"
-    heading += ", unused GPUs not requested" if policy.drop_unused else ""
-    if policy.end_idle_after is not None:
-        heading += f", ended when idle for {units.duration(policy.end_idle_after)}"
+    recorded = replay.wait_figures([job.start - job.arrival for job in started if job.start is not None])
     name = "backfill" if policy.backfill else "fcfs"
-    about = {"policy": name, "notes": notes, "heading": heading, "source": workload.source}
-    return rows[0] | {"rows": rows, "recorded": recorded} | about
+    return {"rows": rows, "recorded": recorded, "policy": name, "notes": notes, "replayed": len(started)}
+
+
+def heading(jobs: int, policy: replay.Policy) -> str:
+    told = f"{jobs:,} jobs, {'with backfill' if policy.backfill else 'first come, first served'}"
+    told += ", unused GPUs not requested" if policy.drop_unused else ""
+    if policy.end_idle_after is not None:
+        told += f", ended when idle for {units.duration(policy.end_idle_after)}"
+    return told
 
 
 def _dormant_after(runs: list[list[UsageRecord]], period: Period) -> float:
@@ -160,4 +189,5 @@ def _as_run(parts: list[UsageRecord], dormant_after: float) -> Iterator[JobRun]:
         used = sum(share for share, gpu in zip(held, gpus, strict=True) if not was_never_used(gpu))
         waste = min(_without_work(gpu, seconds, dormant_after) for gpu in gpus if gpu.held) if sum(held) else 0
         tail = max(waste, min(_last_quiet(uses) or 0 for uses in devices))
-        yield JobRun(since, seconds, sum(held), partition=parts[0].partition, idle_tail=tail, gpus_used=used)
+        partition, model = parts[0].partition, max(parts, key=lambda use: use.held).model
+        yield JobRun(since, seconds, sum(held), partition=partition, idle_tail=tail, gpus_used=used, model=model)

@@ -50,12 +50,34 @@ def itself(site: SiteSettings) -> list[Alert]:
         Alert(
             "GpuledgerHubChoresFailing",
             "warning",
-            f"{_fails('maintenance')}\nunless on (instance) {_fails('database')}\n",
+            'min by (instance, job) (gpuledger_hub_working{part=~"maintenance|figures|bills"}) == 0\n'
+            f"unless on (instance) {_fails('database')}\n",
             max(site.down_after, 900),
             "The hub's chores fail.",
-            f"{_HUB} cannot merge old spans, sum up jobs or erase old names.",
+            f"{_HUB} cannot merge old spans, sum up jobs, erase old names or copy a closed month.",
             "Until this is mended, the database grows faster, and names outlast `personal_data_retention`.",
             _LOG,
+        ),
+        Alert(
+            "GpuledgerHubSlurmFailing",
+            "warning",
+            f"{_fails('slurm')}\nunless on (instance) {_fails('database')}\n",
+            max(site.down_after, 3600),
+            "The hub cannot read Slurm's records.",
+            f"{_HUB} gets no answer from Slurm's commands.",
+            "The log names the cause. The hub catches up by itself afterwards. If it is not to read Slurm, give it "
+            "`--no-slurm`.",
+            _LOG,
+        ),
+        Alert(
+            "GpuledgerHubDiffersFromSlurm",
+            "info",
+            'max by (cluster) (gpuledger_hub_slurm_differences{cause="unknown", period="7d"}) > 0',
+            max(site.down_after, 3600),
+            "The books and Slurm's records differ, for no known cause.",
+            "{{ $value }} of the last week's jobs in the cluster '{{ $labels.cluster }}' differ.",
+            "A bill may be wrong by that much. Look for a node whose daemon was down, or that is not a target.",
+            "gpuledger report --reconcile --since 7d",
         ),
         Alert(
             "GpuledgerHubTargetsWrong",

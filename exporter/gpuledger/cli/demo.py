@@ -21,6 +21,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write the past there, for promtool to import",
     )
+    parser.add_argument(
+        "--openmetrics-days",
+        type=arguments.number_between(0.1, 400),
+        metavar="DAYS",
+        help="only its last (default: all)",
+    )
     parser.add_argument("--hub-token-file", metavar="FILE", help="with --state-dir: serve each node's feed to a hub")
 
 
@@ -28,4 +34,5 @@ def run(options: argparse.Namespace) -> None:
     if options.hub_token_file and not options.state_dir:
         raise UsageError("--hub-token-file needs --state-dir, since the feed is read from the ledgers")
     token = read_token(options.hub_token_file) if options.hub_token_file else ""
-    server.serve(web.listen(*options.listen_address), options.days, options.state_dir, options.openmetrics, token)
+    listener = web.listen(*options.listen_address)
+    server.serve(listener, options.days, options.state_dir, options.openmetrics, token, options.openmetrics_days)

@@ -64,6 +64,9 @@ def _configure_serve(parser: argparse.ArgumentParser) -> None:
         help="where to serve (default: %(default)s)",
     )
     parser.add_argument("--web.config.file", dest="web_config", metavar="FILE", help="TLS, and passwords for /metrics")
+    slurm = parser.add_mutually_exclusive_group()
+    slurm.add_argument("--no-slurm", action="store_true", help="do not read Slurm's records, though sacct is on PATH")
+    slurm.add_argument("--demo-slurm", metavar="DIR", help="read the simulated Slurm of the demo with that --state-dir")
     nodes = parser.add_argument_group("reaching the nodes")
     for name, summary in {
         "ca-file": "the CA of the nodes' certificates (default: the system's)",

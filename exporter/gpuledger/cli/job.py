@@ -12,7 +12,7 @@ from gpuledger.analysis.job_search import SEARCHED
 from gpuledger.cli import printing, sources
 from gpuledger.common import units
 from gpuledger.common.units import Column
-from gpuledger.documents.diagnosis_sentences import headline, host_sentence, other_findings
+from gpuledger.documents.diagnosis_sentences import headline, host_sentence, other_findings, slurm_sentence
 from gpuledger.documents.report_sentences import held_shares
 from gpuledger.inputs.times import Clock, Period
 
@@ -88,6 +88,8 @@ def _in_full(job: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
     yield f"Job {job['job']} of {job['user']}" + (f" ({about})" if about else "") + simulated
     state = ", still running" if job["running"] else ""
     yield f"{job['period']}{state}: {units.amount(job['allocated_hours'])} GPU-hours, {_shares(job)}"
+    if job["state"]:
+        yield slurm_sentence(job)
     if job["reaches_the_periods_edge"]:
         yield "All of this is about the part within --since and --until. Leave them out to see the whole job."
     rows = job["rows"]
@@ -95,7 +97,8 @@ def _in_full(job: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
         yield f"It ran {len(runs)} times" + (
             f", of which the last {_MOST_RUNS} are shown:" if len(runs) > _MOST_RUNS else ":"
         )
-        yield _table(_RUNS, runs[-_MOST_RUNS:], spare=("dormant_hours", "gpus_allocated", "account"))
+        ending = [Column("state", "State")] if any(run["state"] for run in runs) else []
+        yield _table(_RUNS + ending, runs[-_MOST_RUNS:], spare=("dormant_hours", "gpus_allocated", "account"))
         rows = [row | {"gpu": f"{row['gpu']}, run {row['run']}"} for row in rows if row["run"] > len(runs) - _MOST_RUNS]
     if len(rows) > _MOST_GPUS:
         rows = sorted(rows, key=lambda row: row["busy_hours"])[:_MOST_GPUS]

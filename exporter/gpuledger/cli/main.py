@@ -19,6 +19,7 @@ COMMANDS = {
     "top": "show who is on which GPU now",
     "job": "show how a job used its GPUs",
     "report": "show where the GPU-hours went",
+    "bill": "show what each account owes for a month, and close it",
     "digest": "mail last week's idle jobs to their users, and a summary to the admins",
     "advise": "say what a job should ask for next time",
     "run": "start a program on the right free GPU",

@@ -3,6 +3,7 @@
 import argparse
 import csv
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +23,8 @@ from gpuledger.common.units import Column, uniform
 Row = Mapping[str, Any]
 Cells = Mapping[Column, Sequence[Text]]
 _WIDTH_IN_A_PIPE, _LONGEST_WORD = 240, 32
+_FORMULA = re.compile(r"[=+@\t\r]|-(?![0-9]+\.[0-9]+\Z)")
+"""A spreadsheet would run such a cell. A negative amount stays a number."""
 _ASCII_RULE = box.Box(str(box.SIMPLE_HEAD).replace("─", "-"), ascii=True)
 """rich's own stand-in has bars between the columns, which run into the words."""
 
@@ -116,8 +119,7 @@ def _cell(value: object) -> object:
         value = " ".join(map(str, value))
     if isinstance(value, str) and sys.stdout.isatty():
         value = printable(value)
-    # A spreadsheet would run it as a formula.
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def write_file(path: str | Path, text: str) -> None:

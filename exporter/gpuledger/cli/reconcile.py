@@ -22,7 +22,13 @@ _COLUMNS = [
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("checking against Slurm's accounting")
-    group.add_argument("--reconcile", metavar="FILE", help="set the hours beside those in `sacct --parsable2` output")
+    group.add_argument(
+        "--reconcile",
+        nargs="?",
+        const=False,
+        metavar="FILE",
+        help="set the hours beside those in `sacct --parsable2` output or, with no file, those that the hub has read",
+    )
     group.add_argument("--fail-on-difference", action="store_true", help="exit with 1 if any job differs")
 
 
@@ -35,7 +41,7 @@ def is_asked_for(options: argparse.Namespace) -> bool:
 def run(options: argparse.Namespace) -> None:
     _refuse_what_does_not_apply(options)
     asked = {name: getattr(options, name) for name in ("since", "until", *FILTER_FIELDS)}
-    document = sources.connect(options).reconcile(options.reconcile, **asked)
+    document = sources.connect(options).reconcile(None if options.reconcile is False else options.reconcile, **asked)
     _print(document, options.format, options.limit)
     if options.fail_on_difference and document["differing"]:
         raise Problem(f"the books and sacct differ on {document['differing']:,} of {len(document['rows']):,} jobs")

@@ -7,16 +7,29 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from gpuledger.analysis.report import BY, keys_in
 from gpuledger.cli import arguments, printing, reconcile, sources
-from gpuledger.documents import report_columns, report_sentences
+from gpuledger.common.errors import UsageError
+from gpuledger.common.text import listed
+from gpuledger.documents import model_tables, report_columns, report_sentences
 from gpuledger.history.base import FILTER_FIELDS
 
 _JOBS_SHOWN = 50
 _SPARE = ("co2_kg", "energy_cost", "energy_kwh", "jobs", "cost", "busy_hours", "idle_hours", "app", "gpus")
+_SPARE_BY_MODEL = ("gpus", "max_wait_seconds", "p50_wait_seconds")
+
+
+def _keys(text: str) -> str:
+    try:
+        return ",".join(keys_in(text))
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error).removeprefix("--by ")) from error
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--by", choices=list(report_columns.HEADINGS), type=str.lower, help="default: user")
+    parser.add_argument(
+        "--by", type=_keys, metavar="KEYS", help=f"{', '.join(BY)}, or several as in account,model (default: user)"
+    )
     sources.add_period(parser, "30d")
     printing.add_format(parser, "html")
     parser.add_argument(
@@ -57,7 +70,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _tables(document: dict[str, Any]) -> Iterator[RenderableType | None]:
-    yield f"GPU-hours by {document['by']}, {document['period']}"
+    yield f"GPU-hours by {listed(document['by'].split(','))}, {document['period']}"
     if document["filters"]:
         yield f"Only {report_sentences.filters(document)}"
     if document["earlier"]:
@@ -65,7 +78,12 @@ def _tables(document: dict[str, Any]) -> Iterator[RenderableType | None]:
     yield printing.table(report_columns.columns(document), report_columns.rows_and_total(document), _SPARE)
     yield report_sentences.cut(document)
     yield ""
+    for table in model_tables.tables(document):
+        yield table.title
+        yield printing.table(table.columns, table.rows, _SPARE_BY_MODEL)
+        yield from (*table.below, "")
     yield report_sentences.change(document)
     yield report_sentences.rates(document)
     yield from report_sentences.capacities(document)
     yield from document["notes"]
+    yield from model_tables.differences(document)

@@ -4,6 +4,7 @@ import argparse
 import math
 import re
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from rich.console import RenderableType
@@ -41,13 +42,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--jobs", metavar="FILE", help="`sacct --parsable2` output, or a CSV of submit, duration and gpus"
     )
-    parser.add_argument("--gpus", type=_sizes, required=True, metavar="N", help="16, or 8,16,32, or 8-32, or 8-32:4")
+    parser.add_argument(
+        "--gpus",
+        type=_sizes,
+        metavar="N",
+        help="16, or 8,16,32, or 8-32, or 8-32:4 (default: around each model's own number)",
+    )
     parser.add_argument("--policy", choices=["fcfs", "backfill"], type=str.lower, default="fcfs", help="default: fcfs")
     parser.add_argument(
         "--end-idle-after", type=arguments.duration, metavar="LENGTH", help="end jobs idle for this long"
     )
     parser.add_argument("--drop-unused", action="store_true", help="jobs ask only for the GPUs that they used")
     parser.add_argument("--partition", action="append", metavar="NAME", help="only its jobs (repeatable)")
+    parser.add_argument("--model", action="append", metavar="NAME", help="only that GPU model's jobs (repeatable)")
     sources.add_source(parser)
     sources.add_period(parser, "30d")
     printing.add_format(parser, "html")
@@ -63,18 +70,30 @@ def run(options: argparse.Namespace) -> None:
         end_idle_after=options.end_idle_after,
         drop_unused=options.drop_unused,
         partition=options.partition or (),
+        model=options.model,
         since=options.since,
         until=options.until,
     )
-    heading, rows, notes = document["heading"], document["rows"], document["notes"]
+    heading, notes = document["heading"], document["notes"]
+    pools = [(own["model"], own["rows"], own["notes"]) for own in document.get("models", ())]
+    pools = pools or [("", document["rows"], [])]
     if options.format == "html":
         from gpuledger.documents import replay_page
 
-        sys.stdout.buffer.write(replay_page.render(heading, _COLUMNS, rows, notes, document["source"]).encode())
+        sys.stdout.buffer.write(replay_page.of_pools(heading, _COLUMNS, pools, notes, document["source"]).encode())
         return
     if options.format == "csv":
-        printing.print_notes(document["source"], *notes)
-    printing.print_result(options.format, document, lambda: [document["source"], heading, _plotted(rows), *notes])
+        printing.print_notes(
+            document["source"], *notes, *(f"{model}: {note}" for model, _, own in pools for note in own)
+        )
+    printing.print_result(options.format, document, lambda: [document["source"], heading, *_tables(pools), *notes])
+
+
+def _tables(pools: list[tuple[str, list[dict[str, Any]], list[str]]]) -> Iterator[RenderableType]:
+    for model, rows, notes in pools:
+        yield from ("", model) if model else ()
+        yield from (_plotted(rows), *notes)
+    yield from [""] if pools[0][0] else ()
 
 
 def _plotted(rows: list[dict[str, Any]]) -> RenderableType:

@@ -23,7 +23,8 @@ class Column(NamedTuple):
     """How a number is written; None for text."""
 
     def text(self, row: Mapping[str, Any]) -> str:
-        return "-" if row[self.key] is None else (self.number or str)(row[self.key])
+        value = row[self.key]
+        return "-" if value is None else "" if value == "" else (self.number or str)(value)
 
 
 def amount(value: float | None) -> str:
@@ -53,9 +54,14 @@ def percents(parts: Mapping[str, float]) -> dict[str, str]:
     """Each part's share of their sum, rounded so that they add up to 100%."""
     whole = sum(parts.values())
     exact = {name: 100 * part / whole if whole else 0.0 for name, part in parts.items()}
+    return {name: f"{share}%" for name, share in rounded_together(exact).items()}
+
+
+def rounded_together(exact: Mapping[str, float]) -> dict[str, int]:
+    """Whole numbers whose sum is the rounded sum."""
     lacking = round(sum(exact.values())) - sum(map(int, exact.values()))
     raised = sorted(exact, key=lambda name: -(exact[name] % 1))[:lacking]
-    return {name: f"{int(share) + (name in raised)}%" for name, share in exact.items()}
+    return {name: int(amount) + (name in raised) for name, amount in exact.items()}
 
 
 def sparkline(shares: Iterable[float | None]) -> str:

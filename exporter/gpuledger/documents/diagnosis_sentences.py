@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpuledger.analysis.diagnosis.wording import cores
-from gpuledger.common.units import amount, percent, size
+from gpuledger.common.units import amount, duration, percent, size
 
 _RESTATED = {"stuck": {"stuck"}, "hardware_fault": {"hardware_fault"}, "imbalance": {"straggler", "unused_gpus"}}
 """Findings, and the causes that say the same better."""
@@ -41,3 +41,16 @@ def host_sentence(host: Mapping[str, Any]) -> str:
             about = "about " if key == "storage_wait" and host["storage_wait_is_sampled"] else ""
             parts.append(f"waiting for {what} {about}{percent(host[key])}")
     return f"{'Host' if nodes == 1 else f'{nodes} hosts'}: {', '.join(parts) or 'not measured'}"
+
+
+def slurm_sentence(job: Mapping[str, Any]) -> str:
+    """Of a job, or of one of its runs, whose record the hub has."""
+    status, _, signal = (job["exit_code"] or "").partition(":")
+    told = (
+        job["state"],
+        status and (f"exit code {status}" if signal in ("", "0") else f"exit code {status}:{signal}"),
+        None if job["wait_seconds"] is None else f"waited {duration(job['wait_seconds'])}",
+        job["time_limit_seconds"] and f"time limit {duration(job['time_limit_seconds'])}",
+        job["qos"] and f"QOS {job['qos']}",
+    )
+    return f"Slurm: {', '.join(filter(None, told))}"

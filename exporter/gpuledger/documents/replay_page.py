@@ -25,8 +25,23 @@ def _plot(rows: Rows, keys: Mapping[str, str], unit: float, label: Callable[[flo
 
 
 def render(heading: str, columns: Sequence[units.Column], rows: Rows, notes: Sequence[str], source: str = "") -> str:
+    return of_pools(heading, columns, [("", rows, [])], notes, source)
+
+
+def of_pools(
+    heading: str,
+    columns: Sequence[units.Column],
+    pools: Sequence[tuple[str, Rows, Sequence[str]]],
+    notes: Sequence[str],
+    source: str,
+) -> str:
+    """Each pool is a GPU model's name, its rows and its notes."""
+    values = {"heading": heading, "columns": columns, "notes": notes, "source": source}
+    return charts.render("replay.j2", title="Waits by number of GPUs", pools=[_pool(*pool) for pool in pools], **values)
+
+
+def _pool(model: str, rows: Rows, notes: Sequence[str]) -> dict[str, Any]:
     unit, name = (3600, "hours") if max(row["p90_wait_seconds"] or 0 for row in rows) > 7200 else (60, "minutes")
     waits = _plot(rows, {"free": "mean_wait_seconds", "idle": "p90_wait_seconds"}, unit, "{:,.10g}".format)
     allocated = _plot(rows, {"busy": "utilization"}, 1, units.percent)
-    values = {"heading": heading, "columns": columns, "rows": rows, "notes": notes, "source": source, "unit": name}
-    return charts.render("replay.j2", title="Waits by number of GPUs", waits=waits, allocated=allocated, **values)
+    return {"model": model, "rows": rows, "notes": notes, "unit": name, "waits": waits, "allocated": allocated}

@@ -49,7 +49,7 @@ def columns(document: Mapping[str, Any]) -> list[Column]:
     hours, daily, money = like("allocated_hours"), like(f"{waste}_hours_per_day"), like("cost")
     has_unmeasured, is_compared = document["total"]["unmeasured_hours"], "previous_efficiency" in rows[0]
     possible = [
-        *(Column(key, HEADINGS[key]) for key in (["job", "user", "app"] if by == "job" else [by])),
+        *(Column(key, HEADINGS[key]) for key in (["job", "user", "app"] if by == "job" else by.split(","))),
         *([] if by == "job" else [Column("jobs", "Jobs", "{:,}".format)]),
         Column("gpus", "GPUs used", str),
         *(Column(f"{state}_hours", state.capitalize(), hours) for state in ("allocated", "busy", "idle")),
@@ -70,12 +70,10 @@ def columns(document: Mapping[str, Any]) -> list[Column]:
 
 
 def rows_and_total(document: Mapping[str, Any]) -> list[dict[str, Any]]:
-    by = document["by"]
-    total = {"user": "", "app": ""} | document["total"] | {by: "Total"}
-    return [
-        row | {by: row[by] or "(none)", "gpus": f"{row['gpus_used']:,} of {row['gpus_allocated']:,}"}
-        for row in (*document["rows"], total)
-    ]
+    keys = document["by"].split(",")
+    rows = [row | {key: row[key] or "(none)" for key in keys} for row in document["rows"]]
+    total = dict.fromkeys(("user", "app", *keys), "") | document["total"] | {keys[0]: "Total"}
+    return [row | {"gpus": f"{row['gpus_used']:,} of {row['gpus_allocated']:,}"} for row in (*rows, total)]
 
 
 def capacity_sentence(capacity: Mapping[str, Any], subject: str = "") -> str:

@@ -8,7 +8,7 @@ from gpuledger.analysis.report_notes import SIMULATED, on_stuck
 from gpuledger.common import units
 from gpuledger.common.text import counted
 from gpuledger.common.units import Column
-from gpuledger.documents import charts, report_columns, report_sentences, time_axis
+from gpuledger.documents import charts, model_tables, report_columns, report_sentences, time_axis
 from gpuledger.history.periods import united
 from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Clock, Period
@@ -63,6 +63,8 @@ def render(report: Report, period: Period, clock: Clock) -> str:
         hours=_distribution(report["charts"]["hours_by_efficiency"]),
         rankings=[_ranking(report["charts"][key], key) for key in ("user", "app")],
         tables=_tables(report),
+        model_tables=model_tables.tables(report),
+        differences=model_tables.differences(report),
         rows=report_columns.rows_and_total(report),
         sentences=report_sentences,
         has_stuck_time=report_columns.has_stuck_time(report),
@@ -190,11 +192,17 @@ def _tables(report: Report) -> dict[str, list[Column]]:
     columns = {column.key: column for column in report_columns.columns(report)}
     names = [column for column in columns.values() if not column.number]
     changes = [columns[key]._replace(heading=heading) for key, heading in _CHANGES.items() if key in columns]
-    has_rates = any(rate is not None for rate in report["rates"].values())
+    has_rates = any(rate is not None for rate in report["rates"].values()) or bool(report["prices"])
     costs = [columns[key] for key in _COSTS if key in columns and has_rates]
     apart = {*(_CHANGES.keys() - {"efficiency"}), *(column.key for column in costs)}
     return {
         "hours": [column for key, column in columns.items() if key not in apart],
         "changes": names + changes if len(changes) > 1 else [],
-        "costs": [*names[:2], columns["allocated_hours"]._replace(heading="GPU-hours"), *costs] if costs else [],
+        "costs": [
+            *(names[:2] if report["by"] == "job" else names),
+            columns["allocated_hours"]._replace(heading="GPU-hours"),
+            *costs,
+        ]
+        if costs
+        else [],
     }

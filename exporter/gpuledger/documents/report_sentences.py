@@ -54,7 +54,7 @@ def _use(report: Report) -> str:
 
 
 def _waste(report: Report) -> str:
-    total, price = report["total"], report["rates"]["price_per_gpu_hour"]
+    total = report["total"]
     waste, held = total["wasted_hours"], total["allocated_hours"]
     if total["efficiency"] is None:
         return "None of that time was measured, so nobody can tell how much of it was wasted."
@@ -67,9 +67,9 @@ def _waste(report: Report) -> str:
         sentence += f"were wasted. {write(total['dormant_hours'])} {_DORMANT} {write(total['stuck_hours'])} {_STUCK}"
     else:
         sentence += _STUCK if total["stuck_hours"] else _DORMANT
-    if price is not None:
+    if total.get("wasted_cost") is not None:
         subject = "the two together cost" if total["dormant_hours"] and total["stuck_hours"] else "that is"
-        sentence += f" At {_price(report)}, {subject} {units.amount(waste * price)} {report['currency']}."
+        sentence += f" At {_price(report)}, {subject} {units.amount(total['wasted_cost'])} {report['currency']}."
     return sentence + (_whose(report["charts"]["user"], waste) if report["users"] > 1 else "")
 
 
@@ -107,6 +107,8 @@ def _went(before: str, now: str) -> str:
 
 
 def _price(report: Report) -> str:
+    if report["prices"]:
+        return "the site's prices"
     return f"{_rate(report['rates']['price_per_gpu_hour'])} {report['currency']} per GPU-hour"
 
 
@@ -116,13 +118,20 @@ def _rate(value: float) -> str:
 
 def rates(report: Report) -> str | None:
     given, told = report["rates"], []
-    if given["price_per_gpu_hour"] is not None:
+    if given["price_per_gpu_hour"] is not None and not report["prices"]:
         told.append(_price(report))
     if given["price_per_kwh"] is not None:
         told.append(f"{_rate(given['price_per_kwh'])} {report['currency']} per kWh")
     if given["co2_kg_per_kwh"] is not None:
         told.append(f"{_rate(given['co2_kg_per_kwh'])} kg of CO2 per kWh")
-    return f"The {'rate is' if len(told) == 1 else 'rates are'} {listed(told)}." if told else None
+    sentences = [f"The {'rate is' if len(told) == 1 else 'rates are'} {listed(told)}."] if told else []
+    if report["prices"]:
+        fallback = given["price_per_gpu_hour"]
+        otherwise = "" if fallback is None else f", and {_rate(fallback)} per GPU-hour where none applies"
+        sentences.insert(0, f"Costs are in {report['currency']}, at the prices in site.yml{otherwise}.")
+    if "cost" in report["total"] and not report["charge_faulty_gpus"]:
+        sentences.append("A job's time on a GPU that had a hardware fault costs nothing.")
+    return " ".join(sentences) or None
 
 
 def cut(report: Report) -> str | None:
@@ -130,9 +139,15 @@ def cut(report: Report) -> str | None:
     if not report["rows_left_out"]:
         return None
     shown, by = len(report["rows"]), report["by"]
-    everything = counted(shown + report["rows_left_out"], "GPU model" if by == "model" else HEADINGS[by].lower())
-    which = f"first {shown:,}" if by == "month" else f"{shown:,} most {worst(report)}"
+    everything = counted(
+        shown + report["rows_left_out"], "GPU model" if by == "model" else HEADINGS.get(by, "row").lower()
+    )
+    which = f"first {shown:,}" if "month" in by else f"{shown:,} most {worst(report)}"
     return f"Shown: the {which} of {everything}. The total is of all, and --limit shows more."
+
+
+def grouping(report: Report) -> str:
+    return listed(["application" if key == "app" else key for key in report["by"].split(",")])
 
 
 def worst(report: Report) -> str:

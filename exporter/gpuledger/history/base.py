@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Protocol
+from typing import Any, Protocol
 
 from gpuledger.history.grouping import GroupedTotals
 from gpuledger.history.periods import equal_parts
@@ -10,6 +10,7 @@ from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
     DeviceStatus,
+    Fault,
     HostRecord,
     JobHistory,
     MissingNode,
@@ -18,6 +19,7 @@ from gpuledger.history.records import (
     Steps,
     UsageRecord,
 )
+from gpuledger.history.scheduler_records import SchedulerRecords, SchedulerView
 from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES
 
@@ -72,6 +74,22 @@ class History(Protocol):
 
     def job(self, job_id: str, period: Period) -> JobHistory:
         """In stretches of a few minutes. The ID may be an array's, or one of its tasks'."""
+
+    def faults(self, period: Period) -> list[Fault]:
+        """Of the jobs that ran in the period."""
+        return []
+
+    def scheduled(self, period: Period, jobids: Collection[str] | None = None) -> SchedulerRecords | None:
+        """Slurm's records of the runs in the period. None from a source that has none."""
+        return None
+
+    def scheduler_view(self, period: Period, partitions: Sequence[str] | None = None) -> SchedulerView | None:
+        """`partitions` narrow the queue."""
+        return None
+
+    def bill(self, request: Mapping[str, Any]) -> dict[str, Any] | None:
+        """From a source that keeps closed months, and so makes the bill itself."""
+        return None
 
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
         """One job's use of its nodes' hosts, in stretches of a few minutes. The ID is that of its records."""

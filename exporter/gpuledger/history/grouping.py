@@ -2,9 +2,9 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
-from itertools import count
+from itertools import chain, count
 from operator import add, attrgetter
 from typing import Any
 
@@ -17,6 +17,7 @@ from gpuledger.history.totals import Totals, app_of, by_device, jobs_of, main_ru
 GROUPINGS = ("user", "cluster", "account", "partition", "app", "model")
 _group_of = attrgetter(*GROUPINGS)
 _OF_A_RUN = ("account", "partition")
+_PAYERS = ("account", "partition", "account,partition")
 EFFICIENCY_BANDS = 10
 TOTALS_FIELDS = tuple(field.name for field in fields(Totals))
 _values_of = attrgetter(*TOTALS_FIELDS)
@@ -27,7 +28,7 @@ class GroupedTotals:
     def __init__(self, uses: Iterable[UsageRecord], keep_jobs: float = 0) -> None:
         """`keep_jobs` is how many of the most wasteful jobs are kept one by one."""
         self._groups: dict[tuple[object, ...], Totals] = defaultdict(Totals)
-        self._other_runs: dict[str, dict[str, Totals]] = {grouping: defaultdict(Totals) for grouping in _OF_A_RUN}
+        self._other_runs: dict[str, dict[tuple[object, ...], Totals]] = {by: defaultdict(Totals) for by in _PAYERS}
         """A requeued job counts once in all, and once for each account and partition that it ran in."""
         self.jobs_by_efficiency = [0] * EFFICIENCY_BANDS
         self.seconds_by_efficiency = [0.0] * EFFICIENCY_BANDS
@@ -75,12 +76,13 @@ class GroupedTotals:
             totals.jobs += number == 0
             totals.gpus_allocated += 1
             totals.gpus_used += any(map(was_used, uses))
-        for grouping in _OF_A_RUN if len(runs) > 1 else ():
-            others = {getattr(run[0], grouping): run for run in runs}
-            del others[getattr(main[0], grouping)]
-            for name, run in others.items():
-                counted = of_job(run)
-                self._other_runs[grouping][name].add(Totals(counted.jobs, counted.gpus_allocated, counted.gpus_used))
+        for by in _PAYERS if len(runs) > 1 else ():
+            payer_of = attrgetter(*by.split(","))
+            others = {payer_of(run[0]): run for run in runs}
+            del others[payer_of(main[0])]
+            for run in others.values():
+                counted, key = of_job(run), _group_of(run[0]._replace(app=app_of(run) or app_of(parts)))
+                self._other_runs[by][key].add(Totals(counted.jobs, counted.gpus_allocated, counted.gpus_used))
         return whole
 
     def as_plain(self) -> dict[str, Any]:
@@ -88,9 +90,9 @@ class GroupedTotals:
         return {
             "groups": [(key, _values_of(totals)) for key, totals in self._groups.items()],
             "other_runs": [
-                (grouping, name, _values_of(totals))
-                for grouping, groups in self._other_runs.items()
-                for name, totals in groups.items()
+                (by, key, _values_of(totals))
+                for by, groups in self._other_runs.items()
+                for key, totals in groups.items()
             ],
             **{name: getattr(self, name) for name in _FIGURES},
             "worst": self._worst,
@@ -100,8 +102,8 @@ class GroupedTotals:
         """Of other jobs than its own."""
         for key, values in plain["groups"]:
             self._groups[tuple(key)].add(Totals(*values))
-        for grouping, name, values in plain["other_runs"]:
-            self._other_runs[grouping][name].add(Totals(*values))
+        for by, key, values in plain["other_runs"]:
+            self._other_runs[by][tuple(key)].add(Totals(*values))
         self.jobs_by_efficiency = list(map(add, self.jobs_by_efficiency, plain["jobs_by_efficiency"]))
         self.seconds_by_efficiency = list(map(add, self.seconds_by_efficiency, plain["seconds_by_efficiency"]))
         self.unseen_seconds += plain["unseen_seconds"]
@@ -109,11 +111,14 @@ class GroupedTotals:
         self._worst += ((tuple(rank), order, [*map(UsageRecord._make, parts)]) for rank, order, parts in plain["worst"])
 
     def by(self, grouping: str) -> dict[str, Totals]:
-        found: dict[str, Totals] = defaultdict(Totals)
-        for key, totals in self._groups.items():
-            found[str(key[GROUPINGS.index(grouping)])].add(totals)
-        for name, totals in self._other_runs.get(grouping, {}).items():
-            found[name].add(totals)
+        return {name: totals for (name,), totals in self.grouped([grouping]).items()}
+
+    def grouped(self, groupings: Sequence[str]) -> dict[tuple[str, ...], Totals]:
+        found: dict[tuple[str, ...], Totals] = defaultdict(Totals)
+        places = [GROUPINGS.index(grouping) for grouping in groupings]
+        other_runs = self._other_runs.get(",".join(name for name in _OF_A_RUN if name in groupings), {})
+        for key, totals in chain(self._groups.items(), other_runs.items()):
+            found[tuple(str(key[place]) for place in places)].add(totals)
         return dict(found)
 
     def total(self) -> Totals:

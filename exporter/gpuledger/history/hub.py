@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
     DeviceStatus,
+    Fault,
     HostRecord,
     JobHistory,
     MissingNode,
@@ -25,6 +26,7 @@ from gpuledger.history.records import (
     Steps,
     UsageRecord,
 )
+from gpuledger.history.scheduler_records import SchedulerRecords, SchedulerView
 from gpuledger.inputs.times import Period
 from gpuledger.settings.site import SiteSettings
 
@@ -50,7 +52,7 @@ class Hub(History):
                         f"{self.name} wants a token: give --hub.token-file, with one from `gpuledger hub token`"
                     )
                 if not reply.ok:
-                    raise Problem(f"{self.name}: {reply.json()['detail']!s:.400}")
+                    raise Problem(f"{self.name}: {reply.json()['detail']!s:.1500}")
                 yield reply
             except (ValueError, LookupError, TypeError) as error:
                 raise Problem(f"{self.name} does not answer as a hub does (HTTP {reply.status_code})") from error
@@ -93,6 +95,18 @@ class Hub(History):
 
     def job(self, job_id: str, period: Period) -> JobHistory:
         return self._call("job", hub_calls.job, job_id=job_id, period=period)
+
+    def faults(self, period: Period) -> list[Fault]:
+        return self._call("faults", hub_calls.faults, period=period)
+
+    def scheduled(self, period: Period, jobids: Collection[str] | None = None) -> SchedulerRecords | None:
+        return self._call("scheduled", hub_calls.scheduled, period=period, jobids=jobids and list(jobids))
+
+    def scheduler_view(self, period: Period, partitions: Sequence[str] | None = None) -> SchedulerView | None:
+        return self._call("scheduler_view", hub_calls.scheduler_view, period=period, queued_in=partitions)
+
+    def bill(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        return self._call("bill", dict, **request)
 
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
         return self._call("hosts", hub_calls.hosts, jobid=jobid, life=life)

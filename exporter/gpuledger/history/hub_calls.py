@@ -17,6 +17,16 @@ from gpuledger.history.records import (
     NodeName,
     UsageRecord,
 )
+from gpuledger.history.scheduler_records import (
+    Difference,
+    Downtime,
+    FreeTime,
+    Queue,
+    ScheduledRun,
+    SchedulerRecords,
+    SchedulerView,
+    Unknown,
+)
 from gpuledger.inputs.times import Period
 
 PATH = "/api/v1/history"
@@ -49,10 +59,29 @@ def totals(sent: Any) -> GroupedTotals:
     return grouped
 
 
+def faults(sent: Any) -> list[Fault]:
+    return [Fault(tuple(job), uuid, xid) for job, uuid, xid in sent]
+
+
 def job(sent: Any) -> JobHistory:
-    stretches, faults, running = sent
-    found = [Fault(tuple(job), uuid, xid) for job, uuid, xid in faults]
-    return JobHistory([record(UsageRecord, use) for use in stretches], found, set(map(tuple, running)))
+    stretches, found, running = sent
+    return JobHistory([record(UsageRecord, use) for use in stretches], faults(found), set(map(tuple, running)))
+
+
+def scheduled(sent: Any) -> SchedulerRecords | None:
+    if sent is None:
+        return None
+    read = {cluster: list(map(Period._make, periods)) for cluster, periods in sent[1].items()}
+    return SchedulerRecords([record(ScheduledRun, run) for run in sent[0]], read)
+
+
+def scheduler_view(sent: Any) -> SchedulerView | None:
+    if sent is None:
+        return None
+    view: SchedulerView = record(SchedulerView, sent)
+    kinds = {"free": FreeTime, "downtime": Downtime, "queues": Queue, "unknown": Unknown, "largest": Difference}
+    lists: dict[str, Any] = {name: [record(kind, each) for each in getattr(view, name)] for name, kind in kinds.items()}
+    return view._replace(**lists)
 
 
 def _node(sent: Any) -> NodeCapacity:

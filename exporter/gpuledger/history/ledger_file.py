@@ -93,11 +93,15 @@ class LedgerFile:
             stretches = [use for uses in self._stretches(db, period, sql.NAMED, values) for use in uses]
             found = JobHistory(stretches, [], set())
             for row in tables.select(db, f"SELECT * FROM jobs j WHERE {sql.NAMED}", values):
-                name = row["jobid"], row["user"], ""
-                found.faults.extend(Fault(name, xid.uuid, xid.code) for xid in tables.xid_counts(row["xids"]))
+                found.faults.extend(_faults(row))
                 if row["ended"] is None:
-                    found.running.add(name)
+                    found.running.add((row["jobid"], row["user"], ""))
         return found
+
+    def faults(self, period: Period) -> list[Fault]:
+        query = f"SELECT * FROM jobs j WHERE {sql.OVERLAPPING}".format(narrowed="xids != '[]'")
+        with self._reading() as db:
+            return [fault for row in tables.select(db, query, period._asdict()) for fault in _faults(row)]
 
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
         with self._reading() as db:
@@ -203,6 +207,10 @@ class LedgerFile:
                     unmeasured_seconds=holding.usage.unmeasured / SECOND,
                     is_measured=is_read and bool(holding.usage.busy or holding.quiet),
                 )
+
+
+def _faults(job: Columns) -> Iterator[Fault]:
+    return (Fault((job["jobid"], job["user"], ""), xid.uuid, xid.code) for xid in tables.xid_counts(job["xids"]))
 
 
 def devices_of(node: str, card: Card, simulated: bool) -> Iterator[DeviceInfo]:

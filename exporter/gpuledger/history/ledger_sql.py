@@ -27,6 +27,10 @@ FIELDS = {
     "other_work_at": "h.other_work_at",
     "run_started": "j.started",
     "quiet": "h.quiet / 1e6",
+    "account_source": "j.account_source",
+    "share": "h.share",
+    "profile": "''",
+    "qos": "''",
 }
 """Where each field of a UsageRecord comes from."""
 # Damage can turn a name into bytes or a number, which no later step would notice.

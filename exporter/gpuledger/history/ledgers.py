@@ -15,6 +15,7 @@ from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
     DeviceStatus,
+    Fault,
     HostRecord,
     JobHistory,
     NodeCapacity,
@@ -71,6 +72,9 @@ class Ledgers(History):
             whole.faults.extend(faults)
             whole.running.update(running)
         return whole
+
+    def faults(self, period: Period) -> list[Fault]:
+        return [fault for file in self._files for fault in file.faults(period)]
 
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
         return [host for file in self._files for host in file.hosts(jobid, life)]

@@ -9,6 +9,7 @@ from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
     DeviceStatus,
+    Fault,
     HostRecord,
     JobHistory,
     JobName,
@@ -18,13 +19,14 @@ from gpuledger.history.records import (
     Steps,
     UsageRecord,
 )
+from gpuledger.history.scheduler_records import ScheduledRun, SchedulerRecords, SchedulerView
 from gpuledger.inputs.job_files import JobRun
 from gpuledger.inputs.times import Period
 from gpuledger.outputs.logins import Logins
 from gpuledger.outputs.name_mask import NameMask, has_pseudonym
 from gpuledger.settings.pseudonyms import Pseudonyms
 
-_Record = TypeVar("_Record", UsageRecord, DeviceStatus, JobRun)
+_Record = TypeVar("_Record", UsageRecord, DeviceStatus, JobRun, ScheduledRun)
 _Masks = dict[str, Callable[[str], str]]
 
 
@@ -85,6 +87,25 @@ class MaskedHistory(History):
             [_masked(use, masks) for use in stretches],
             [fault._replace(job=self._renamed(fault.job)) for fault in faults],
             set(map(self._renamed, running)),
+        )
+
+    def faults(self, period: Period) -> list[Fault]:
+        self._masks(self._history.names("user", period))
+        return [fault._replace(job=self._renamed(fault.job)) for fault in self._history.faults(period)]
+
+    def scheduled(self, period: Period, jobids: Collection[str] | None = None) -> SchedulerRecords | None:
+        if not (records := self._history.scheduled(period, jobids)):
+            return None
+        masks = self._masks(run.user for run in records.runs)
+        return records._replace(runs=[_masked(run, masks)._replace(replaced_account="") for run in records.runs])
+
+    def scheduler_view(self, period: Period, partitions: Sequence[str] | None = None) -> SchedulerView | None:
+        """Without the reasons and the explanations, which can name anyone."""
+        view = self._history.scheduler_view(period, partitions and self._originals("partition", partitions, period))
+        return view and view._replace(
+            free=[time._replace(reason="") for time in view.free],
+            downtime=[time._replace(reason="") for time in view.downtime],
+            largest=[],
         )
 
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:

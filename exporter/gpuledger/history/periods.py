@@ -16,6 +16,8 @@ REACH_SECONDS = 3600
 """How far from an edge one of Prometheus's samples is looked for."""
 REMEMBERED_SECONDS = 90 * DAY
 """For so long after its last record, a node is missed."""
+PARTITION_SECONDS = 30 * DAY
+"""A node does not know its partitions, so it counts for those that ran on it this long before a period."""
 
 
 def equal_parts(period: Period, count: int) -> list[Period]:

@@ -16,6 +16,7 @@ from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
     DeviceStatus,
+    Fault,
     HostRecord,
     JobHistory,
     KnownCard,
@@ -81,6 +82,9 @@ class Prometheus(History):
 
     def job(self, job_id: str, period: Period) -> JobHistory:
         return prometheus_job.fetch(self._client, self._matchers, job_id, period)
+
+    def faults(self, period: Period) -> list[Fault]:
+        return list({fault for window in self._windows(period) for fault in prometheus_job.faults(window)})
 
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
         return prometheus_job.hosts(self._client, f"jobid={quoted(jobid)}, {self._matchers}", life)

@@ -66,11 +66,14 @@ def fetch(client: Client, matchers: str, job_id: str, period: Period) -> JobHist
             runs = by_run.get((pick(labels, *series.HOLDING), until), {})
             since, until = max(since, starts.get(job, 0)), min(until, ends.get(job, until))
             stretches += (use for use, _ in builder.uses(labels, Period(min(since, until), until), amounts, runs))
-    faults = [
+    return JobHistory(stretches, faults(whole), {(*job[2:], job[0]) for job in present})
+
+
+def faults(window: Window) -> list[Fault]:
+    return [
         Fault((labels["jobid"], labels["user"], labels.get("cluster", "")), labels["uuid"], int(labels["xid"]))
-        for labels, _ in whole.last("job_xid_errors_total")
+        for labels, _ in window.last("job_xid_errors_total")
     ]
-    return JobHistory(stretches, faults, {(*job[2:], job[0]) for job in present})
 
 
 def _as_scraped(client: Client, matchers: str, life: Period, search: Period) -> Period:

@@ -45,6 +45,13 @@ class UsageRecord(NamedTuple):
     tensor_active: float = 0.0
     overheated: float = 0.0
     braked: float = 0.0
+    account_source: str = ""
+    """`environment` where the user could have chosen the account and the partition."""
+    share: float = 0.0
+    """The device's share of its card, or 0 where the source does not keep it."""
+    profile: str = ""
+    """A MIG instance's. Only a hub keeps this and the QOS."""
+    qos: str = ""
 
     @property
     def held(self) -> float:

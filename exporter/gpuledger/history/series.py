@@ -61,6 +61,9 @@ def descriptions(vector: Vector, *names: str) -> dict[tuple[str, ...], Labels]:
     return found
 
 
+_LATER_AMOUNTS = UsageRecord._fields[UsageRecord._fields.index("stuck") : UsageRecord._fields.index("account_source")]
+
+
 class RecordBuilder:
     """Gives a job's series the rest of a UsageRecord."""
 
@@ -100,7 +103,8 @@ class RecordBuilder:
                 *(amounts.get(field, 0.0) for field in ("busy", "idle", "unmeasured", "dormant")),
                 *(amounts.get("joules"), amounts.get("memory_active", 0.0), self._peaks.get(pick(labels, *HOLDING))),
                 *(self._other_work.get(pick(labels, *HOLDING)), 0.0, self._quiet.get(pick(labels, *HOLDING))),
-                *(amounts.get(field, 0.0) for field in UsageRecord._fields[UsageRecord._fields.index("stuck") :]),
+                *(amounts.get(field, 0.0) for field in _LATER_AMOUNTS),
+                *(known.get("account_source", ""), 0.0, "", ""),
             )
         )
 

@@ -17,12 +17,13 @@ from gpuledger.hub.ingest import validation
 from gpuledger.hub.ingest.pages import store_pulled
 from gpuledger.hub.node_client import Body, Credentials, NodeClient
 from gpuledger.hub.nodes import Poll
+from gpuledger.hub.periodic import described
 from gpuledger.hub.targets import Target
 from gpuledger.ledger.accounts import SECOND
 from gpuledger.settings.site import SiteSettings
 
 _Result = TypeVar("_Result")
-_LOOK_AT_TARGETS_SECONDS, _LONGEST_REST_SECONDS = 2, 300
+_LOOK_AT_TARGETS_SECONDS = 2
 _FIRST_POLLS_A_SECOND = 100
 _POSTGRESQL_WRITERS = 4
 
@@ -74,7 +75,7 @@ class Collector:
     def _note(self, subject: object, error: Exception | None) -> str:
         """Only a change is logged. Returns the cause."""
         name = subject.address if isinstance(subject, Target) else subject
-        cause = "" if error is None else str(error) if isinstance(error, Problem) else f"a fault in the hub: {error!r}"
+        cause = described(error)
         if cause != self.errors.pop(subject, ""):
             fault = None if isinstance(error, Problem) else error
             log.warning("%s: %s", name, cause or "works again", exc_info=fault)
@@ -170,7 +171,7 @@ class Collector:
 
     async def _maintain(self) -> None:
         while True:
-            await asyncio.sleep(min(_LONGEST_REST_SECONDS, 5 * self._interval))
+            await asyncio.sleep(maintenance.interval(self._interval))
             steps = maintenance.steps(self._database, self._site, now())
             try:
                 while await self._write(next, steps, True) is None:

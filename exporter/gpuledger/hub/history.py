@@ -25,14 +25,18 @@ from gpuledger.history.records import (
     Steps,
     UsageRecord,
 )
+from gpuledger.history.scheduler_records import SchedulerRecords, SchedulerView
 from gpuledger.hub import capacity, freshness, hosts, status, summaries, usage
 from gpuledger.hub.database import Database, now
 from gpuledger.hub.freshness import NodeState
 from gpuledger.hub.ingest import validation
-from gpuledger.hub.schema import cards, holding_spans, holdings, node_status, nodes, runs
+from gpuledger.hub.schema import cards, holding_spans, holdings, node_status, nodes, runs, scheduled_runs
+from gpuledger.hub.slurm import schedulers, store, view
 from gpuledger.hub.stretches import Window
 from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES, SECOND
+
+_MOST_IDS = 10_000
 
 
 def _window(period: Period) -> Window:
@@ -130,6 +134,26 @@ class HubHistory(History):
                 if run.is_running:
                     found.running.add(name)
         return found
+
+    def faults(self, period: Period) -> list[Fault]:
+        query = select(runs.c.jobid, runs.c.user, nodes.c.cluster, runs.c.xids).select_from(usage.JOINED).distinct()
+        query = query.where(self._chosen(period, EVERYTHING), usage.overlapping(_window(period)), runs.c.xids != "[]")
+        with self._database.reading() as db:
+            return [Fault(tuple(job), *xid) for *job, xids in db.execute(query) for xid in json.loads(xids)]
+
+    def scheduled(self, period: Period, jobids: Collection[str] | None = None) -> SchedulerRecords | None:
+        """With very many IDs it gives the others too."""
+        is_narrow = jobids is not None and len(jobids) <= _MOST_IDS
+        named = scheduled_runs.c.jobid.in_([j for j in jobids or () if j.isprintable()]) if is_narrow else true()
+        with self._database.reading() as db:
+            in_use, window = schedulers.in_use(db, self._cluster), view.in_seconds(period)
+            found = (run for each in in_use for run in store.started(db, each, store.meeting(each, window) & named))
+            return store.records(found, in_use) if in_use else None
+
+    def scheduler_view(self, period: Period, partitions: Sequence[str] | None = None) -> SchedulerView | None:
+        with self._database.reading() as db:
+            in_use = schedulers.in_use(db, self._cluster)
+            return view.of(db, in_use, self._cluster, period, partitions, self._retired) if in_use else None
 
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
         with self._database.reading() as db:

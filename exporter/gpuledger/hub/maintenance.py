@@ -4,9 +4,17 @@ from collections.abc import Iterator
 
 from gpuledger.hub import compaction, erasure, summaries
 from gpuledger.hub.database import Database
+from gpuledger.hub.slurm import free_time, matching, reconciliation, schedulers
 from gpuledger.inputs.times import Clock
 from gpuledger.ledger.accounts import SECOND
 from gpuledger.settings.site import SiteSettings
+
+_LONGEST_REST_SECONDS = 300
+
+
+def interval(poll_interval: float) -> float:
+    """Of all that is done less often than polling."""
+    return min(_LONGEST_REST_SECONDS, 5 * poll_interval)
 
 
 def steps(database: Database, site: SiteSettings, now: int) -> Iterator[None]:
@@ -16,7 +24,11 @@ def steps(database: Database, site: SiteSettings, now: int) -> Iterator[None]:
         yield
     yield from summing(database, now)
     with database.reading() as db:
-        cards = compaction.due(db, now)
+        cards, in_use = compaction.due(db, now), schedulers.in_use(db)
+    for scheduler in in_use:
+        matching.match_all(database, scheduler)
+        yield from reconciliation.steps(database, scheduler)
+        yield from free_time.steps(database, scheduler.id)
     zone = Clock.in_zone(site.timezone or None).zone
     for card, uuid in cards:
         while compaction.compact(database, card, uuid, now, zone):

@@ -11,14 +11,15 @@ from sqlalchemy import text
 
 from gpuledger import __version__
 from gpuledger.hub import freshness
+from gpuledger.hub.background import Background
 from gpuledger.hub.collector import Collector
 from gpuledger.hub.database import Database, DatabaseProblem, now
+from gpuledger.hub.figures import Sample
 from gpuledger.ledger.accounts import SECOND
 
 PREFIX = "gpuledger_hub_"
 _NODE = ("cluster", "node", "target")
 _STATES = (freshness.FRESH, freshness.BEHIND, freshness.ABSENT, freshness.RETIRED, freshness.IMPORTED)
-Sample = tuple[str, tuple[str, ...], float]
 
 
 class Family(NamedTuple):
@@ -29,11 +30,24 @@ class Family(NamedTuple):
 FAMILIES = {
     "build_info": Family("Always 1.", ("version",)),
     "polls_total": Family("Pages asked for, by result: stored, node_failed or database_failed.", ("result",)),
-    "working": Family("0 while that part fails: database, maintenance, or the file of targets.", ("part",)),
+    "working": Family("0 while that part fails: database, maintenance, targets, slurm, figures or bills.", ("part",)),
     "nodes": Family("Nodes by state: fresh, behind, absent, retired or imported.", ("cluster", "state")),
     "node_missing": Family("1 while an expected node is absent or behind.", _NODE),
     "node_poll_failing": Family("1 if the node's last poll failed.", _NODE),
     "node_last_record_timestamp_seconds": Family("The end of the node's records in the hub.", _NODE),
+    "gpu_seconds": Family(
+        "Where the installed GPU time of the last 1h, 7d or 30d went, as in a report's table by model.",
+        ("cluster", "model", "part", "period"),
+    ),
+    "jobs_started": Family("Slurm's GPU jobs that started in that period.", ("cluster", "model", "period")),
+    "wait_seconds": Family(
+        "How long they had been eligible: the mean, median, p90 or max.", ("cluster", "model", "statistic", "period")
+    ),
+    "jobs_waiting": Family("Eligible GPU jobs now. `model` is empty if several would do.", ("cluster", "model")),
+    "slurm_differences": Family(
+        "Finished jobs of that period on which the books and Slurm differ, for a known or an unknown cause.",
+        ("cluster", "cause", "period"),
+    ),
     "database_bytes": Family("The size of the database."),
     "disk_free_bytes": Family("Free space on the file system of the SQLite file."),
     "disk_size_bytes": Family("The size of that file system."),
@@ -41,8 +55,10 @@ FAMILIES = {
 
 
 class HubMetrics(MetricSource):
-    def __init__(self, database: Database, collector: Collector, retired: tuple[str, ...]) -> None:
-        self._database, self._collector, self._retired = database, collector, retired
+    def __init__(
+        self, database: Database, collector: Collector, background: Background, retired: tuple[str, ...]
+    ) -> None:
+        self._database, self._collector, self._background, self._retired = database, collector, background, retired
 
     def collect(self) -> Iterator[Metric]:
         families = {
@@ -66,6 +82,8 @@ class HubMetrics(MetricSource):
             failing.add("database")
         for part in ("database", "maintenance", "targets"):
             yield "working", (part,), part not in failing
+        yield from (("working", (part.name,), not part.error) for part in self._background.parts)
+        yield from self._background.figures.samples
         if self._database.is_sqlite:
             disk = shutil.disk_usage(os.path.dirname(os.path.abspath(self._database.name)))
             yield "disk_free_bytes", (), disk.free

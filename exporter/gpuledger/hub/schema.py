@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, false, text
 
 from gpuledger.ledger.accounts import SECOND
 from gpuledger.ledger.live_record import HOST_COLUMNS, STATE_COLUMNS, USAGE_COLUMNS
@@ -29,6 +29,10 @@ def _required(kind: Any, *names: str) -> list[Column[Any]]:
 
 def _optional(kind: Any, *names: str) -> list[Column[Any]]:
     return [Column(name, kind) for name in names]
+
+
+def _where_not(index: str, column: str, flag: str) -> Index:
+    return Index(index, column, sqlite_where=text(f"{flag} = 0"), postgresql_where=text(f"NOT {flag}"))
 
 
 def _of_a_host() -> list[Column[Any]]:
@@ -111,6 +115,11 @@ runs = Table(
     *_required(_NAME, "jobid", "user", "scheduler", "account", "partition", "account_source", "app", "array_id"),
     *_required(Text, "xids"),
     *_required(Boolean, "is_running"),
+    Column("qos", _NAME, nullable=False, server_default=""),
+    # Whether it has taken its account and QOS from Slurm's record, and whether its hours were compared with that.
+    *(Column(name, Boolean, nullable=False, server_default=false()) for name in ("is_matched", "is_reconciled")),
+    _where_not("unmatched_runs", "started", "is_matched"),
+    _where_not("unreconciled_runs", "node", "is_reconciled"),
     Index("runs_by_jobid", "jobid"),
     Index("runs_by_summary", "summary", "node"),
     Index("runs_by_user", "user", "summary"),
@@ -127,6 +136,7 @@ holdings = Table(
     *_required(Text, "mig", "source"),
     *_required(Double, "share"),
     *_optional(BigInteger, "memory_peak_bytes", "other_work_at"),
+    Column("profile", Text, nullable=False, server_default=""),
     Index("holdings_by_run", "run"),
     Index("holdings_by_card", "card", "since"),
 )
@@ -176,6 +186,105 @@ summary_groups = Table(
 
 # By a digest of the user's name, so that a ledger that is imported later does not bring the name back.
 erasures = Table("erasures", metadata, *_key(_NAME, "digest"), *_required(BigInteger, "erased_at"))
+
+# One row, drawn when the database is made. A backup has the same.
+identity = Table("identity", metadata, *_key(_NAME, "name"))
+
+# In this table and the next five, times are seconds, as Slurm has them.
+# `name` is Slurm's ClusterName, and `cluster` that of the hub's nodes. `since` is where their books begin.
+schedulers = Table(
+    "schedulers",
+    metadata,
+    *_key(_ID, "id"),
+    *_required(_NAME, "name", "reader"),
+    *_optional(_NAME, "cluster"),
+    *_required(Text, "read", "hidden", "layout", "error"),
+    *_required(BigInteger, "claimed_until", "poll_interval"),
+    *_optional(BigInteger, "since", "read_at", "changed_from"),
+    Index("schedulers_by_name", "name", unique=True),
+)
+
+# `key` outlasts the erasure of the job's ID. `last` is its end, or far ahead. `model` is that of its GPUs in the books.
+scheduled_runs = Table(
+    "scheduled_runs",
+    metadata,
+    *_key(_ID, "scheduler"),
+    *_key(_NAME, "key"),
+    *_required(_NAME, "jobid", "array_id", "user", "account", "partition", "qos", "state", "exit_code"),
+    *_required(_NAME, "gpu_type", "shared_as", "reason", "replaced_account", "model"),
+    *_required(Text, "nodes"),
+    *_required(BigInteger, "uid", "submit", "suspended", "tasks", "last"),
+    *_optional(BigInteger, "eligible", "start", "end", "time_limit"),
+    *_required(Double, "gpus"),
+    *_required(Boolean, "is_reconciled"),
+    Index("scheduled_runs_by_jobid", "jobid"),
+    Index("scheduled_runs_by_time", "last", "submit"),
+    Index("named_scheduled_runs", "last", sqlite_where=text("uid >= 0"), postgresql_where=text("uid >= 0")),
+    _where_not("unreconciled_scheduled_runs", "last", "is_reconciled"),
+)
+
+# When a node took no jobs. `kind` is the subject that told it: `events`, `nodes` or `reservations`.
+downtime = Table(
+    "downtime",
+    metadata,
+    *_key(_ID, "scheduler"),
+    *_key(_NAME, "kind", "node"),
+    *_key(_ID, "since"),
+    *_key(_NAME, "reason"),
+    *_required(BigInteger, "until"),
+    Index("downtime_by_time", "until"),
+)
+
+# The finished jobs on which the books and Slurm do not agree.
+differences = Table(
+    "differences",
+    metadata,
+    *_key(_ID, "id"),
+    *_required(_NAME, "job", "user", "cluster", "jobid"),
+    *_required(Text, "explanation"),
+    *_required(Double, "booked", "scheduled", "unexplained", "since", "until"),
+    Index("differences_by_jobid", "jobid"),
+    Index("differences_by_time", "until"),
+)
+
+# A cache of why GPUs were free, by the day. `free_days` has digests of what each day was made from.
+free_days = Table(
+    "free_days",
+    metadata,
+    *_key(_ID, "scheduler", "day"),
+    *_required(Text, "of_books", "of_slurm"),
+    *_required(Boolean, "is_doubtful"),
+)
+
+free_totals = Table(
+    "free_totals",
+    metadata,
+    *_key(_ID, "scheduler", "day", "node"),
+    *_key(_NAME, "model", "part", "reason"),
+    *_required(Double, "seconds"),
+    sqlite_with_rowid=False,
+)
+
+# `settled` is a digest of the month's books as they were last billed. `revision` grows when names are erased.
+closed_months = Table(
+    "closed_months",
+    metadata,
+    *_key(_NAME, "month"),
+    *_required(Text, "heading", "settled"),
+    *_required(Integer, "revision"),
+)
+
+bill_lines = Table(
+    "bill_lines",
+    metadata,
+    *_key(_NAME, "month"),
+    *_key(_ID, "number"),
+    *_required(_NAME, "account", "cluster", "jobid", "job", "user", "partition", "qos", "model", "profile"),
+    *_required(_NAME, "kind", "price", "unconfirmed_account", "adjusts"),
+    *_required(BigInteger, "since", "until", "held", "charged", "cents"),
+    Index("bill_lines_by_jobid", "jobid"),
+    Index("bill_lines_by_month_adjusted", "adjusts"),
+)
 
 tokens = Table(
     "tokens",

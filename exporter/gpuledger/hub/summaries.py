@@ -35,6 +35,8 @@ Job = tuple[str, str, str]
 
 def drop(db: Connection, of_runs: ColumnElement[bool]) -> None:
     if ids := list(db.scalars(select(runs.c.summary).where(of_runs, runs.c.summary + 0 != _NONE).distinct())):
+        # Only a job that is in a summary is compared with Slurm's record, so every change after that comes by here.
+        db.execute(runs.update().where(of_runs).values(is_reconciled=False))
         db.execute(runs.update().where(runs.c.summary.in_(ids)).values(summary=_NONE))
         db.execute(summary_groups.delete().where(summary_groups.c.summary.in_(ids)))
         db.execute(summaries.delete().where(summaries.c.id.in_(ids)))

@@ -56,6 +56,7 @@ class JobRun(NamedTuple):
     """If it was running when the file was written: `counted` where the file says for how long, or else `open`."""
     uncounted: float = 0.0
     """Seconds between its start and its end that its duration leaves out, as for time suspended."""
+    model: str = ""
 
     @property
     def arrival(self) -> float:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict
 
+from gpuledger.analysis.bills.draft import month_named
 from gpuledger.api import Connection
 from gpuledger.hub import node_list
 from gpuledger.inputs.times import Clock
@@ -36,6 +37,14 @@ class ReportFlags(BaseModel):
 def report(flags: Annotated[ReportFlags, Query()], view: Viewer) -> dict[str, Any]:
     books = Connection(lambda: view.history(flags.cluster), view.site, flags.timezone)
     return books.report(**flags.model_dump(exclude={"timezone", "cluster"}))
+
+
+@router.get("/bill", summary="The JSON of `gpuledger bill`")
+def bill(
+    view: Viewer, month: str | None = None, account: Annotated[list[str] | None, Query()] = None
+) -> dict[str, Any]:
+    bills = view.bills()
+    return bills.document(bills.of(month_named(month, Clock.in_zone(view.site.timezone or None))), account)
 
 
 @router.get("/nodes", summary="Each node, and how fresh its records are")

@@ -13,6 +13,8 @@ from sqlalchemy import text
 
 from gpuledger import __version__
 from gpuledger.common.errors import Problem, UsageError
+from gpuledger.hub.background import Background
+from gpuledger.hub.billing.bills import Refused
 from gpuledger.hub.collector import Collector
 from gpuledger.hub.database import Database, DatabaseProblem
 from gpuledger.hub.metrics import HubMetrics
@@ -23,26 +25,33 @@ from gpuledger.settings.site import SiteSettings
 _STATUS = {
     UsageError: status.HTTP_400_BAD_REQUEST,
     DatabaseProblem: status.HTTP_503_SERVICE_UNAVAILABLE,
+    Refused: status.HTTP_409_CONFLICT,
     Problem: status.HTTP_404_NOT_FOUND,
 }
 
 
-def create(database: Database, site: SiteSettings, collector: Collector, guard: WebAuth | None = None) -> FastAPI:
+def create(
+    database: Database, site: SiteSettings, collector: Collector, background: Background, guard: WebAuth | None = None
+) -> FastAPI:
     @asynccontextmanager
     async def collecting(_: FastAPI) -> AsyncIterator[None]:
         app.state.collecting = task = asyncio.create_task(collector.run())
+        for part in background.parts:
+            part.start()
         yield
+        for part in background.parts:
+            part.stop()
         task.cancel()
         with suppress(asyncio.CancelledError):
             await task
 
     app = FastAPI(title="gpuledger", version=__version__, lifespan=collecting, docs_url=None, redoc_url=None)
-    app.state.database, app.state.site = database, site
+    app.state.database, app.state.site, app.state.background = database, site, background
     app.add_middleware(GZipMiddleware, compresslevel=1)
     app.add_exception_handler(Problem, _explained)
     app.include_router(api_routes.router)
     app.include_router(history_routes.router)
-    _add_open_routes(app, database, HubMetrics(database, collector, site.retired_nodes), collector, guard)
+    _add_open_routes(app, database, HubMetrics(database, collector, background, site.retired_nodes), collector, guard)
     return app
 
 

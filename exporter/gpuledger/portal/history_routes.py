@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain, islice
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator, BaseModel, Field
 
+from gpuledger.analysis.bills.draft import MONTH
+from gpuledger.analysis.prices import Tariff
+from gpuledger.common.errors import Problem, UsageError
 from gpuledger.history import hub_calls
+from gpuledger.hub.billing.bills import Terms
 from gpuledger.inputs.times import Period
 from gpuledger.portal.access import Viewer
 
@@ -35,6 +39,45 @@ class Question(BaseModel):
     keep_jobs: int = Field(0, ge=0)
     job_id: str = ""
     jobid: str = ""
+    jobids: list[str] | None = Field(None, max_length=1_000_000)
+    queued_in: list[str] | None = Field(None, max_length=10_000)
+
+
+class GivenTariff(BaseModel):
+    prices: list[dict[str, str]]
+    currency: str = Field(max_length=100)
+    charge_faulty_gpus: bool
+    unscheduled_nodes: list[str]
+
+
+class BillQuestion(BaseModel):
+    """What is left out comes from the hub's own site.yml."""
+
+    month: str = Field(pattern=f"^{MONTH}$")
+    close: bool = False
+    accept_incomplete: bool = False
+    accounts: list[str] | None = None
+    cluster: str | None = None
+    tariff: GivenTariff | None = None
+    tolerance: float | None = Field(None, ge=0, allow_inf_nan=False)
+    timezone: str | None = None
+
+
+@router.post("/bill")
+def bill(asked: BillQuestion, view: Viewer, request: Request) -> Response:
+    if asked.close and (asked.accounts is not None or asked.cluster is not None):
+        raise UsageError("a month is closed for all accounts and clusters at once")
+    view.history(asked.cluster)  # which refuses an unknown one
+    own = Terms.of(view.site)
+    tariff = Tariff.from_plain(asked.tariff.model_dump()) if asked.tariff else own.tariff
+    bills = view.bills(
+        Terms(tariff, own.tolerance if asked.tolerance is None else asked.tolerance, asked.timezone or own.timezone)
+    )
+    found = bills.close(asked.month, view.user, asked.accept_incomplete) if asked.close else bills.of(asked.month)
+    if asked.close:
+        with suppress(Problem):  # the month is closed all the same, and the next round reports the failure
+            request.app.state.background.copy_closed_months()
+    return Response(json.dumps(bills.document(found, asked.accounts, asked.cluster)), media_type="application/json")
 
 
 def _add_stream(call: str) -> None:
@@ -67,6 +110,9 @@ _add_route("trend", "period", "steps", "filters")
 _add_route("nodes_of", "partitions", "period")
 _add_route("missing", "period")
 _add_route("job", "job_id", "period")
+_add_route("faults", "period")
+_add_route("scheduled", "period", "jobids")
+_add_route("scheduler_view", "period", "queued_in")
 _add_route("hosts", "jobid", "life")
 _add_route("capacity", "period", "steps")
 _add_route("node_totals", "period", "nodes")

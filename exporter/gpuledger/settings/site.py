@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 from gpuledger.common.errors import Problem
@@ -11,6 +12,7 @@ from gpuledger.inputs.spelling import zone_named
 from gpuledger.settings import yaml_file as read
 from gpuledger.settings.addresses import NO_MAILBOX
 from gpuledger.settings.config import Config
+from gpuledger.settings.prices import Price, prices
 
 DEFAULT_PATH = "/etc/gpuledger/site.yml"
 ANY_LOGIN = "*"
@@ -72,6 +74,9 @@ class SiteSettings(NamedTuple):
     hub_cert_file: str = ""
     hub_key_file: str = ""
     personal_data_retention: float = 2 * 365 * 86400
+    prices: tuple[Price, ...] = ()
+    charge_faulty_gpus: bool = True
+    slurm_tolerance: float = 300
 
     def for_hub(self, url: str) -> "SiteSettings":
         """The site's token goes to the site's own hub alone."""
@@ -148,12 +153,13 @@ def _readers(reader: read.Reader, keys: str) -> dict[str, read.Reader]:
 
 _READERS = {
     **_readers(read.at_least("1s"), "idle_after partly_idle_after stuck_after misuse_after down_after xid_window"),
+    "slurm_tolerance": read.at_least("0s"),
     **_readers(read.number(1), "stuck_power_ratio stuck_memory_ratio low_efficiency_ratio throttled_ratio"),
     **_readers(read.number(1e9), "low_efficiency_hours digest_dormant_hours"),
     **_readers(read.number(1e9), "price_per_gpu_hour price_per_kwh co2_kg_per_kwh"),
     **_readers(read.each(_name), "exempt_users exempt_partitions"),
     **_readers(read.each(_single_name), "exempt_jobs unscheduled_nodes retired_nodes"),
-    **_readers(read.flag, "smtp_tls mail_owners mask_accounts_and_pods"),
+    **_readers(read.flag, "smtp_tls mail_owners mask_accounts_and_pods charge_faulty_gpus"),
     **_readers(read.text, "scrape_job smtp_user currency prometheus_user"),
     **_readers(_url, "runbook_url admin_webhook prometheus_url hub_url"),
     **_readers(read.path, "smtp_password_file prometheus_ca_file prometheus_cert_file prometheus_key_file"),
@@ -168,6 +174,7 @@ _READERS = {
     "rule_shards": _count(8),
     **_readers(_count(1_000_000), "shards_per_gpu mps_per_gpu"),
     "timezone": _zone,
+    "prices": prices,
 }
 
 
@@ -178,7 +185,7 @@ def load(path: str | None) -> SiteSettings:
     settings = read.read_yaml(path)
     for key in sorted((settings.keys() - _READERS.keys()) & set(Config._fields)):
         raise Problem(f"{path}: {key} belongs in the daemon's config, and the commands follow what the daemon booked")
-    site = SiteSettings(**read.checked(settings, _READERS, path))
+    site = SiteSettings(**read.checked(settings, _READERS | {"prices": partial(prices, where=path)}, path))
     if site.mail_owners and not site.addresses:
         raise Problem(f"{path}: mail_owners is on, but `addresses` names nobody")
     return site

@@ -34,6 +34,14 @@ class JobTemplate(NamedTuple):
     """The share of its time on an A100 that a faster GPU shortens."""
 
 
+class Pause(NamedTuple):
+    """One of a slot's periods in which Slurm gave its node no job."""
+
+    period: int
+    reason: str
+    is_reservation: bool = False
+
+
 class JobSlot(NamedTuple):
     """GPUs that get one job in each period, or none.
 
@@ -46,6 +54,7 @@ class JobSlot(NamedTuple):
     number: int
     """Lanes with the same number, on different nodes, run the same jobs."""
     mig: str = ""
+    pauses: tuple[Pause, ...] = ()
 
 
 class Slowdown(NamedTuple):
@@ -114,6 +123,7 @@ _UNEXPLAINED = _starved("sim-lopsided", "physics", "mesh.py", HostLoad())
 
 _TWO_NODE_JOB = JobSlot((0, 1), 31 * HOUR, (_PRETRAIN,), 1)
 _HELD_BACK = None, _ALL_CORES, _ONE_CORE, _STORAGE, _SHORT_OF_MEMORY, _KILLED, _UNEXPLAINED, _EMPTY
+_PAUSES = Pause(-6, "simulated: a fan has failed"), Pause(-11, "simulated-course", is_reservation=True)
 
 NODES = (
     Node(
@@ -132,7 +142,7 @@ NODES = (
         "sim-node2",
         _A100,
         "a100",
-        (JobSlot((0, 1, 2, 3), 13 * HOUR, (_ONE_OF_FOUR, _UNEVEN, _LARGE_FINETUNE, _LARGE_FOLD), 6),),
+        (JobSlot((0, 1, 2, 3), 13 * HOUR, (_ONE_OF_FOUR, _UNEVEN, _LARGE_FINETUNE, _LARGE_FOLD), 6, pauses=_PAUSES),),
         driver="simulated, older",
     ),
     Node(

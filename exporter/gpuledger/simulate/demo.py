@@ -1,5 +1,6 @@
 """Feeds the simulated nodes through the real ledger."""
 
+import math
 from collections.abc import Iterator
 
 from gpuledger.daemon.pipeline import Pipeline
@@ -29,6 +30,16 @@ class DemoNode:
     def past(self, days: float) -> Iterator[Snapshot]:
         """Up to the start, in ever finer steps."""
         seconds = round(days * 86400 / LONGEST_STEP_SECONDS) * LONGEST_STEP_SECONDS
-        fine = min(seconds, 86400)
-        for ago in (*range(seconds, fine, -LONGEST_STEP_SECONDS), *range(fine, 900, -150), *range(900, 0, -15)):
+        ago = max(seconds, 900)
+        while ago > 0:
             yield self.advance(self._start - ago)
+            ago -= _step_from(ago)
+
+
+def _step_from(ago: float) -> int:
+    return LONGEST_STEP_SECONDS if ago > 86400 else 150 if ago > 900 else 15 if ago > 0 else 1
+
+
+def last_look_before(at: float) -> float:
+    """Both are counted from the start. The ledger books a job from the last look that did not find it."""
+    return math.floor(at / _step_from(-at)) * _step_from(-at)

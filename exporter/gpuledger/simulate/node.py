@@ -20,6 +20,10 @@ _SM_SENSORS = {
 }
 
 
+def uid_of(user: str) -> int:
+    return 60_000 + sum(user.encode())
+
+
 class SimulatedNode:
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -73,7 +77,7 @@ class SimulatedNode:
 
     def _running_job(self, run: Run, lane: JobSlot) -> RunningJob:
         habit = run.template
-        uid = 60_000 + sum(habit.user.encode())
+        uid = uid_of(habit.user)
         if habit.scheduler == "none":
             return RunningJob(Job(f"pid-{run.id}", uid, habit.user, app=habit.app))
         job = Job(str(run.id), uid, habit.user, "slurm", habit.account, self._node.partition, "scheduler", habit.app)

@@ -18,13 +18,13 @@ class Run(NamedTuple):
 
 
 def run_at(slot: JobSlot, model: GpuModel, at: float) -> Run | None:
-    run = _run(slot, model, round(at / slot.period))
+    run = run_of(slot, model, round(at / slot.period))
     return run if run and 0 <= at - run.start < run.length else None
 
 
 @lru_cache(maxsize=64)
-def _run(slot: JobSlot, model: GpuModel, period: int) -> Run | None:
-    if not (template := slot.habits[-period % len(slot.habits)]):
+def run_of(slot: JobSlot, model: GpuModel, period: int) -> Run | None:
+    if not (template := slot.habits[-period % len(slot.habits)]) or any(p.period == period for p in slot.pauses):
         return None
     chance = random.Random(f"{slot.number}/{period}")
     start = (period - 0.5 + chance.uniform(0, 0.1)) * slot.period

@@ -17,14 +17,19 @@ from gpuledger.outputs.feed_route import FeedRoute
 from gpuledger.outputs.routes import Reply, Routes
 from gpuledger.outputs.status_page import Links
 from gpuledger.settings.config import Config
-from gpuledger.simulate import cluster, recorder
+from gpuledger.simulate import cluster, recorder, slurm
 from gpuledger.simulate.demo import DemoNode
 
 log = logging.getLogger(__name__)
 
 
 def serve(
-    listener: socket.socket, days: float, parent: str | None, openmetrics: TextIO | None, hub_token: str = ""
+    listener: socket.socket,
+    days: float,
+    parent: str | None,
+    openmetrics: TextIO | None,
+    hub_token: str = "",
+    written_days: float | None = None,
 ) -> None:
     """Until SIGTERM. Each node's ledger is kept below `parent`, and the past is written to `openmetrics`."""
     start = time.time()
@@ -39,8 +44,10 @@ def serve(
                 feeds[f"/{node.name}{FEED_PATH}"] = FeedRoute(store.path, hub_token, routes[node.name].newest).answer
             writer = recorder.Recorder(openmetrics, cluster.NAME, node.name) if openmetrics else None
             for snapshot in nodes[node.name].past(days):
-                if writer:
+                if writer and not (written_days and snapshot.wall < start - written_days * 86400):
                     writer.record(snapshot)
+        if parent:
+            slurm.note_start(parent, start)
         if openmetrics:
             with openmetrics as file:
                 file.write(recorder.END)

@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, select, true
 
-from gpuledger.feed.records import FeedRun, Page
+from gpuledger.devices.records import Card
+from gpuledger.feed.records import FeedHolding, FeedRun, Page
 from gpuledger.hub import summaries
 from gpuledger.hub.schema import holdings, runs
 from gpuledger.hub.stretches import Window
@@ -100,6 +101,7 @@ def store_holdings(
         if key not in stored:
             first: Row = dict(zip(("run", "card", "mig"), key, strict=True), since=since, until=until)
             stored[key] = new[key] = first | {"memory_peak_bytes": None, "other_work_at": None}
+            new[key]["profile"] = _profile(page, holding) if holding.mig else ""
         row = stored[key]
         if until >= row["until"]:
             row |= {"until": until, "quiet": holding.quiet, "source": holding.source, "share": holding.share}
@@ -111,6 +113,13 @@ def store_holdings(
         inserted = db.scalars(holdings.insert().returning(holdings.c.id, sort_by_parameter_order=True), rows)
         for row, number in zip(new.values(), inserted, strict=True):
             row["id"] = number
-    fixed = _OF_A_HOLDING[:4]
+    fixed = (*_OF_A_HOLDING[:4], "profile")
     values = {row["id"]: {name: row[name] for name in row if name not in fixed} for row in stored.values()}
     return {number: stored[key]["id"] for number, key in keys.items()}, values
+
+
+def _profile(page: Page, holding: FeedHolding) -> str:
+    """A page has only the card's present instances. One of another size has taken over the ID."""
+    card = next(Card.from_plain(card.card) for card in page.cards if card.id == holding.card)
+    same = (part for part in card.instances if part.id == holding.mig)
+    return next((part.profile for part in same if round(holding.share * card.slices) == part.slices), "")

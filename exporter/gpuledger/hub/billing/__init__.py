@@ -1,0 +1,1 @@
+"""Closed months, and the adjustments that follow them."""

@@ -1,0 +1,153 @@
+"""The hub's bill for a month: as it was closed, or as it stands, with what has come in late for the months before."""
+
+import hashlib
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, func, select
+
+from gpuledger.analysis.bills import document, draft
+from gpuledger.analysis.bills import lines as bill_lines
+from gpuledger.analysis.bills.draft import Bill, month_after
+from gpuledger.analysis.bills.lines import HOUR, Line, Read
+from gpuledger.analysis.prices import Tariff
+from gpuledger.common.errors import Problem
+from gpuledger.common.text import listed
+from gpuledger.history.periods import overlap
+from gpuledger.history.scheduler_records import JOBS
+from gpuledger.hub import freshness, schema, summaries, usage
+from gpuledger.hub.billing import months
+from gpuledger.hub.database import Database
+from gpuledger.hub.history import HubHistory
+from gpuledger.hub.schema import holdings, runs
+from gpuledger.hub.slurm import schedulers
+from gpuledger.inputs.times import Clock, Period
+from gpuledger.ledger.accounts import SECOND
+from gpuledger.settings.site import SiteSettings
+
+_LOST_AT_MOST = HOUR // 60
+
+
+class Terms(NamedTuple):
+    """Those of today. A closed month has its own."""
+
+    tariff: Tariff
+    tolerance: float
+    timezone: str
+
+    @classmethod
+    def of(cls, site: SiteSettings) -> "Terms":
+        return cls(Tariff.of(site), site.slurm_tolerance, site.timezone)
+
+
+class Refused(Problem):
+    """The month cannot be closed as it stands."""
+
+
+def _period(heading: dict[str, Any]) -> Period:
+    return Period(*(datetime.fromisoformat(heading[edge]).timestamp() for edge in Period._fields))
+
+
+def _last_erasure(db: Connection) -> object:
+    return db.scalar(select(func.max(schema.erasures.c.erased_at)))
+
+
+class Bills:
+    def __init__(self, database: Database, retired: tuple[str, ...], terms: Terms, now: float) -> None:
+        self._database, self._history, self._terms = database, HubHistory(database, None, retired), terms
+        self._retired = retired
+        self._clock = Clock.in_zone(terms.timezone or None)._replace(now=now)
+        with database.reading() as db:
+            self._closed, self._settled = months.headings(db), months.settled(db)
+            self._erased_at = _last_erasure(db)
+            self._read: Read = {s.cluster: list(map(Period._make, s.read[JOBS])) for s in schedulers.in_use(db)}
+        self._digests: dict[str, str] = {}
+
+    def document(self, bill: Bill, accounts: list[str] | None = None, cluster: str | None = None) -> dict[str, Any]:
+        return document.of(bill, Clock.in_zone(bill.heading["zone"] or None).zone, accounts, cluster)
+
+    def of(self, month: str) -> Bill:
+        if month in self._closed:
+            with self._database.reading() as db:
+                return Bill(self._closed[month], months.lines(db, schema.bill_lines.c.month == month))
+        period = self._period(month)
+        self._note_digest(month, period)
+        bill = draft.of(
+            self._history, month, period, self._terms.tariff, self._terms.tolerance, self._retired, self._clock
+        )
+        bill.heading["zone"] = self._terms.timezone
+        earlier = month
+        while (earlier := month_after(earlier, -1)) in self._closed:
+            bill.lines.extend(self._adjustments(earlier, bill.heading["notes"]))
+        return bill
+
+    def close(self, month: str, user: str, accepts_reservations: bool) -> Bill:
+        if month in self._closed:
+            return self.of(month)
+        if (until := self._period(month).until) > self._clock.now:
+            raise Refused(f"{month} cannot be closed before it is over, at {self._clock.show(until)}")
+        # Asked first, since a node that catches up meanwhile would be in neither the lines nor the list.
+        unpolled = [
+            n.name for n in self._history.nodes() if n.state == freshness.FRESH and (n.until or 0) < until * SECOND
+        ]
+        if unpolled:
+            raise Refused(f"the hub has yet to get the end of {month} from {listed(unpolled)}: try again in a minute")
+        bill = self.of(month)
+        if (reservations := bill.heading["reservations"]) and not accepts_reservations:
+            raise Refused(
+                f"{month} is not closed. {' '.join(reservations)} `gpuledger hub nodes` and `gpuledger report "
+                f"--reconcile --since {month} --until {month_after(month)}` tell more. "
+                "--accept-incomplete closes it as it is"
+            )
+        if not (bill.lines or bill.heading["observed_share"]):
+            raise Refused(f"the hub has no record of any GPU in {month}")
+        bill.heading.update(closed_at=self._clock.iso(self._clock.now), closed_by=user)
+        with self._database.writing() as db:
+            if (months.settled(db), _last_erasure(db)) != (self._settled, self._erased_at):
+                raise Refused(f"a month was closed, or a user erased, while {month} was worked out: try again")
+            months.add(db, bill, self._digests)
+        return bill
+
+    def _period(self, month: str) -> Period:
+        """It meets its closed neighbours, even if the site's time zone has changed since."""
+        own, before, after = (
+            draft.period_of(month, self._clock),
+            *(self._closed.get(month_after(month, n)) for n in (-1, 1)),
+        )
+        return Period(_period(before).until if before else own.since, _period(after).since if after else own.until)
+
+    def _note_digest(self, month: str, period: Period) -> str:
+        """Taken before the lines are, so that whatever comes in between is looked at again."""
+        window = round(period.since * SECOND), round(period.until * SECOND)
+        payer = [runs.c[name] for name in ("account", "account_source", "partition", "qos")]
+        sums = func.sum(holdings.c.busy + holdings.c.idle + holdings.c.unmeasured), func.sum(func.length(runs.c.xids))
+        query = select(*payer, *sums).join(holdings, holdings.c.run == runs.c.id).group_by(*payer).order_by(*payer)
+        with self._database.reading() as db:
+            rows = db.execute(query.where(summaries.near(window), usage.overlapping(window))).all()
+        read = {
+            cluster: [cut for each in own if (cut := overlap(each, period)).seconds]
+            for cluster, own in self._read.items()
+        }
+        self._digests[month] = hashlib.sha256(repr(([tuple(map(str, row)) for row in rows], read)).encode()).hexdigest()
+        return self._digests[month]
+
+    def _adjustments(self, month: str, notes: list[str]) -> Iterator[Line]:
+        """At that month's own prices. Today's serve only for hours that those have none for."""
+        heading, today = self._closed[month], self._terms.tariff
+        period, then = _period(heading), Tariff.from_plain(heading["tariff"])
+        if self._note_digest(month, period) == self._settled[month]:
+            return
+        tariff, zone = then._replace(prices=today.prices + then.prices), Clock.in_zone(heading["zone"] or None).zone
+        due = bill_lines.of(self._history, tariff, period, zone, self._read)
+        with self._database.reading() as db:
+            late = list(bill_lines.adjustments(months.billed_for(db, month), due, month))
+        if (gained := sum(line.held for line in late)) < -_LOST_AT_MOST:
+            why = f"the hub has {-gained / HOUR:,.2f} fewer of its GPU-hours than were billed, as after a restore"
+        elif late and then.currency != today.currency:
+            why = f"it was billed in {then.currency}"
+        else:
+            yield from late
+            return
+        notes.append(f"Nothing is adjusted for {month}, since {why}.")
+        del self._digests[month]
