@@ -297,7 +297,7 @@ groups:
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubdatabasefailing
   - alert: GpuledgerHubChoresFailing
     expr: |
-      gpuledger_hub_working{part="maintenance"} == 0
+      gpuledger_hub_working{part=~"maintenance|figures|bills"} == 0
       unless on (instance) gpuledger_hub_working{part="database"} == 0
     for: 900s
     labels:
@@ -305,10 +305,36 @@ groups:
       category: hub
     annotations:
       summary: The hub's chores fail.
-      description: The hub on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} cannot merge old spans, sum up jobs or erase old names.
+      description: The hub on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} cannot merge old spans, sum up jobs, erase old names or copy a closed month.
       advice: Until this is mended, the database grows faster, and names outlast `personal_data_retention`.
       command: journalctl -u gpuledger-hub -n 20
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubchoresfailing
+  - alert: GpuledgerHubSlurmFailing
+    expr: |
+      gpuledger_hub_working{part="slurm"} == 0
+      unless on (instance) gpuledger_hub_working{part="database"} == 0
+    for: 3600s
+    labels:
+      severity: warning
+      category: hub
+    annotations:
+      summary: The hub cannot read Slurm's records.
+      description: The hub on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} gets no answer from Slurm's commands.
+      advice: The log names the cause. The hub catches up by itself afterwards. If it is not to read Slurm, give it `--no-slurm`.
+      command: journalctl -u gpuledger-hub -n 20
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubslurmfailing
+  - alert: GpuledgerHubDiffersFromSlurm
+    expr: max by (cluster) (gpuledger_hub_slurm_unexplained_seconds{period="7d"}) / 3600 > 1
+    for: 3600s
+    labels:
+      severity: info
+      category: hub
+    annotations:
+      summary: The books and Slurm's records differ, for no known cause.
+      description: The last week's jobs in the cluster '{{ $labels.cluster }}' differ by {{ $value | humanize }} GPU-hours.
+      advice: A bill may be wrong by that much. Look for a node whose daemon was down, or that is not a target.
+      command: gpuledger report --reconcile --since 7d
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubdiffersfromslurm
   - alert: GpuledgerHubTargetsWrong
     expr: gpuledger_hub_working{part="targets"} == 0
     for: 300s

@@ -56,7 +56,7 @@ class HoursByModel:
             sums["gpus"] += node.gpus * models.count(model) / len(models) if models else node.gpus
             free, unknown = (sum(step[state] for step in steps) for state in ("free", "unknown"))
             for part, reason, seconds in (
-                *_split(free, self._free[(*record[:2], model)]),
+                *_split(free, self._free[record.cluster, record.node, model]),
                 *self._while_down(node, unknown),
             ):
                 sums[part] += seconds
@@ -118,7 +118,12 @@ class HoursByModel:
         if not (view := self._view):
             return None
         largest = list(map(slurm_differences.as_row, view.largest))
-        return {"jobs": view.differing, "unexplained": view.unexplained, "largest": largest}
+        return {
+            "jobs": view.differing,
+            "unexplained": view.unexplained,
+            "unexplained_hours": view.unexplained_seconds / 3600,
+            "largest": largest,
+        }
 
     def notes(self) -> list[str]:
         view = self._view

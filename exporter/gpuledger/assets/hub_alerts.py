@@ -50,7 +50,7 @@ def itself(site: SiteSettings) -> list[Alert]:
         Alert(
             "GpuledgerHubChoresFailing",
             "warning",
-            'min by (instance, job) (gpuledger_hub_working{part=~"maintenance|figures|bills"}) == 0\n'
+            'gpuledger_hub_working{part=~"maintenance|figures|bills"} == 0\n'
             f"unless on (instance) {_fails('database')}\n",
             max(site.down_after, 900),
             "The hub's chores fail.",
@@ -72,10 +72,10 @@ def itself(site: SiteSettings) -> list[Alert]:
         Alert(
             "GpuledgerHubDiffersFromSlurm",
             "info",
-            'max by (cluster) (gpuledger_hub_slurm_differences{cause="unknown", period="7d"}) > 0',
+            'max by (cluster) (gpuledger_hub_slurm_unexplained_seconds{period="7d"}) / 3600 > 1',
             max(site.down_after, 3600),
             "The books and Slurm's records differ, for no known cause.",
-            "{{ $value }} of the last week's jobs in the cluster '{{ $labels.cluster }}' differ.",
+            "The last week's jobs in the cluster '{{ $labels.cluster }}' differ by {{ $value | humanize }} GPU-hours.",
             "A bill may be wrong by that much. Look for a node whose daemon was down, or that is not a target.",
             "gpuledger report --reconcile --since 7d",
         ),

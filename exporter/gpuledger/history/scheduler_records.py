@@ -141,6 +141,7 @@ class SchedulerView(NamedTuple):
     """How many finished jobs differ from Slurm's records."""
     unexplained: int
     """How many of those differ for no known cause."""
+    unexplained_seconds: float
     largest: list[Difference]
     """The first few, those with no known cause first."""
     not_polled: list[str]

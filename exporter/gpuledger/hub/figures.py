@@ -52,5 +52,6 @@ class Figures:
                 yield "jobs_waiting", (cluster, model), row["waiting"]
         if differences := table.differences():
             known = differences["jobs"] - differences["unexplained"]
+            yield "slurm_unexplained_seconds", (cluster, length), 3600 * differences["unexplained_hours"]
             yield "slurm_differences", (cluster, "known", length), known
             yield "slurm_differences", (cluster, "unknown", length), differences["unexplained"]

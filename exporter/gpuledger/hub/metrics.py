@@ -48,6 +48,7 @@ FAMILIES = {
         "Finished jobs of that period on which the books and Slurm differ, for a known or an unknown cause.",
         ("cluster", "cause", "period"),
     ),
+    "slurm_unexplained_seconds": Family("The GPU time by which they differ for no known cause.", ("cluster", "period")),
     "database_bytes": Family("The size of the database."),
     "disk_free_bytes": Family("Free space on the file system of the SQLite file."),
     "disk_size_bytes": Family("The size of that file system."),

@@ -64,15 +64,16 @@ def _reconcile(
     db.execute(scheduled_runs.update().where(in_slurm, new).values(is_reconciled=True))
 
 
-def in_period(db: Connection, cluster: str | None, window: Window) -> tuple[int, int, list[Difference]]:
-    """How many differ, how many of them for no known cause, and the largest."""
+def in_period(db: Connection, cluster: str | None, window: Window) -> tuple[int, int, float, list[Difference]]:
+    """How many differ, how many of them for no known cause and by how much, and the largest."""
     columns = differences.c
     chosen = (
         columns.until > window[0],
         columns.since < window[1],
         true() if cluster is None else columns.cluster == cluster,
     )
-    counts = db.execute(select(func.count(), func.count().filter(columns.unexplained > 0)).where(*chosen)).one()
+    sums = func.count(), func.count().filter(columns.unexplained > 0), func.sum(columns.unexplained)
+    jobs, unexplained, seconds = db.execute(select(*sums).where(*chosen)).one()
     query = select(*(columns[name] for name in Difference._fields)).where(*chosen)
     query = query.order_by(columns.unexplained.desc(), func.abs(columns.booked - columns.scheduled).desc(), columns.job)
-    return counts[0], counts[1], list(map(Difference._make, db.execute(query.limit(_LARGEST))))
+    return jobs, unexplained, seconds or 0.0, list(map(Difference._make, db.execute(query.limit(_LARGEST))))
