@@ -12,13 +12,22 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from gpuledger import api
 from gpuledger.devices import probe
+from gpuledger.inputs.times import Period
+from gpuledger.settings.site import SiteSettings
 from gpuledger.simulate import cluster
 
 from scripts import backfill, servers
 
 RUN = servers.REPOSITORY / ".run"
 DEMO_DAYS = 14
+DEMO_SITE = """\
+prices:  # made up, as the cluster is
+  - {model: "*A100*", per_gpu_hour: 1.10}
+  - {model: "*H100*", per_gpu_hour: 2.40}
+  - {model: "*H100*", profile: 2g.20gb, per_gpu_hour: 0.75}
+"""
 RULES = {"rule_files": [str(servers.REPOSITORY / "alerts/*.rules.yml")]}
 
 
@@ -41,7 +50,7 @@ def _node_token(directory: Path) -> Path:
     return path
 
 
-def hub(stack: ExitStack, directory: Path, groups: list[dict[str, Any]]) -> tuple[str, Path]:
+def hub(stack: ExitStack, directory: Path, groups: list[dict[str, Any]], *flags: str) -> tuple[str, Path]:
     """Starts a hub on those groups of targets. Returns its address, and the file of an admin's token."""
     address, state, targets = servers.free_address(19401), directory / "hub", directory / "targets.json"
     command = [sys.executable, "-m", "gpuledger", "hub"]
@@ -49,15 +58,27 @@ def hub(stack: ExitStack, directory: Path, groups: list[dict[str, Any]]) -> tupl
     (token := directory / "admin-token").touch(0o600)
     token.write_bytes(subprocess.check_output([*command, "token", "admin", "--admin", f"--state-dir={state}"]))
     command += ["serve", f"--state-dir={state}", f"--targets={targets}", f"--node-token-file={_node_token(directory)}"]
-    command += ["--poll-interval=15", f"--web.listen-address={address}"]
+    command += ["--poll-interval=3", f"--web.listen-address={address}", *flags]
     stack.enter_context(servers.running(command, directory / "hub.log", f"http://{address}/-/ready"))
     return address, token
 
 
-def demo(stack: ExitStack, address: str, directory: Path, days: float) -> dict[str, Any]:
-    """Starts the simulated cluster and loads its past. Returns the config for a Prometheus in the directory."""
+def demo(stack: ExitStack, address: str, directory: Path, days: float, booked_days: float = 0) -> dict[str, Any]:
+    """Starts the simulated cluster and loads its past. Returns the config for a Prometheus in the directory.
+
+    The ledgers go back further than Prometheus if `booked_days` are more.
+    """
     past, kept = directory / "past.txt", ("--state-dir", directory, "--hub-token-file", _node_token(directory))
-    _exporter(stack, address, directory, "demo", f"--days={days}", "--openmetrics", past, *kept)
+    _exporter(
+        stack,
+        address,
+        directory,
+        "demo",
+        f"--days={max(days, booked_days)}",
+        f"--openmetrics={past}",
+        f"--openmetrics-days={days}",
+        *kept,
+    )
     backfill.load(directory, past)
     past.unlink()
     # At other times than the live rules', the last imported roll-up and the first live one would overlap.
@@ -67,6 +88,18 @@ def demo(stack: ExitStack, address: str, directory: Path, days: float) -> dict[s
         {"cluster": cluster.NAME, "instance": n.name, "__metrics_path__": f"/{n.name}/metrics"} for n in cluster.NODES
     ]
     return servers.scraping(address, "15s", static_configs=[{"targets": [address], "labels": own} for own in labels])
+
+
+def close_last_month(books: api.Connection) -> None:
+    """As soon as the hub has caught up with the nodes and with the simulated Slurm."""
+    deadline = time.monotonic() + 180
+    while time.monotonic() < deadline and not (books.history.scheduled(Period(0, 0)) and _is_complete(books)):
+        time.sleep(2)
+    books.bill(close=True)
+
+
+def _is_complete(books: api.Connection) -> bool:
+    return not books.history.missing(Period(0, time.time() - 60)) and not books.bill()["reservations"]
 
 
 def _grafana(stack: ExitStack, program: str, prometheus_url: str) -> str:
@@ -99,15 +132,19 @@ def main() -> None:
             print(f"Loading {DEMO_DAYS} days of history...", flush=True)
             directory = RUN / "demo"
             shutil.rmtree(directory, ignore_errors=True)
-            config = demo(stack, address, directory, DEMO_DAYS)
+            config = demo(stack, address, directory, DEMO_DAYS, time.localtime().tm_mday + 1)
+            (directory / "site.yml").write_text(DEMO_SITE)
+            flags = [f"--demo-slurm={directory}", f"--site={directory}/site.yml"]
         else:
-            directory, config = RUN / "serve", servers.scraping(address, "15s")
+            directory, config, flags = RUN / "serve", servers.scraping(address, "15s"), []
             settings = {"hub_token_file": str(_node_token(directory))}
             (directory / "config.yml").write_text(json.dumps(settings))
             _exporter(
                 stack, address, directory, "serve", f"--state-dir={directory}", f"--config={directory}/config.yml"
             )
-        hub_address, token = hub(stack, directory, config["scrape_configs"][0]["static_configs"])
+        hub_address, token = hub(stack, directory, config["scrape_configs"][0]["static_configs"], *flags)
+        if flags:
+            close_last_month(api.connect(hub=f"http://{hub_address}", hub_token_file=str(token), site=SiteSettings()))
         config["scrape_configs"].append({"job_name": "gpuledger-hub", "static_configs": [{"targets": [hub_address]}]})
         url = stack.enter_context(servers.prometheus(directory, config | RULES, 9090)).url
         grafana = shutil.which("grafana")
@@ -118,6 +155,11 @@ def main() -> None:
             f"Hub          http://{hub_address}/metrics",
             f"Try          .venv/bin/gpuledger report --prometheus {url}",
             f"or           .venv/bin/gpuledger report --hub http://{hub_address} --hub.token-file {token}",
+            *(
+                [f"and          .venv/bin/gpuledger bill --hub http://{hub_address} --hub.token-file {token}"]
+                if flags
+                else []
+            ),
             "Ctrl-C stops them.",
             sep="\n",
             flush=True,

@@ -60,6 +60,25 @@ tests:
         exp_alerts:
           - exp_labels: {category: hub, severity: warning, instance: h, part: targets}
 
+  - name: Slurm does not answer for an hour, and the books differ from it by more than one
+    interval: 1m
+    input_series:
+      - {series: 'gpuledger_hub_working{instance="h", part="slurm"}', values: 0x70}
+      - {series: 'gpuledger_hub_slurm_unexplained_seconds{instance="h", cluster="a", period="7d"}', values: 4000x70}
+      - {series: 'gpuledger_hub_slurm_unexplained_seconds{instance="h", cluster="b", period="7d"}', values: 300x70}
+      - {series: 'gpuledger_hub_slurm_unexplained_seconds{instance="h", cluster="b", period="30d"}', values: 4000x70}
+    alert_rule_test:
+      - {eval_time: 59m, alertname: GpuledgerHubSlurmFailing}
+      - {eval_time: 59m, alertname: GpuledgerHubDiffersFromSlurm}
+      - eval_time: 61m
+        alertname: GpuledgerHubSlurmFailing
+        exp_alerts:
+          - exp_labels: {category: hub, severity: warning, instance: h, part: slurm}
+      - eval_time: 61m
+        alertname: GpuledgerHubDiffersFromSlurm
+        exp_alerts:
+          - exp_labels: {category: hub, severity: info, cluster: a}
+
   - name: a disk is full only if both its share and its bytes are low
     interval: 1m
     input_series:

@@ -5,7 +5,7 @@ from typing import Any
 from gpuledger.common.units import STATE_COLOURS
 from gpuledger.definitions import wasted
 
-from dashboards.generator import job_states
+from dashboards.generator import from_the_hub, job_states
 from dashboards.generator.boards import Board, board
 from dashboards.generator.completeness import REPORTING, installed, readings, recorded
 from dashboards.generator.panels import Frame, figure, graph
@@ -139,5 +139,6 @@ def build() -> Board:
         _stuck_jobs(stuck),
         _models(),
         graph(Frame("Power", "Of the cards that report.", 10, 7), power, "watt").interval("10m"),
+        *from_the_hub.panels(),
     ]
     return board("Cluster", str(__doc__), "7d", [], panels)

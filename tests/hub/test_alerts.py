@@ -38,7 +38,7 @@ def test_the_rules_fit_what_prometheus_scrapes(hubs, serve, tmp_path):
             ("lab", down),
         }
         names = set(re.findall(r"gpuledger_hub_\w+(?:\{.*?\})?", rules.read_text()))
-        assert names and all(prometheus.query(name) for name in names)
+        assert names and all(prometheus.query(name) for name in names if "slurm" not in name)  # test_demo.py has those
 
         hub.targets_file.write_text("nonsense")
         wrong = "GpuledgerHubTargetsWrong", "The hub on 127.0.0.1 keeps the list that it had."

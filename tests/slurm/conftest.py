@@ -6,6 +6,7 @@ import pytest
 
 from tests.fake_nvml.driver import Driver
 from tests.slurm.guest import DEPLOY, DROP_INS, MINORS, PATIENCE, PAUSE, cancel_all, sh, until
+from tests.slurm.hub import PACKAGE, Hub
 from tests.support.daemon import Exporter, get
 
 if not os.path.exists("/etc/systemd/system/slurm-vm.service"):
@@ -115,4 +116,27 @@ def without_capabilities(service):
     service.restart()
     yield
     copy.unlink()
+    service.restart()
+
+
+@pytest.fixture(scope="session")
+def hub(installed):
+    sh(f"dpkg -i {PACKAGE}")
+    yield Hub(19401)
+    log = sh("journalctl -u gpuledger-hub -o cat")
+    print(log)
+    sh("dpkg --purge gpuledger-hub")
+    assert "Traceback" not in log
+    assert get("http://127.0.0.1:19401/-/healthy")[0] is None
+    assert not Path("/usr/lib/gpuledger-hub").exists()
+    assert Path("/var/lib/gpuledger-hub/hub.db").exists()
+
+
+@pytest.fixture
+def node_defaults(service):
+    path = Path("/etc/default/gpuledger")
+    before = path.read_text()
+    yield path
+    path.write_text(before)
+    sh(f"rm -f /etc/gpuledger/config.yml /etc/gpuledger/web.yml {DROP_INS}/credential.conf")
     service.restart()

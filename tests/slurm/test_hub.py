@@ -4,37 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
-import pytest
 from pytest import approx
 
 from tests.slurm.guest import DEPLOY, DROP_INS, cancel_all, held, sbatch, sh, until
-from tests.slurm.hub import OTHER_PACKAGES, PACKAGE, Hub, documented, follow
-from tests.support.daemon import get
+from tests.slurm.hub import OTHER_PACKAGES, documented, follow
 
 ASSETS = "/etc/gpuledger/assets/deploy/prometheus"
-
-
-@pytest.fixture(scope="module")
-def hub(installed):
-    sh(f"dpkg -i {PACKAGE}")
-    yield Hub(19401)
-    log = sh("journalctl -u gpuledger-hub -o cat")
-    print(log)
-    sh("dpkg --purge gpuledger-hub")
-    assert "Traceback" not in log
-    assert get("http://127.0.0.1:19401/-/healthy")[0] is None
-    assert not Path("/usr/lib/gpuledger-hub").exists()
-    assert Path("/var/lib/gpuledger-hub/hub.db").exists()
-
-
-@pytest.fixture
-def node_defaults(service):
-    path = Path("/etc/default/gpuledger")
-    before = path.read_text()
-    yield path
-    path.write_text(before)
-    sh(f"rm -f /etc/gpuledger/config.yml /etc/gpuledger/web.yml {DROP_INS}/credential.conf")
-    service.restart()
 
 
 def hours(command):

@@ -66,9 +66,10 @@ class View:
         """Each series' labels and values."""
         return [(labels, list(values.values())) for labels, values in self.series(title, target)]
 
-    def everything(self):
+    def everything(self, of_the_hub=False):
         """The rows of each query, by its panel's title and its number."""
-        targets = ((title, i) for title, panel in self.panels.items() for i in range(len(panel["targets"])))
+        panels = {title: panel for title, panel in self.panels.items() if title.endswith("(hub)") == of_the_hub}
+        targets = ((title, i) for title, panel in panels.items() for i in range(len(panel["targets"])))
         return {target: self.rows(*target) for target in targets}
 
     def figure(self, title):

@@ -13,11 +13,15 @@ from dateutil import tz
 
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
 from gpuledger.history.base import History
+from gpuledger.history.periods import overlap
 from gpuledger.history.records import DeviceInfo, UsageRecord
+from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Period
 from gpuledger.settings import prices as price_lines
 from gpuledger.settings.prices import CONDITIONS, Price
 from gpuledger.settings.site import SiteSettings, pattern
+
+UNKNOWN_PROFILE = "unknown profile"
 
 
 class Tariff(NamedTuple):
@@ -37,7 +41,10 @@ class Tariff(NamedTuple):
 
     def as_plain(self) -> dict[str, Any]:
         """For JSON."""
-        return self._asdict() | {"prices": [price.as_plain() for price in self.prices]}
+        return self._asdict() | {
+            "prices": [price.as_plain() for price in self.prices],
+            "unscheduled_nodes": list(self.unscheduled_nodes),
+        }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Tariff":
@@ -70,6 +77,7 @@ class Pricing:
         self._history, self._tariff, self._period = history, tariff, period
         self._starts = {price: _midnight(price, zone) for price in tariff.prices}
         self._found: dict[tuple[object, ...], Price | None] = {}
+        self._instances: dict[Period, Instances] = {}
 
     def pieces(self) -> Iterator[Period]:
         """Between the days on which a price changes."""
@@ -85,14 +93,22 @@ class Pricing:
         return self._found[key]
 
     def rate(self, use: UsageRecord, piece: Period) -> Rate:
-        profile, share = self._instances.of(use) if use.mig else ("", 1.0)
+        profile, share = self._instance(use) if use.mig else ("", 1.0)
         price = self.price(piece.since, use.model, use.partition, use.account, use.qos, profile)
         is_waived = (use[:3], use.uuid) in self._faulty
-        return Rate(price, profile, 1 / share if price and price.profile else 1.0, is_waived)
+        return Rate(
+            price, profile or UNKNOWN_PROFILE * bool(use.mig), 1 / share if price and price.profile else 1.0, is_waived
+        )
 
-    @cached_property
-    def _instances(self) -> "Instances":
-        return Instances(self._history.devices(self._period))
+    def _instance(self, use: UsageRecord) -> tuple[str, float]:
+        if use.profile:
+            return use.profile, use.share
+        # Prometheus keeps no share with the job, but knows how the cards were split on each day.
+        day = (use.since + use.until) / 2 // DAY * DAY
+        period = self._period if use.share else overlap(self._period, Period(day, day + DAY))
+        if period not in self._instances:
+            self._instances[period] = Instances(self._history.devices(period))
+        return self._instances[period].of(use)
 
     @cached_property
     def _faulty(self) -> set[tuple[object, str]]:
@@ -127,7 +143,7 @@ class Instances:
         """Its profile, which is empty if nothing tells it, and its share of the card."""
         device = self._now.get((use.uuid, use.mig))
         share = use.share or (device.share if device else 1.0)
-        if use.profile or (device and round(device.share - share, 6) == 0):
-            return use.profile or (device.profile if device else ""), share
+        if device and round(device.share - share, 6) == 0:
+            return device.profile, share
         alike = self._alike.get((use.model, round(share, 6)), ())
         return min(alike) if len(alike) == 1 else "", share

@@ -9,7 +9,7 @@ from gpuledger.analysis import coverage, missing_nodes, report_notes, slurm_diff
 from gpuledger.analysis.bills import lines as bill_lines
 from gpuledger.analysis.bills.lines import CHARGE, Line
 from gpuledger.analysis.coverage import Coverage
-from gpuledger.analysis.prices import Tariff
+from gpuledger.analysis.prices import UNKNOWN_PROFILE, Tariff
 from gpuledger.analysis.reconcile_causes import AGREE
 from gpuledger.common import units
 from gpuledger.common.errors import Problem, UsageError
@@ -128,9 +128,8 @@ class _Checks:
 
 
 def _on_lines(lines: list[Line], tariff: Tariff) -> Iterator[str]:
-    charged = [line for line in lines if line.kind == CHARGE]
-    if tariff.names("qos") and (held := sum(line.held for line in charged if not line.qos)):
-        yield (
-            f"The QOS of {units.amount(held / bill_lines.HOUR)} GPU-hours is not known, "
-            "so no price that names a QOS applies to them."
-        )
+    for condition, name, unknown in (("qos", "QOS", ""), ("profile", "MIG profile", UNKNOWN_PROFILE)):
+        held = sum(line.held for line in lines if line.kind == CHARGE and getattr(line, condition) == unknown)
+        if held and tariff.names(condition):
+            hours = units.amount(held / bill_lines.HOUR)
+            yield f"The {name} of {hours} GPU-hours is not known, so no price that names one applies to them."

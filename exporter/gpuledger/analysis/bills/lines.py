@@ -115,7 +115,7 @@ class _Lines:
 
 
 def _described(use: UsageRecord, rate: Rate) -> str:
-    profile = f" as {rate.profile or 'a MIG instance of unknown profile'}" if use.mig else ""
+    profile = f" as {rate.profile}" if use.mig else ""
     about = [f"{name} {value}" for name in ("partition", "account", "qos") if (value := getattr(use, name))]
     return f"{use.model}{profile}" + (f" ({', '.join(about)})" if about else "")
 

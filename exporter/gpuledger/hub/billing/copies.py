@@ -27,7 +27,7 @@ def synchronize(database: Database, state_dir: str) -> None:
     with database.reading() as db:
         folder = Path(os.path.dirname(database.name) if database.is_sqlite else state_dir, FOLDER)
         folder /= db.scalars(select(identity.c.name)).one()
-        revisions = dict(db.execute(select(closed_months.c.month, closed_months.c.revision)).tuples().all())
+        revisions = dict(db.execute(select(closed_months.c.month, closed_months.c.revision)).all())
     try:
         files = [path for path in sorted(folder.glob("*.json.gz")) if re.match(rf"{MONTH}\.", path.name)]
         for path in (path for path in files if path.name[:7] not in revisions):

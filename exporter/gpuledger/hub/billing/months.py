@@ -29,7 +29,7 @@ def billed_for(db: Connection, month: str) -> list[Line]:
 
 
 def settled(db: Connection) -> dict[str, str]:
-    return dict(db.execute(select(closed_months.c.month, closed_months.c.settled)).tuples().all())
+    return dict(db.execute(select(closed_months.c.month, closed_months.c.settled)).all())
 
 
 def add(db: Connection, bill: Bill, digests: Mapping[str, str]) -> None:

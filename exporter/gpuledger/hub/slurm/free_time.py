@@ -39,7 +39,7 @@ def of(db: Connection, scheduler: Scheduler, window: Window) -> list[FreeTime]:
         sums.update({tuple(row[:-1]): row[-1] for row in db.execute(query)})
     for rest in without([window], united((day * _DAY, (day + 1) * _DAY) for day in days)):
         sums.update(_sums(db, scheduler, rest, Timeline(db, scheduler, rest)))
-    names = dict(db.execute(select(nodes.c.id, nodes.c.name)).tuples().all())
+    names = dict(db.execute(select(nodes.c.id, nodes.c.name)).all())
     return [
         FreeTime(scheduler.cluster, names[node], model, part, reason, seconds)
         for (node, model, part, reason), seconds in sums.items()

@@ -51,7 +51,7 @@ def keep_runs(db: Connection, scheduler: Scheduler, found: Sequence[ScheduledRun
 def unfinished(db: Connection, scheduler: Scheduler) -> dict[str, str]:
     """Their job IDs, by their keys."""
     chosen = scheduled_runs.c.scheduler + 0 == scheduler.id, scheduled_runs.c.last == FOREVER
-    return dict(db.execute(select(scheduled_runs.c.key, scheduled_runs.c.jobid).where(*chosen)).tuples().all())
+    return dict(db.execute(select(scheduled_runs.c.key, scheduled_runs.c.jobid).where(*chosen)).all())
 
 
 def forget(db: Connection, scheduler: Scheduler, keys: Collection[str]) -> None:
