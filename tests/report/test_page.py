@@ -66,7 +66,7 @@ def test_it_fits_a_phone_a_desktop_and_paper(pages, page):
             boxes = [label.bounding_box() for label in chart.locator("g text:visible").all()]
             assert len(boxes) >= 2 and min(box["height"] for box in boxes) >= 12
             assert all(left["x"] + left["width"] < right["x"] for left, right in pairwise(boxes))
-        table = page.locator(".scroll").first
+        table = page.locator("div.totalled .scroll").first
         table.evaluate("e => { e.scrollIntoView(); e.scrollTo(1000, 1000) }")
         corner = table.bounding_box()
         assert table.evaluate("e => e.scrollLeft > 100 && e.scrollTop > 100")

@@ -136,10 +136,7 @@ def test_a_morning_gives_a_bill_that_agrees_with_sacct_job_by_job(reading, servi
     assert report["queue"][0]["started"] == 5 and report["queue"][0]["max_wait_seconds"] >= waited - 2
 
     job = json.loads(sh(f"gpuledger job {requeued} --format json"))
-    assert [(run["state"], run["qos"], run["time_limit_seconds"]) for run in job["runs"]] == [
-        ("REQUEUED", "high", 1800),
-        ("CANCELLED", "high", 1800),
-    ]
+    assert (job["state"], job["qos"], job["time_limit_seconds"]) == ("CANCELLED", "high", 1800)
     assert "Slurm: FAILED, exit code 3, waited" in sh(f"gpuledger job {failed}")
 
 

@@ -19,13 +19,15 @@ class RunRecords:
             self._runs[run.jobid, run.cluster].append(run)
 
     def of(self, parts: Sequence[UsageRecord]) -> ScheduledRun | None:
-        """Of those with its ID, the one that it shares the most time with."""
+        """Of those with its ID, the last that it shares time with. A quick requeue is one run in the books."""
         since, until = min(use.since for use in parts), max(use.until for use in parts)
 
         def shared(run: ScheduledRun) -> float:
             return min(until, run.end or FOREVER) - max(since, run.start or FOREVER)
 
         same_id = self._runs.get((parts[0].jobid, parts[0].cluster), ()) if parts[0].scheduler == "slurm" else ()
+        if within := [run for run in same_id if shared(run) > ((run.end or until) - (run.start or 0)) / 2]:
+            return max(within, key=lambda run: run.submit)
         return max((run for run in same_id if shared(run) > -_SKEW_SECONDS), key=shared, default=None)
 
 

@@ -14,7 +14,7 @@ from gpuledger.analysis.bills.draft import MONTH, Bill
 from gpuledger.analysis.bills.lines import Line
 from gpuledger.common.errors import Problem
 from gpuledger.hub.billing import months
-from gpuledger.hub.database import Database
+from gpuledger.hub.database import Database, DatabaseProblem
 from gpuledger.hub.schema import bill_lines, closed_months, identity
 
 FOLDER = "closed-months"
@@ -26,7 +26,9 @@ def synchronize(database: Database, state_dir: str) -> None:
     """The folder is named after the database, so that no other takes its months."""
     with database.reading() as db:
         folder = Path(os.path.dirname(database.name) if database.is_sqlite else state_dir, FOLDER)
-        folder /= db.scalars(select(identity.c.name)).one()
+        if not (name := db.scalar(select(identity.c.name))):
+            raise DatabaseProblem(f"{database.name} has lost its identity, or is being restored")
+        folder /= name
         revisions = dict(db.execute(select(closed_months.c.month, closed_months.c.revision)).all())
     try:
         files = [path for path in sorted(folder.glob("*.json.gz")) if re.match(rf"{MONTH}\.", path.name)]
