@@ -62,7 +62,7 @@
 
 ## Where the commands find history, unless told otherwise
 #hub_url: https://gpus.example.org  # example; it comes before prometheus_url
-#hub_token_file: /etc/gpuledger/admin-token  # example; from `gpuledger hub token`
+#hub_token_file: /etc/gpuledger/admin-token  # example; whoever may not read it signs in by MUNGE
 #hub_ca_file: /etc/gpuledger/ca.pem  # example
 #hub_cert_file: /etc/gpuledger/client.pem  # example
 #hub_key_file: /etc/gpuledger/client.key  # example
@@ -73,6 +73,10 @@
 #prometheus_user: reports      # example
 #prometheus_password_file: /etc/gpuledger/prometheus-password  # example
 #prometheus_token_file: /etc/gpuledger/prometheus-token  # example
+
+## For the hub: who sees more than their own jobs. Slurm's coordinators also lead their accounts.
+#admins: [root]
+#account_leaders: {physics: [alice]}  # example
 
 ## For the hub: when a job has been over for this long, its names are erased. Its hours stay.
 #personal_data_retention: 2y

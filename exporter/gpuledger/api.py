@@ -17,6 +17,7 @@ from gpuledger.analysis import (
     reconcile,
     savings,
     status,
+    visibility_notes,
     whatif,
     whatif_by_model,
 )
@@ -112,7 +113,8 @@ class Connection:
         return Clock.in_zone(self._timezone or self.site.timezone or None)
 
     def _answer(self, period: Period, answer: Callable[[], Document]) -> Document:
-        return missing_nodes.named_in(answer, self.history, period, self.clock())
+        told = partial(visibility_notes.told_in, answer, self.history)
+        return missing_nodes.named_in(told, self.history, period, self.clock())
 
     def _shares(self) -> GpuShares:
         return GpuShares(self.site.shards_per_gpu, self.site.mps_per_gpu)
@@ -277,6 +279,8 @@ class Connection:
             return whatif.document(workload, sizes, policy)
         period = clock.period(since, until, _USUAL_PERIOD)
 
+        visibility_notes.require_all(self.history, "whatif")
+
         def replayed() -> Document:
             workload = whatif.from_history(self.history, period, partitions, clock)
             if sizes and not models and workload.opening is None:
@@ -318,6 +322,7 @@ class Connection:
         settings: dict[str, Any] = credentials
         client, clock = Client(url, self.site.for_server(url)._replace(**settings)), self.clock()
         request = repair.Request(clock.period(since, until, repair.USUAL_PERIOD), cluster, into, output, promtool)
+        visibility_notes.require_all(self.history, "backfill")
         repaired = partial(repair.run, self.history, client, request, self.site, clock, progress)
         return self._answer(request.period, repaired)
 

@@ -159,7 +159,7 @@ def test_it_follows_the_targets_and_tells_of_a_node_that_is_gone(url, hubs, simu
         assert hours(hub) == approx({"user-a": 4, "user-b": 4})
 
 
-def test_only_admins_are_served(url, hubs):
+def test_only_known_callers_are_served(url, hubs):
     hub = hubs(url).start()
     made = gpuledger("hub", "token", "alice", *hub.database_flags)
     assert (len(made.stdout.split()), made.stderr) == (1, "")
@@ -168,9 +168,10 @@ def test_only_admins_are_served(url, hubs):
     with requests.Session() as session:
         session.trust_env = False
         for path, (method,) in paths.items():
-            for token, status in (("", 401), (NODE_TOKEN, 401), (made.stdout.strip(), 403)):
+            for token, status in (("", 401), (NODE_TOKEN, 401)):
                 headers = {"Authorization": f"Bearer {token}"} if token else {}
                 assert session.request(method, hub.url + path, json={}, headers=headers).status_code == status, path
+    assert hub.get("/api/v1/me", made.stdout.strip()).json() == {"user": "alice", "is_admin": False, "accounts": []}
     assert [get(hub.url + path)[0] for path in ("/metrics", "/-/healthy", "/-/ready")] == [200] * 3
     assert [hub.get("/api/v1/report", **asked).status_code for asked in ({"by": "x"}, {"usr": "x"})] == [400, 422]
     assert "wants a token" in refusal("report", "--hub", hub.url)

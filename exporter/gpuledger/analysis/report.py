@@ -3,9 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from gpuledger.analysis import comparison, coverage, missing_nodes, report_notes
+from gpuledger.analysis import comparison, coverage, missing_nodes, report_notes, visibility_notes
 from gpuledger.analysis.costs import Costs, at_rate
 from gpuledger.analysis.coverage import GPU_FILTERS, Coverage
 from gpuledger.analysis.filter_values import FilterValues
@@ -93,7 +94,8 @@ class ReportBuilder:
         def document() -> Row:
             return _Report(self._history, self._site, self._clock, question).document()
 
-        return missing_nodes.named_in(document, self._history, question.period, self._clock)
+        told = partial(visibility_notes.told_in, document, self._history)
+        return missing_nodes.named_in(told, self._history, question.period, self._clock)
 
 
 def _worst_first(groups: Mapping[tuple[str, ...], Totals]) -> list[tuple[str, ...]]:
@@ -111,6 +113,9 @@ class _Report:
     def __init__(self, history: History, site: SiteSettings, clock: Clock, question: ReportQuery) -> None:
         self._history, self._site, self._clock, self._question = history, site, clock, question
         period, filters = question.period, question.filters
+        self._visible = history.visible()
+        # The hub's limit is a filter like the others, so that nothing calls these jobs the cluster's.
+        self._filters = {**filters, "visible_to": [self._visible.user]} if self._visible else filters
         grouped = history.totals(period, filters, (question.limit or math.inf) if question.by == "job" else 0)
         step = next(length for length in _TREND_STEPS if period.seconds / length <= 64)
         self._stepped = history.capacity(period, math.ceil(period.seconds / step) if question.with_charts else 1)
@@ -165,16 +170,17 @@ class _Report:
         chooses_gpus = bool(self._capacity.nodes and question.filters.keys() & GPU_FILTERS)
         rows = self._rows(question.by)
         shown = rows[: question.limit]
+        prices: list[Any] = [price.as_plain() for price in price_lines.prices(self._site.prices)]
         document = {
             "by": question.by,
             "source": self._history.name,
             "simulated": self._capacity.simulated,
             **self._named(chosen),
             "timezone": clock.local(question.period.until).tzname(),
-            "filters": question.filters,
+            "filters": self._filters,
             "currency": self._site.currency,
             "rates": {name: getattr(self._site, name) for name in _RATES},
-            "prices": [price.as_plain() for price in price_lines.prices(self._site.prices)],
+            "prices": visibility_notes.prices_for(prices, grouped.by("account")) if self._visible else prices,
             "charge_faulty_gpus": self._site.charge_faulty_gpus,
             "rows": shown,
             "rows_left_out": (grouped.job_rows or len(rows)) - len(shown),
@@ -196,9 +202,9 @@ class _Report:
     def _charts(self, selection: Any) -> Row:
         """The trend has a GPU's six states where the chosen jobs are all that ran on the chosen GPUs."""
         period, filters, grouped = self._question.period, self._question.filters, self._now.grouped
-        has_all_jobs = not filters or (
+        has_all_jobs = not self._filters or (
             selection
-            and filters.keys() <= set(GPU_FILTERS)
+            and self._filters.keys() <= set(GPU_FILTERS)
             and ("partition" not in filters or grouped.total().held > 0.999 * 3600 * selection["allocated_hours"])
         )
         if has_all_jobs:

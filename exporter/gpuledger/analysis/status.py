@@ -9,6 +9,7 @@ from typing import Any
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.definitions import idle
 from gpuledger.history.records import DeviceStatus
+from gpuledger.history.visibility import SOMEONE_ELSE
 
 Row = dict[str, Any]
 FILTERS = ("idle", "stuck")
@@ -51,6 +52,8 @@ def _known(status: DeviceStatus) -> DeviceStatus:
 
 
 def _state(status: DeviceStatus) -> str:
+    if status.jobid == SOMEONE_ELSE:
+        return "held"
     if not status.jobid:
         return "unknown" if not (status.up and status.is_holder_known) else "stray" if status.utilization else "free"
     if not status.is_measured or (status.efficiency is None and not status.quiet_seconds):
@@ -97,7 +100,7 @@ def _sums(rows: list[Row]) -> Row:
 
 def _held_by(rows: list[Row], *keys: str) -> Iterable[list[Row]]:
     held = defaultdict(list)
-    for row in (row for row in rows if row["jobid"]):
+    for row in (row for row in rows if row["jobid"] not in ("", SOMEONE_ELSE)):
         held[tuple(row[key] for key in keys)].append(row)
     return held.values()
 

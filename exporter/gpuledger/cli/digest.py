@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from gpuledger.analysis import visibility_notes
 from gpuledger.cli import sources
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.documents import digest, mail
@@ -37,6 +38,7 @@ def run(options: argparse.Namespace) -> int:
     week = clock._replace(now=min(clock.now, clock.moment(options.until, "until"))).last_week()
     flags, source = _flags(options, site), _source_key(options, site)
     try:
+        visibility_notes.require_all(books.history, "digest")
         letters = digest.Digest(books.history, site, clock, week, flags)
     except UsageError:
         raise

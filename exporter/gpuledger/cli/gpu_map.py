@@ -17,6 +17,7 @@ _CELLS = {
     "unmeasured": ("~", "magenta"),
     "busy": ("#", "green"),
     "pausing": ("-", "green"),
+    "held": ("o", "green"),
     "free": (".", "blue"),
 }
 """A card that is shared or split shows the first of these that any part of it is in."""

@@ -17,6 +17,7 @@ from gpuledger.hub.slurm.source import Source
 from gpuledger.inputs.job_cells import GpuShares
 from gpuledger.outputs import web
 from gpuledger.portal import app, server
+from gpuledger.portal.settings import PortalSettings
 from gpuledger.settings import site as site_file
 from gpuledger.settings.site import SiteSettings
 from gpuledger.simulate.slurm import SimulatedSlurm
@@ -46,7 +47,11 @@ def run_serve(options: argparse.Namespace) -> None:
         background.copy_closed_months()  # before anyone can ask for one that a restore has lost
         log.info("the hub serves on %s port %d, with its record in %s", *listener.getsockname()[:2], database.name)
         collect_garbage_less_often()
-        server.serve(app.create(database, site, collector, background, guard), listener, guard)
+        server.serve(
+            app.create(database, site, collector, background, guard, PortalSettings(is_demo=bool(options.demo_slurm))),
+            listener,
+            guard,
+        )
 
 
 def _scheduler(options: argparse.Namespace, site: SiteSettings) -> Source | None:

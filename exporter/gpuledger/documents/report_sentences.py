@@ -6,6 +6,7 @@ from typing import Any
 from gpuledger.common import units
 from gpuledger.common.text import counted, listed
 from gpuledger.documents.report_columns import HEADINGS, amounts_like, capacity_sentence, waste_name
+from gpuledger.history.visibility import Visible
 
 Report = Mapping[str, Any]
 _NAMED_AT_MOST = 3
@@ -107,7 +108,7 @@ def _went(before: str, now: str) -> str:
 
 
 def _price(report: Report) -> str:
-    if report["prices"]:
+    if report["prices"] or report["rates"]["price_per_gpu_hour"] is None:
         return "the site's prices"
     return f"{_rate(report['rates']['price_per_gpu_hour'])} {report['currency']} per GPU-hour"
 
@@ -157,7 +158,9 @@ def worst(report: Report) -> str:
 
 def filters(report: Report) -> str:
     return "; ".join(
-        f"{field} {listed([value or '(none)' for value in values], 'or')}"
+        Visible(**report["visible"]).described()
+        if field == "visible_to"
+        else f"{field} {listed([value or '(none)' for value in values], 'or')}"
         for field, values in report["filters"].items()
     )
 

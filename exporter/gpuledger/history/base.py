@@ -20,6 +20,7 @@ from gpuledger.history.records import (
     UsageRecord,
 )
 from gpuledger.history.scheduler_records import SchedulerRecords, SchedulerView
+from gpuledger.history.visibility import Visible
 from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES
 
@@ -66,6 +67,10 @@ class History(Protocol):
 
     def missing(self, period: Period) -> list[MissingNode] | None:
         """The expected nodes whose records end before the period does. None from a source that expects none."""
+        return None
+
+    def visible(self) -> Visible | None:
+        """None from a source that shows everyone's jobs."""
         return None
 
     def check(self) -> None:

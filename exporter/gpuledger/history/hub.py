@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, TypeVar
 
 import requests
@@ -27,6 +28,7 @@ from gpuledger.history.records import (
     UsageRecord,
 )
 from gpuledger.history.scheduler_records import SchedulerRecords, SchedulerView
+from gpuledger.history.visibility import Visible
 from gpuledger.inputs.times import Period
 from gpuledger.settings.site import SiteSettings
 
@@ -100,13 +102,23 @@ class Hub(History):
         return self._call("faults", hub_calls.faults, period=period)
 
     def scheduled(self, period: Period, jobids: Collection[str] | None = None) -> SchedulerRecords | None:
-        return self._call("scheduled", hub_calls.scheduled, period=period, jobids=jobids and list(jobids))
+        named = None if jobids is None or len(jobids) > hub_calls.MOST_IDS else list(jobids)
+        return self._call("scheduled", hub_calls.scheduled, period=period, jobids=named)
 
     def scheduler_view(self, period: Period, partitions: Sequence[str] | None = None) -> SchedulerView | None:
         return self._call("scheduler_view", hub_calls.scheduler_view, period=period, queued_in=partitions)
 
     def bill(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        return self._call("bill", dict, **request)
+        """Only an admin's own prices and time zone count."""
+        left_out = ("tariff", "tolerance", "timezone") if self.visible() else ()
+        return self._call("bill", dict, **{name: value for name, value in request.items() if name not in left_out})
+
+    def visible(self) -> Visible | None:
+        return self._visible
+
+    @cached_property
+    def _visible(self) -> Visible | None:
+        return self._call("visible", lambda sent: sent and Visible(sent[0], tuple(sent[1])))
 
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
         return self._call("hosts", hub_calls.hosts, jobid=jobid, life=life)

@@ -30,6 +30,8 @@ from gpuledger.history.scheduler_records import (
 from gpuledger.inputs.times import Period
 
 PATH = "/api/v1/history"
+MOST_IDS = 10_000
+"""For more jobs than these, all of the period's records are read."""
 END = "end"
 """The last line of `uses` and `host_totals`, which come in lines. Without it the answer was cut short."""
 

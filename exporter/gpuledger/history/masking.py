@@ -20,6 +20,7 @@ from gpuledger.history.records import (
     UsageRecord,
 )
 from gpuledger.history.scheduler_records import ScheduledRun, SchedulerRecords, SchedulerView
+from gpuledger.history.visibility import SOMEONE_ELSE, Visible
 from gpuledger.inputs.job_files import JobRun
 from gpuledger.inputs.times import Period
 from gpuledger.outputs.logins import Logins
@@ -74,6 +75,12 @@ class MaskedHistory(History):
 
     def missing(self, period: Period) -> list[MissingNode] | None:
         return self._history.missing(period)
+
+    def visible(self) -> Visible | None:
+        if not (visible := self._history.visible()):
+            return None
+        self._logins.add([visible.user])
+        return Visible(self._mask.user(visible.user), tuple(map(self._mask.account, visible.accounts)))
 
     def check(self) -> None:
         self._history.check()
@@ -142,7 +149,7 @@ def masked_seats(statuses: list[DeviceStatus], names: Pseudonyms) -> list[Device
     logins = Logins()
     logins.add(status.user for status in statuses)
     masks = _by_field(NameMask(names, logins.are_in))
-    return [_masked(status, masks) for status in statuses]
+    return [status if status.jobid == SOMEONE_ELSE else _masked(status, masks) for status in statuses]
 
 
 def _by_field(mask: NameMask) -> _Masks:

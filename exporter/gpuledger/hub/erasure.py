@@ -16,6 +16,7 @@ from gpuledger.hub.database import Database, replaced, upsert
 from gpuledger.hub.schema import (
     bill_lines,
     closed_months,
+    coordinators,
     differences,
     erasures,
     holdings,
@@ -55,7 +56,8 @@ def erase_user(database: Database, user: str, now: int) -> tuple[int, int]:
         erased += _erase_records(db, scheduled_runs.c.user == user)
         running = db.scalar(select(func.count(runs.c.jobid.distinct())).where(runs.c.user == user))
         upsert(db, erasures, replaced, [{"digest": _digest(user), "erased_at": now}])
-        db.execute(tokens.delete().where(tokens.c.user == user))
+        db.execute(tokens.delete().where((tokens.c.user == user) | (tokens.c.looks_as == user)))
+        db.execute(coordinators.delete().where(coordinators.c.user == user))
     database.flush_log()
     return erased, running or 0
 

@@ -10,6 +10,7 @@ from gpuledger.common.text import listed
 from gpuledger.devices.records import Card
 from gpuledger.history.base import EVERYTHING, Filters, History
 from gpuledger.history.grouping import GroupedTotals
+from gpuledger.history.hub_calls import MOST_IDS
 from gpuledger.history.ledger_file import devices_of
 from gpuledger.history.periods import equal_parts
 from gpuledger.history.records import (
@@ -26,20 +27,19 @@ from gpuledger.history.records import (
     UsageRecord,
 )
 from gpuledger.history.scheduler_records import SchedulerRecords, SchedulerView
-from gpuledger.hub import capacity, freshness, hosts, status, summaries, usage
+from gpuledger.hub import capacity, freshness, hosts, job_list, status, summaries, usage
 from gpuledger.hub.database import Database, now
 from gpuledger.hub.freshness import NodeState
 from gpuledger.hub.ingest import validation
+from gpuledger.hub.job_list import JobPage, JobQuery
 from gpuledger.hub.schema import cards, holding_spans, holdings, node_status, nodes, runs, scheduled_runs
 from gpuledger.hub.slurm import schedulers, store, view
 from gpuledger.hub.stretches import Window
 from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES, SECOND
 
-_MOST_IDS = 10_000
 
-
-def _window(period: Period) -> Window:
+def window_of(period: Period) -> Window:
     return round(period.since * SECOND), round(period.until * SECOND)
 
 
@@ -57,7 +57,20 @@ class HubHistory(History):
                 raise Problem(f"the hub has no cluster {cluster!r:.80}{others}")
 
     def _chosen(self, period: Period, filters: Filters) -> ColumnElement[bool]:
-        return and_(summaries.near(_window(period)), self._in_cluster, usage.passing(filters))
+        return and_(summaries.near(window_of(period)), self._in_cluster, usage.passing(filters))
+
+    def _runs(self) -> ColumnElement[bool]:
+        """Beside a condition on the job's ID. Every query for runs goes through this or `_chosen`."""
+        return self._in_cluster
+
+    def _scheduled_runs(self, cluster: str) -> ColumnElement[bool]:
+        return true()
+
+    def jobs(self, query: JobQuery) -> JobPage:
+        with self._database.reading() as db:
+            return job_list.page(
+                db, self._chosen(query.period, query.filters), self._runs(), window_of(query.period), query
+            )
 
     def nodes(self) -> list[NodeState]:
         with self._database.reading() as db:
@@ -77,10 +90,10 @@ class HubHistory(History):
 
     def uses(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[UsageRecord]:
         with self._database.reading() as db:
-            yield from usage.records(db, self._chosen(period, filters), _window(period))
+            yield from usage.records(db, self._chosen(period, filters), window_of(period))
 
     def totals(self, period: Period, filters: Filters = EVERYTHING, keep_jobs: float = 0) -> GroupedTotals:
-        window = _window(period)
+        window = window_of(period)
         with self._database.reading() as db:
             has_others = self._cluster is not None and db.scalar(select(nodes.c.id).where(~self._in_cluster).limit(1))
             if filters or keep_jobs or has_others:
@@ -91,7 +104,7 @@ class HubHistory(History):
 
     def _distinct(self, fields: Sequence[str], period: Period, filters: Filters) -> set[tuple[str, ...]]:
         query = select(*(usage.FIELDS[field] for field in fields)).select_from(usage.JOINED).distinct()
-        query = query.where(self._chosen(period, filters), usage.overlapping(_window(period)))
+        query = query.where(self._chosen(period, filters), usage.overlapping(window_of(period)))
         with self._database.reading() as db:
             return set(map(tuple, db.execute(query)))
 
@@ -107,7 +120,7 @@ class HubHistory(History):
         found = []
         with self._database.reading() as db:
             for part in equal_parts(period, steps):
-                window = _window(part)
+                window = window_of(part)
                 own = select(holdings.c.id).select_from(usage.JOINED)
                 own = own.where(self._chosen(part, filters), usage.overlapping(window))
                 share = usage.share_in(holding_spans, window)
@@ -122,12 +135,12 @@ class HubHistory(History):
         # "`" is the character after "_", and "," after "+".
         parts = (and_(runs.c.array_id >= job_id + a, runs.c.array_id < job_id + b) for a, b in ("_`", "+,"))
         named = or_(runs.c.jobid == job_id, runs.c.array_id == job_id, *parts)
-        chosen = and_(named if job_id and job_id.isprintable() else false(), self._in_cluster)
+        chosen = and_(named if job_id and job_id.isprintable() else false(), self._runs())
         query = (
-            select(runs, nodes.c.cluster).select_from(usage.JOINED).where(chosen, usage.overlapping(_window(period)))
+            select(runs, nodes.c.cluster).select_from(usage.JOINED).where(chosen, usage.overlapping(window_of(period)))
         )
         with self._database.reading() as db:
-            found = JobHistory(usage.stretches(db, chosen, _window(period)), [], set())
+            found = JobHistory(usage.stretches(db, chosen, window_of(period)), [], set())
             for run in db.execute(query.distinct()):
                 name = run.jobid, run.user, run.cluster
                 found.faults.extend(Fault(name, uuid, code) for uuid, code in json.loads(run.xids))
@@ -137,17 +150,20 @@ class HubHistory(History):
 
     def faults(self, period: Period) -> list[Fault]:
         query = select(runs.c.jobid, runs.c.user, nodes.c.cluster, runs.c.xids).select_from(usage.JOINED).distinct()
-        query = query.where(self._chosen(period, EVERYTHING), usage.overlapping(_window(period)), runs.c.xids != "[]")
+        query = query.where(self._chosen(period, EVERYTHING), usage.overlapping(window_of(period)), runs.c.xids != "[]")
         with self._database.reading() as db:
             return [Fault(tuple(job), *xid) for *job, xids in db.execute(query) for xid in json.loads(xids)]
 
     def scheduled(self, period: Period, jobids: Collection[str] | None = None) -> SchedulerRecords | None:
         """With very many IDs it gives the others too."""
-        is_narrow = jobids is not None and len(jobids) <= _MOST_IDS
+        is_narrow = jobids is not None and len(jobids) <= MOST_IDS
         named = scheduled_runs.c.jobid.in_([j for j in jobids or () if j.isprintable()]) if is_narrow else true()
         with self._database.reading() as db:
             in_use, window = schedulers.in_use(db, self._cluster), view.in_seconds(period)
-            found = (run for each in in_use for run in store.started(db, each, store.meeting(each, window) & named))
+            chosen = (
+                (each, store.meeting(each, window) & named & self._scheduled_runs(each.cluster)) for each in in_use
+            )
+            found = (run for each, own in chosen for run in store.started(db, each, own))
             return store.records(found, in_use) if in_use else None
 
     def scheduler_view(self, period: Period, partitions: Sequence[str] | None = None) -> SchedulerView | None:
@@ -157,7 +173,7 @@ class HubHistory(History):
 
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
         with self._database.reading() as db:
-            return hosts.stretches(db, and_(usage.passing({"jobid": [jobid]}), self._in_cluster), _window(life))
+            return hosts.stretches(db, and_(usage.passing({"jobid": [jobid]}), self._runs()), window_of(life))
 
     def host_totals(self, period: Period, filters: Filters = EVERYTHING) -> Iterator[HostRecord]:
         of_runs = {field: values for field, values in filters.items() if field in runs.c}
@@ -166,18 +182,18 @@ class HubHistory(History):
 
     def capacity(self, period: Period, steps: int) -> Capacity:
         with self._database.reading() as db:
-            return capacity.of(db, self._nodes(db), _window(period), steps)
+            return capacity.of(db, self._nodes(db), window_of(period), steps)
 
     def node_totals(self, period: Period, nodes: Collection[str]) -> Iterator[NodeCapacity]:
         """Only what they have delivered, so nothing is counted for a node that is behind."""
         with self._database.reading() as db:
             chosen = [node._replace(state=freshness.IMPORTED) for node in self._nodes(db) if node.name in nodes]
-            return iter(capacity.of(db, chosen, _window(period), 1).nodes)
+            return iter(capacity.of(db, chosen, window_of(period), 1).nodes)
 
     def devices(self, period: Period) -> list[DeviceInfo]:
         is_there = ~cards.c.is_gone & ~cards.c.is_retired & nodes.c.retired_at.is_(None)
         query = select(nodes.c.name, cards.c.card, nodes.c.simulated).join(cards, cards.c.node == nodes.c.id)
-        query = query.where(is_there | (cards.c.until > _window(period)[0]), self._in_cluster).order_by(cards.c.id)
+        query = query.where(is_there | (cards.c.until > window_of(period)[0]), self._in_cluster).order_by(cards.c.id)
         with self._database.reading() as db:
             rows = db.execute(query).all()
         return [
@@ -186,11 +202,12 @@ class HubHistory(History):
 
     def seats(self) -> list[DeviceStatus]:
         with self._database.reading() as db:
-            shown = {node.id: node for node in self._nodes(db) if node.state != freshness.RETIRED}
-            pages = db.execute(select(node_status)).all()
-        return [
-            seat
-            for number, page in pages
-            if (node := shown.get(number))
-            for seat in status.of_node(node.name, validation.parsed(page), node.state == freshness.FRESH)
-        ]
+            return [seat for _, seat in self._seats(db)]
+
+    def _seats(self, db: Connection) -> Iterator[tuple[int, DeviceStatus]]:
+        """Each with its node's ID."""
+        shown = {node.id: node for node in self._nodes(db) if node.state != freshness.RETIRED}
+        for number, page in db.execute(select(node_status)).all():
+            if node := shown.get(number):
+                for seat in status.of_node(node.name, validation.parsed(page), node.state == freshness.FRESH):
+                    yield number, seat

@@ -123,6 +123,7 @@ runs = Table(
     Index("runs_by_jobid", "jobid"),
     Index("runs_by_summary", "summary", "node"),
     Index("runs_by_user", "user", "summary"),
+    Index("runs_by_account", "account", "summary"),
     Index("runs_by_array", "array_id"),
     Index("named_runs", "started", sqlite_where=text("uid >= 0"), postgresql_where=text("uid >= 0")),
     Index("running", "node", sqlite_where=text("is_running = 1"), postgresql_where=text("is_running")),
@@ -286,6 +287,8 @@ bill_lines = Table(
     Index("bill_lines_by_month_adjusted", "adjusts"),
 )
 
+# Scripts' tokens, commands' tokens, sign-in links and browsers' sessions. hub/tokens.py explains `kind`.
+# `parent` is the digest of the script's token that led to it. `looks_as` is for the demo alone.
 tokens = Table(
     "tokens",
     metadata,
@@ -293,4 +296,16 @@ tokens = Table(
     *_required(_NAME, "user"),
     *_required(Boolean, "is_admin"),
     *_required(BigInteger, "created_at"),
+    Column("expires_at", BigInteger, nullable=False, server_default="0"),
+    Column("kind", _NAME, nullable=False, server_default="script"),
+    *(Column(name, _NAME, nullable=False, server_default="") for name in ("name", "parent", "looks_as")),
+    Index("tokens_by_expiry", "expires_at"),
+)
+
+# MUNGE credentials that were used, by a digest. Each munged knows only those that it has decoded itself.
+spent_credentials = Table("spent_credentials", metadata, *_key(_NAME, "digest"), *_required(BigInteger, "expires_at"))
+
+# Slurm's coordinators, as last read. A row counts until `valid_until`, so none outlasts a Slurm that cannot be read.
+coordinators = Table(
+    "coordinators", metadata, *_key(_NAME, "user", "cluster", "account"), *_required(BigInteger, "valid_until")
 )

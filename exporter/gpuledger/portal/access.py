@@ -1,41 +1,130 @@
-"""Who asks, and what history they get. No route reaches the database in any other way."""
+"""Who sees what. No route reaches the record in any other way than through a View."""
 
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import Depends, HTTPException, Request, status
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.security import APIKeyCookie, HTTPBearer
+from sqlalchemy import Connection, select
 
-from gpuledger.hub import tokens
+from gpuledger import api
+from gpuledger.common.errors import UsageError
+from gpuledger.hub import leaders, tokens
 from gpuledger.hub.billing.bills import Bills, Terms
+from gpuledger.hub.billing.limited import Forbidden, LimitedBills, OpenMonths
 from gpuledger.hub.database import Database
 from gpuledger.hub.history import HubHistory
+from gpuledger.hub.job_list import JobPage, JobQuery
+from gpuledger.hub.limited_history import LimitedHistory
+from gpuledger.hub.schema import nodes, runs
+from gpuledger.hub.scope import Scope
+from gpuledger.hub.timed_database import TimedDatabase
+from gpuledger.portal import callers
+from gpuledger.portal.callers import Identity
+from gpuledger.portal.limits import TURNS, Limits
+from gpuledger.portal.settings import PortalSettings
 from gpuledger.settings.site import SiteSettings
 
-_BEARER = HTTPBearer(auto_error=False, description="A token from `gpuledger hub token USER --admin`")
+_BEARER = HTTPBearer(auto_error=False, description="A token from `gpuledger hub token USER`")
+_COOKIE = APIKeyCookie(name=callers.COOKIE, auto_error=False, description="A browser's, after `gpuledger login`")
+
+
+class Access:
+    """What all requests to one hub share."""
+
+    def __init__(self, database: Database, site: SiteSettings, settings: PortalSettings) -> None:
+        self.database, self.site, self.settings = database, site, settings
+        self.open_months = OpenMonths(database, site)
+        self.limits = Limits(settings.requests_per_minute, settings.query_seconds)
+
+    def is_admin(self, identity: Identity) -> bool:
+        return identity.caller.is_admin or identity.caller.user in self.site.admins
+
+
+def access_of(request: Request) -> Access:
+    access: Access = request.app.state.access
+    return access
+
+
+def _is_all_simulated(db: Connection) -> bool:
+    return set(db.scalars(select(nodes.c.simulated).distinct())) == {True}
 
 
 class View:
-    """What one caller may see."""
+    """What one caller may see: an admin all, and anyone else their own jobs and those of the accounts they lead."""
 
-    def __init__(self, database: Database, site: SiteSettings, user: str) -> None:
-        self._database, self.site, self.user = database, site, user
+    def __init__(self, access: Access, identity: Identity) -> None:
+        self._access, self._session, self.site = access, identity.session, access.site
+        self._timed = TimedDatabase(access.database, access.settings.query_seconds)
+        self.signed_in_as = self.user = identity.caller.user
+        self.is_admin = access.is_admin(identity)
+        self.can_sign_out = self._session is not None
+        with access.database.reading() as db:
+            is_demo = access.settings.is_demo and self.is_admin and self.can_sign_out
+            self.can_choose_role = is_demo and _is_all_simulated(db)
+            if self.can_choose_role and self._session and self._session.looks_as:
+                self.user, self.is_admin = self._session.looks_as, False
+            self._scope = Scope(self.user, frozenset(leaders.by_user(db, self.site, self.user).get(self.user, ())))
+        self.accounts = self._scope.visible().accounts
+        """Those that the user leads."""
+
+    def history(self, cluster: str | None = None) -> HubHistory:
+        if self.is_admin:
+            return HubHistory(self._access.database, cluster, self.site.retired_nodes)
+        return LimitedHistory(self._timed, cluster, self.site.retired_nodes, self._scope)
+
+    def books(self, cluster: str | None = None, timezone: str | None = None) -> api.Connection:
+        """For the commands' documents."""
+        return api.Connection(lambda: self.history(cluster), self.site, timezone)
+
+    def jobs(self, query: JobQuery, cluster: str | None = None) -> JobPage:
+        return self.history(cluster).jobs(query)
 
     def bills(self, terms: Terms | None = None) -> Bills:
-        return Bills(self._database, self.site.retired_nodes, terms or Terms.of(self.site), time.time())
+        access, own = self._access, Terms.of(self.site)
+        if self.is_admin:
+            return Bills(access.database, self.site.retired_nodes, terms or own, time.time())
+        if terms:
+            raise Forbidden("only an admin may give a `tariff`, `tolerance` or `timezone` of their own")
+        return LimitedBills(self._timed, self.site, self._scope, access.open_months, access.settings.query_seconds)
 
-    def history(self, cluster: str | None) -> HubHistory:
-        return HubHistory(self._database, cluster, self.site.retired_nodes)
+    def role_choices(self) -> dict[str, list[str]]:
+        """In the demo, by each user that one can look as, the accounts that they lead. Elsewhere it is empty."""
+        if not self.can_choose_role:
+            return {}
+        with self._access.database.reading() as db:
+            led = leaders.by_user(db, self.site)
+            users = sorted(filter(tokens.is_a_name, {*db.scalars(select(runs.c.user).distinct()), *led}))
+        return {user: sorted({each.account for each in led.get(user, ())}) for user in users}
+
+    def look_as(self, user: str) -> None:
+        """An empty name goes back to the admin's own view."""
+        if not (self.can_choose_role and self._session):
+            raise Forbidden("only an admin of a simulated cluster may look as someone else")
+        if user and user not in self.role_choices():
+            raise UsageError(f"`user` must be one of the simulated users, not {user!r:.80}")
+        tokens.look_as(self._access.database, self._session, user)
 
 
-def _view(request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]) -> View:
-    database, site = request.app.state.database, request.app.state.site
-    if not (caller := given and tokens.caller_of(database, given.credentials)):
-        detail = "it does not know this token" if given else "it wants a token"
-        raise HTTPException(status.HTTP_401_UNAUTHORIZED, detail, {"WWW-Authenticate": "Bearer"})
-    if not caller.is_admin:
-        raise HTTPException(status.HTTP_403_FORBIDDEN, "only admins are served: make the token with --admin")
-    return View(database, site, caller.user)
+async def _admitted(
+    request: Request, _: Annotated[Any, Depends(_BEARER)], __: Annotated[Any, Depends(_COOKIE)]
+) -> Identity:
+    """It waits for the caller's turn. The two schemes are named for the OpenAPI file."""
+    access = access_of(request)
+    identity = await run_in_threadpool(callers.identify, request, access.database, access.settings.proxy)
+    turn = access.limits.admit(identity.caller.user, is_timed=not access.is_admin(identity))
+    request.scope[TURNS].append(turn)
+    await turn.begin()
+    return identity
+
+
+Admitted = Annotated[Identity, Depends(_admitted)]
+"""For the routes that sign in and out, which show nothing of the record."""
+
+
+def _view(request: Request, identity: Admitted) -> View:
+    return View(access_of(request), identity)
 
 
 Viewer = Annotated[View, Depends(_view)]

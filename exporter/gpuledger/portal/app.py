@@ -1,4 +1,4 @@
-"""The hub's routes, put together, and how a failure is answered."""
+"""The hub's routes, put together."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -12,26 +12,26 @@ from prometheus_client.exposition import choose_encoder
 from sqlalchemy import text
 
 from gpuledger import __version__
-from gpuledger.common.errors import Problem, UsageError
 from gpuledger.hub.background import Background
-from gpuledger.hub.billing.bills import Refused
 from gpuledger.hub.collector import Collector
-from gpuledger.hub.database import Database, DatabaseProblem
+from gpuledger.hub.database import Database
 from gpuledger.hub.metrics import HubMetrics
 from gpuledger.outputs.web_auth import WebAuth
-from gpuledger.portal import api_routes, history_routes
+from gpuledger.portal import api_routes, browser_routes, errors, history_routes
+from gpuledger.portal.access import Access
+from gpuledger.portal.guards import Guards
+from gpuledger.portal.settings import PortalSettings
+from gpuledger.portal.urls import prefix_of
 from gpuledger.settings.site import SiteSettings
-
-_STATUS = {
-    UsageError: status.HTTP_400_BAD_REQUEST,
-    DatabaseProblem: status.HTTP_503_SERVICE_UNAVAILABLE,
-    Refused: status.HTTP_409_CONFLICT,
-    Problem: status.HTTP_404_NOT_FOUND,
-}
 
 
 def create(
-    database: Database, site: SiteSettings, collector: Collector, background: Background, guard: WebAuth | None = None
+    database: Database,
+    site: SiteSettings,
+    collector: Collector,
+    background: Background,
+    guard: WebAuth | None,
+    settings: PortalSettings,
 ) -> FastAPI:
     @asynccontextmanager
     async def collecting(_: FastAPI) -> AsyncIterator[None]:
@@ -45,22 +45,16 @@ def create(
         with suppress(asyncio.CancelledError):
             await task
 
-    app = FastAPI(title="gpuledger", version=__version__, lifespan=collecting, docs_url=None, redoc_url=None)
-    app.state.database, app.state.site, app.state.background = database, site, background
+    app = FastAPI(title="gpuledger", version=__version__, lifespan=collecting, openapi_url=None, redirect_slashes=False)
+    app.state.access, app.state.background = Access(database, site, settings), background
     app.add_middleware(GZipMiddleware, compresslevel=1)
-    app.add_exception_handler(Problem, _explained)
+    app.add_middleware(Guards, hub_url=site.hub_url)
+    errors.install(app)
     app.include_router(api_routes.router)
     app.include_router(history_routes.router)
+    app.include_router(browser_routes.router)
     _add_open_routes(app, database, HubMetrics(database, collector, background, site.retired_nodes), collector, guard)
     return app
-
-
-def _explained(_: Request, problem: Exception) -> Response:
-    code = next(code for kind, code in _STATUS.items() if isinstance(problem, kind))
-    # Where the database is, and why it fails, is for the log.
-    return JSONResponse(
-        {"detail": "its database fails" if isinstance(problem, DatabaseProblem) else str(problem)}, code
-    )
 
 
 def _add_open_routes(
@@ -74,6 +68,10 @@ def _add_open_routes(
         """The web config's users are for these routes alone, since the API's token takes the same header."""
         if guard and not guard.admits(request.headers.get("Authorization", "")):
             raise HTTPException(status.HTTP_401_UNAUTHORIZED, headers={"WWW-Authenticate": 'Basic realm="gpuledger"'})
+
+    @app.get("/openapi.json", include_in_schema=False)
+    def openapi(request: Request) -> Response:
+        return JSONResponse(app.openapi() | {"servers": [{"url": prefix_of(request) or "/"}]})
 
     @app.get("/metrics", include_in_schema=False, dependencies=[Depends(check_password)])
     def metrics(request: Request) -> Response:

@@ -1,9 +1,10 @@
 """The calls of a History, for commands with --hub. Scripts should use the other routes."""
 
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing, suppress
 from itertools import chain, islice
+from tempfile import SpooledTemporaryFile
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -15,11 +16,17 @@ from gpuledger.analysis.prices import Tariff
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.history import hub_calls
 from gpuledger.hub.billing.bills import Terms
+from gpuledger.hub.timed_database import TooLarge
 from gpuledger.inputs.times import Period
+from gpuledger.portal import answers
 from gpuledger.portal.access import Viewer
 
-router = APIRouter(prefix=hub_calls.PATH, tags=["for the commands"])
+router = APIRouter(prefix=hub_calls.PATH, tags=["for the commands"], responses=answers.FAILURES)
 _RECORDS_IN_A_LINE = 1000
+_MOST_LINES, _MOST_STEPS = 500, 100
+"""For a caller who is no admin."""
+_KEPT_IN_MEMORY = 1 << 20
+_LINES = "application/x-ndjson"
 _Time = Annotated[float, Field(ge=-1e10, le=1e10)]
 _Period = Annotated[tuple[_Time, _Time], AfterValidator(Period._make)]
 _Field = Literal["jobid", "array_id", "user", "account", "partition", "app", "model", "node", "cluster"]
@@ -39,7 +46,7 @@ class Question(BaseModel):
     keep_jobs: int = Field(0, ge=0)
     job_id: str = ""
     jobid: str = ""
-    jobids: list[str] | None = Field(None, max_length=1_000_000)
+    jobids: list[str] | None = Field(None, max_length=hub_calls.MOST_IDS)
     queued_in: list[str] | None = Field(None, max_length=10_000)
 
 
@@ -68,11 +75,10 @@ def bill(asked: BillQuestion, view: Viewer, request: Request) -> Response:
     if asked.close and (asked.accounts is not None or asked.cluster is not None):
         raise UsageError("a month is closed for all accounts and clusters at once")
     view.history(asked.cluster)  # which refuses an unknown one
-    own = Terms.of(view.site)
+    own, has_terms = Terms.of(view.site), asked.tariff or asked.tolerance is not None or asked.timezone
     tariff = Tariff.from_plain(asked.tariff.model_dump()) if asked.tariff else own.tariff
-    bills = view.bills(
-        Terms(tariff, own.tolerance if asked.tolerance is None else asked.tolerance, asked.timezone or own.timezone)
-    )
+    terms = Terms(tariff, own.tolerance if asked.tolerance is None else asked.tolerance, asked.timezone or own.timezone)
+    bills = view.bills(terms if has_terms else None)
     found = bills.close(asked.month, view.user, asked.accept_incomplete) if asked.close else bills.of(asked.month)
     if asked.close:
         with suppress(Problem):  # the month is closed all the same, and the next round reports the failure
@@ -81,14 +87,28 @@ def bill(asked: BillQuestion, view: Viewer, request: Request) -> Response:
 
 
 def _add_stream(call: str) -> None:
-    @router.post(f"/{call}", name=call)
+    @router.post(f"/{call}", name=call, response_class=Response, responses={200: {"content": {_LINES: {}}}})
     def answer(question: Question, view: Viewer) -> Response:
         lines = _lines(getattr(view.history(question.cluster), call)(question.period, question.filters))
+        if not view.is_admin:
+            lines = _from_a_file(lines)
         first = next(lines)  # so that a query that fails is answered with an error
-        return StreamingResponse(chain([first], lines), media_type="application/x-ndjson")
+        return StreamingResponse(chain([first], lines), media_type=_LINES)
 
 
-def _lines(records: Generator[object, None, None]) -> Iterator[str]:
+def _from_a_file(lines: Generator[str, None, None]) -> Generator[str, None, None]:
+    """All are read before the first is sent, so that a slow reader holds no connection to the database."""
+    with SpooledTemporaryFile(_KEPT_IN_MEMORY, "w+") as file:
+        with closing(lines):
+            for count, line in enumerate(lines):
+                if count > _MOST_LINES:
+                    raise TooLarge(f"that is over {_MOST_LINES * _RECORDS_IN_A_LINE:,} records: give a later --since")
+                file.write(line)
+        file.seek(0)
+        yield from file
+
+
+def _lines(records: Generator[object, None, None]) -> Generator[str, None, None]:
     with closing(records):
         while lot := list(islice(records, _RECORDS_IN_A_LINE)):
             yield f"{json.dumps(lot)}\n"
@@ -98,6 +118,8 @@ def _lines(records: Generator[object, None, None]) -> Iterator[str]:
 def _add_route(call: str, *arguments: str) -> None:
     @router.post(f"/{call}", name=call)
     def answer(question: Question, view: Viewer) -> Response:
+        if question.steps > _MOST_STEPS and not view.is_admin:
+            raise TooLarge(f"`steps` must be at most {_MOST_STEPS}")
         result = getattr(view.history(question.cluster), call)(*(getattr(question, name) for name in arguments))
         return Response(json.dumps(result, default=hub_calls.plain), media_type="application/json")
 
@@ -118,3 +140,4 @@ _add_route("capacity", "period", "steps")
 _add_route("node_totals", "period", "nodes")
 _add_route("devices", "period")
 _add_route("seats")
+_add_route("visible")

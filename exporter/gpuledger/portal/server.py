@@ -10,8 +10,6 @@ from fastapi import FastAPI
 from gpuledger.common.errors import Problem
 from gpuledger.outputs.web_auth import WebAuth
 
-_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-
 
 def guard_from(path: str) -> WebAuth:
     guard = WebAuth(path)
@@ -25,7 +23,7 @@ def serve(app: FastAPI, listener: socket.socket, guard: WebAuth | None) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each node has a connection
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply's body waits 40 ms for an ACK
-    headers = list((_HEADERS | dict(guard.headers if guard else {})).items())
+    headers = list(dict(guard.headers if guard else {}).items())
     config = uvicorn.Config(
         app,
         headers=headers,

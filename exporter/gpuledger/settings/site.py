@@ -77,6 +77,8 @@ class SiteSettings(NamedTuple):
     prices: tuple[Price, ...] = ()
     charge_faulty_gpus: bool = True
     slurm_tolerance: float = 300
+    admins: tuple[str, ...] = ("root",)
+    account_leaders: Mapping[str, tuple[str, ...]] = {}
 
     def for_hub(self, url: str) -> "SiteSettings":
         """The site's token goes to the site's own hub alone."""
@@ -138,6 +140,18 @@ def _gres_types(value: object) -> dict[str, str]:
     return {str(device): _name(name) for device, name in value.items()}
 
 
+def _login(value: object) -> str:
+    if "*" in (name := _name(value)):
+        raise ValueError("a list that names each user, with no *")
+    return name
+
+
+def _leaders(value: object) -> dict[str, object]:
+    if not isinstance(value, dict) or any("*" in str(account) for account in value):
+        raise ValueError("lines of `account: [login, login]`, with no *")
+    return {read.text(account): read.each(_login)(logins) for account, logins in value.items()}
+
+
 def _count(highest: int) -> read.Reader:
     def count(value: object) -> int:
         if type(value) is not int or not 1 <= value <= highest:
@@ -175,6 +189,8 @@ _READERS = {
     **_readers(_count(1_000_000), "shards_per_gpu mps_per_gpu"),
     "timezone": _zone,
     "prices": prices,
+    "admins": read.each(_login),
+    "account_leaders": _leaders,
 }
 
 

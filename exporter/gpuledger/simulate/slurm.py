@@ -46,6 +46,9 @@ class SimulatedSlurm:
     def nodes(self) -> dict[str, SchedulerNode]:
         return {node.name: SchedulerNode(node.name, [node.partition], 64, [""]) for node in cluster.NODES}
 
+    def coordinators(self) -> dict[str, list[str]]:
+        return {"sim-llm": ["language"], "sim-protein": ["biology"], "sim-vision": ["vision"]}
+
     def runs(self, window: Window) -> Iterator[ScheduledRun]:
         places: dict[int, list[tuple[Node, JobSlot]]] = {}
         for node in cluster.NODES:

@@ -105,6 +105,13 @@ class Slurm:
     def nodes(self) -> dict[str, SchedulerNode]:
         return output.nodes(_run("sinfo", "--all", "--local", "--noheader", "--Node", f"--Format={output.NODE_FIELDS}"))
 
+    def coordinators(self) -> dict[str, list[str]]:
+        if "slurmdbd" not in self._setting("AccountingStorageType"):
+            return {}
+        listed = _run("sacctmgr", *_PARSABLE, "show", "user", "withcoord", "format=User,Coordinators")
+        rows = (line.split("|") for line in listed.splitlines())
+        return {row[0]: row[1].split(",") for row in rows if len(row) == 2 and all(row)}
+
     def runs(self, window: Window) -> Iterator[ScheduledRun]:
         return self._runs(f"--starttime={_typed(window[0])}", f"--endtime={_typed(window[1])}")
 

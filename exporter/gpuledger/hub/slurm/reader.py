@@ -17,6 +17,7 @@ from gpuledger.history.scheduler_records import (
     ScheduledRun,
     SchedulerNode,
 )
+from gpuledger.hub import leaders
 from gpuledger.hub.database import Database, DatabaseProblem
 from gpuledger.hub.slurm import matching, schedulers, store
 from gpuledger.hub.slurm.schedulers import Scheduler
@@ -67,6 +68,7 @@ class Reader:
         if JOBS not in scheduler.hidden:
             self._follow_up(scheduler, seen, now)
         matching.match_all(self._database, scheduler)
+        leaders.keep(self._database, scheduler.cluster, self._source.coordinators(), self._interval)
         while past := self._unread(scheduler, now):
             yield
             self._read_window(scheduler, past)

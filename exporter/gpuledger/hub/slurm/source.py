@@ -17,6 +17,9 @@ class Source(Protocol):
 
     def nodes(self) -> dict[str, SchedulerNode]: ...
 
+    def coordinators(self) -> dict[str, list[str]]:
+        """By user, the accounts that they coordinate, with those below them. What is hidden is left out."""
+
     def runs(self, window: Window) -> Iterable[ScheduledRun]:
         """Those that ran in it, or were eligible to."""
 

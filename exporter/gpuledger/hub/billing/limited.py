@@ -1,0 +1,106 @@
+"""Bills for a caller who is no admin."""
+
+import threading
+import time
+from typing import Any
+
+from sqlalchemy import func, select
+
+from gpuledger.analysis import visibility_notes
+from gpuledger.analysis.bills.draft import Bill
+from gpuledger.common.errors import Problem, UsageError
+from gpuledger.hub.billing import months
+from gpuledger.hub.billing.bills import Bills, Terms
+from gpuledger.hub.database import Database, DatabaseProblem
+from gpuledger.hub.limited_history import PublicHistory
+from gpuledger.hub.schema import bill_lines, closed_months, erasures
+from gpuledger.hub.scope import Scope
+from gpuledger.settings.site import SiteSettings
+
+KEPT_SECONDS = 300
+_MOST_KEPT = 3
+
+
+class Forbidden(Problem):
+    """Only an admin may do that."""
+
+
+class _PublicBills(Bills):
+    def __init__(self, database: Database, site: SiteSettings) -> None:
+        super().__init__(database, site.retired_nodes, Terms.of(site), time.time())
+        self._history = PublicHistory(database, None, site.retired_nodes)
+
+
+class OpenMonths:
+    """The whole site's open bills, kept for some minutes.
+
+    One user's lines cannot be made alone, since it takes the others' grants to tell a charge from trespass.
+    """
+
+    def __init__(self, database: Database, site: SiteSettings) -> None:
+        self._database, self._site, self._lock = database, site, threading.Lock()
+        self._kept: dict[str, tuple[float, object, Bill | None]] = {}
+
+    def of(self, month: str, patience: float) -> Bill:
+        with self._database.reading() as db:
+            changes = select(func.max(erasures.c.erased_at)), select(func.count()).select_from(closed_months)
+            state = [db.scalar(query) for query in changes]
+        if not self._is_current(kept := self._kept.get(month), state):
+            if not self._lock.acquire(timeout=patience):
+                raise DatabaseProblem("another bill is being made")
+            try:
+                if not self._is_current(kept := self._kept.get(month), state):
+                    bill = self._made(month)
+                    kept = time.monotonic(), state, bill
+                    others = [pair for pair in self._kept.items() if pair[0] != month]
+                    self._kept = dict([*others, (month, kept)][-_MOST_KEPT:])
+            finally:
+                self._lock.release()
+        if not (kept and kept[2]):
+            raise Problem(f"the bill for {month} cannot be made, as when a price is missing; an admin can see why")
+        return kept[2]
+
+    @staticmethod
+    def _is_current(kept: tuple[float, object, Bill | None] | None, state: object) -> bool:
+        return bool(kept and kept[1] == state and time.monotonic() - kept[0] < KEPT_SECONDS)
+
+    def _made(self, month: str) -> Bill | None:
+        try:
+            return _PublicBills(self._database, self._site).of(month)
+        except (DatabaseProblem, UsageError):
+            raise
+        except Problem:  # its words can name any account
+            return None
+
+
+class LimitedBills(Bills):
+    def __init__(
+        self, database: Database, site: SiteSettings, scope: Scope, open_months: OpenMonths, patience: float
+    ) -> None:
+        super().__init__(database, site.retired_nodes, Terms.of(site), time.time())
+        self._scope, self._open_months, self._patience = scope, open_months, patience
+
+    def of(self, month: str) -> Bill:
+        scope, visible = self._scope, self._scope.visible()
+        if month in self._closed:
+            near = (bill_lines.c.user == scope.user) | bill_lines.c.account.in_(visible.accounts)
+            with self._database.reading() as db:
+                heading, lines = self._closed[month], months.lines(db, (bill_lines.c.month == month) & near)
+        elif self._period(month).since >= self._clock.now:
+            raise Problem(f"{month} has not begun")
+        else:
+            heading, lines = self._open_months.of(month, self._patience)
+        lines = [line for line in lines if scope.covers(line.user, line.account, line.cluster)]
+        prices = visibility_notes.prices_for(heading["tariff"]["prices"], {line.account for line in lines})
+        own: dict[str, Any] = {
+            "tariff": heading["tariff"] | {"prices": prices},
+            "closed_by": heading["closed_by"] and "an admin",
+            "notes": [visibility_notes.sentence(visible), *heading["notes"]],
+            "visible": visibility_notes.as_plain(visible),
+        }
+        if heading["closed_at"] and heading["reservations"]:  # they have addresses, and the words of errors
+            own["reservations"] = ["Some nodes' or jobs' records were missing or in doubt."]
+        return Bill(heading | own, lines)
+
+    def close(self, month: str, user: str, accepts_reservations: bool) -> Bill:
+        raise Forbidden("only an admin may close a month")
