@@ -33,6 +33,7 @@ _PROGRAMS = {
     "postgres": ("postgresql-15", "usr/lib/postgresql/15/bin/postgres"),
     "pg_dump": ("postgresql-client-15", "usr/lib/postgresql/15/bin/pg_dump"),
     "pg_restore": ("postgresql-client-15", "usr/lib/postgresql/15/bin/pg_restore"),
+    "apache2": ("apache2-bin", "usr/sbin/apache2"),
     "postconf": ("postfix", "usr/sbin/postconf"),
 }
 _FROM_A_SUITE = ("prometheus", "promtool", "prometheus-alertmanager", "amtool")

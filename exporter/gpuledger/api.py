@@ -30,7 +30,7 @@ from gpuledger.analysis.report import ReportBuilder, ReportQuery, keys_in
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.history.base import FILTER_FIELDS, Filters, History, Progress
 from gpuledger.history.masking import MaskedHistory, masked_seats
-from gpuledger.history.sources import open_history
+from gpuledger.history.sources import open_history, without_others_token
 from gpuledger.inputs import durations
 from gpuledger.inputs.job_cells import GpuShares
 from gpuledger.inputs.times import Clock, Period, Time
@@ -67,7 +67,7 @@ def connect(
     if settings.get("mask_accounts_and_pods") and not pseudonyms:
         raise UsageError("--mask-accounts-and-pods needs --pseudonyms")
     site = site.for_server(prometheus) if prometheus else site.for_hub(hub) if hub else site
-    chosen, paths = site._replace(**settings), _paths(state_dir)
+    chosen, paths = without_others_token(site)._replace(**settings), _paths(state_dir)
     given = [name for name, value in (("hub", hub), ("prometheus", prometheus), ("state_dir", paths)) if value]
     if len(given) > 1:
         raise UsageError(f"give {given[0]} or {given[1]}, but not both")

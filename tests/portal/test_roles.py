@@ -13,8 +13,10 @@ from gpuledger.settings.site import SiteSettings
 
 from tests.portal.people import JOBS, SEES, client, secrets_from, words_of
 
-OPEN, NO_JOBS, OWN_JOBS, REFUSED = "open", "no jobs", "own jobs", "refused"
-"""It needs no sign-in; it needs one, and names no job; it names each job that the caller sees; a browser gets 403."""
+OPEN, NO_JOBS, OWN_JOBS = "open", "no jobs", "own jobs"
+"""It needs no sign-in; it needs one, and need name no job; it names the user of each job that the caller sees."""
+REFUSED, MUNGE_ALONE = "refused", "MUNGE alone"
+_STATUS = {NO_JOBS: 200, REFUSED: 403, MUNGE_ALONE: 401}
 
 
 class Rule(NamedTuple):
@@ -54,6 +56,8 @@ RULES = {
     "GET /sign-out": Rule(OPEN),
     "POST /sign-out": Rule(OPEN),
     "POST /look-as": Rule(REFUSED),
+    "POST /api/v1/sign-in": Rule(MUNGE_ALONE),
+    "POST /api/v1/links": Rule(REFUSED),
     "GET /api/v1/me": Rule(NO_JOBS),
     "GET /api/v1/nodes": Rule(NO_JOBS),
     "GET /api/v1/report": Rule(
@@ -160,7 +164,7 @@ def test_a_route_shows_each_role_its_own_and_no_more(portal, route):
         if rule.kind == OWN_JOBS:
             assert told == visible and codes <= {200, 404}, viewer
         elif rule.kind != OPEN:
-            assert codes == {403 if rule.kind == REFUSED else 200}, viewer
+            assert codes == {_STATUS[rule.kind]}, viewer
 
 
 def test_the_site_has_every_secret_that_is_searched_for(portal):

@@ -11,7 +11,7 @@ from gpuledger.common.errors import Problem, UsageError
 from gpuledger.common.text import counted, printable
 from gpuledger.common.units import Column
 from gpuledger.history.ledger_search import files_at
-from gpuledger.hub import backup, erasure, importer, maintenance, node_list, nodes, tokens
+from gpuledger.hub import backup, erasure, importer, maintenance, node_list, nodes
 from gpuledger.hub.database import Database, DatabaseProblem, now
 from gpuledger.hub.history import HubHistory
 from gpuledger.hub.schema import HOUR
@@ -31,13 +31,13 @@ _NODE_COLUMNS = (
 log = logging.getLogger(__name__)
 
 
-def _opened(options: argparse.Namespace, create: bool = False) -> closing[Database]:
+def opened(options: argparse.Namespace, create: bool = False) -> closing[Database]:
     if not options.database and os.path.isdir(options.state_dir) and not os.access(options.state_dir, os.X_OK):
         raise Problem(f"you may not enter {options.state_dir}: use sudo, or give another --state-dir")
     return closing(Database.open(options.state_dir, options.database, create))
 
 
-def _user(options: argparse.Namespace) -> str:
+def user_named(options: argparse.Namespace) -> str:
     if not (options.user.strip() and options.user.isprintable()):
         raise UsageError("USER must be a name")
     return str(options.user.strip())
@@ -47,7 +47,7 @@ def run_import(options: argparse.Namespace) -> int:
     """A file that cannot be read is named, and the others are still imported."""
     failed = 0
     files = dict.fromkeys(file for path in options.paths for file in files_at(path))
-    with _opened(options, create=True) as database:
+    with opened(options, create=True) as database:
         for file in files:
             try:
                 node, added = importer.import_ledger(database, file, options.cluster)
@@ -63,21 +63,9 @@ def run_import(options: argparse.Namespace) -> int:
     return int(bool(failed))
 
 
-def run_token(options: argparse.Namespace) -> None:
-    with _opened(options, create=True) as database:
-        print(tokens.issue(database, tokens.Caller(_user(options), options.admin)))
-
-
-def run_revoke(options: argparse.Namespace) -> None:
-    with _opened(options) as database:
-        if not (count := tokens.revoke(database, _user(options))):
-            raise Problem(f"{options.user!r:.80} has no token")
-    print(f"Withdrew {counted(count, 'token')}.")
-
-
 def run_nodes(options: argparse.Namespace) -> None:
     site = site_file.load(options.site)
-    with _opened(options) as database:
+    with opened(options) as database:
         found = HubHistory(database, options.cluster, site.retired_nodes).nodes()
     document = node_list.document(found, Clock.in_zone(site.timezone or None))
     none = "The hub knows no node yet: give `hub serve` --targets, or run `hub import`."
@@ -89,20 +77,20 @@ def run_nodes(options: argparse.Namespace) -> None:
 
 
 def run_retire(options: argparse.Namespace) -> None:
-    with _opened(options) as database:
+    with opened(options) as database:
         node = nodes.retire(database, options.node, options.cluster, now())
     advice = " It is still a target, and is expected again as soon as it answers." if node["hub"] else ""
     print(printable(f"{node['name']} is no longer expected, and its history stays.{advice}"))
 
 
 def run_backup(options: argparse.Namespace) -> None:
-    with _opened(options) as database:
+    with opened(options) as database:
         backup.write(database, options.file)
 
 
 def run_erase(options: argparse.Namespace) -> None:
-    with _opened(options) as database:
-        erased, running = erasure.erase_user(database, _user(options), now())
+    with opened(options) as database:
+        erased, running = erasure.erase_user(database, user_named(options), now())
     if not (erased or running):
         raise Problem(f"the hub has no job of {options.user!r:.80}; it will erase any earlier one that still comes in")
     print(f"Erased {counted(erased, 'job')}. The hours stay, under {erasure.ERASED}.")

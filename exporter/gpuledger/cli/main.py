@@ -16,6 +16,7 @@ COMMANDS = {
     "measure": "run a program, and show how it used its GPUs",
     "serve": "run the exporter on this node",
     "hub": "keep one record of all nodes",
+    "login": "print a link that signs a browser in to the hub",
     "top": "show who is on which GPU now",
     "job": "show how a job used its GPUs",
     "report": "show where the GPU-hours went",

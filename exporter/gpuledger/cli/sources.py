@@ -27,8 +27,7 @@ def add_source(parser: argparse.ArgumentParser, beside_prometheus: bool = False)
         help="a node's state directory, a ledger.db, or a folder of them (repeatable)",
     )
     group.add_argument("--cluster", metavar="NAME", help="of those that the hub or Prometheus has")
-    for name in ("token", "ca", "cert", "key"):
-        group.add_argument(f"--hub.{name}-file", dest=f"hub_{name}_file", metavar="FILE")
+    add_hub_files(group)
     for name in _CREDENTIALS:
         flag = f"--prometheus.{name.replace('_', '-')}"
         group.add_argument(flag, dest=f"prometheus_{name}", metavar=name.rpartition("_")[2].upper())
@@ -40,6 +39,14 @@ def add_source(parser: argparse.ArgumentParser, beside_prometheus: bool = False)
         help="with --pseudonyms: replace every account and pod name too (recommended)",
     )
     arguments.add_site(parser)
+
+
+def add_hub_files(flags: argparse._ActionsContainer) -> None:
+    flags.add_argument(
+        "--hub.token-file", dest="hub_token_file", metavar="FILE", help="where MUNGE does not tell who asks"
+    )
+    for name in ("ca", "cert", "key"):
+        flags.add_argument(f"--hub.{name}-file", dest=f"hub_{name}_file", metavar="FILE")
 
 
 def add_period(parser: argparse.ArgumentParser, since: str) -> None:

@@ -53,6 +53,9 @@ class Client:
             raise Problem(f"{self.name} refuses the credentials, or wants some (HTTP {reply.status_code})")
         return reply
 
+    def authorize(self, scheme: str, secret: str) -> None:
+        self._session.headers["Authorization"] = f"{scheme} {secret}"
+
     def post(self, path: str, document: object) -> requests.Response:
         """Its body is still to be read."""
         return self._request("POST", path, json=document, stream=True)

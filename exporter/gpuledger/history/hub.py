@@ -12,8 +12,9 @@ import requests
 from gpuledger.common.errors import Problem
 from gpuledger.history import hub_calls
 from gpuledger.history.base import EVERYTHING, Filters, History
-from gpuledger.history.client import Client, root_cause
+from gpuledger.history.client import root_cause
 from gpuledger.history.grouping import GroupedTotals
+from gpuledger.history.hub_session import HubSession
 from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
@@ -38,26 +39,16 @@ _Answer = TypeVar("_Answer")
 
 class Hub(History):
     def __init__(self, url: str, site: SiteSettings, cluster: str | None = None) -> None:
-        files = {
-            f"prometheus_{name}_file": getattr(site, f"hub_{name}_file") for name in ("token", "ca", "cert", "key")
-        }
-        self._client, self._cluster = Client(url, SiteSettings(**files)), cluster
-        self._has_token = bool(site.hub_token_file)
-        self.name = self._client.name
+        self._session, self._cluster = HubSession(url, site), cluster
+        self.name = self._session.name
 
     @contextmanager
     def _reply(self, call: str, asked: dict[str, Any]) -> Iterator[requests.Response]:
-        with self._client.post(f"{hub_calls.PATH}/{call}", asked | {"cluster": self._cluster}) as reply:
+        with self._session.post(f"{hub_calls.PATH}/{call}", asked | {"cluster": self._cluster}) as reply:
             try:
-                if reply.status_code == requests.codes.unauthorized and not self._has_token:
-                    raise Problem(
-                        f"{self.name} wants a token: give --hub.token-file, with one from `gpuledger hub token`"
-                    )
-                if not reply.ok:
-                    raise Problem(f"{self.name}: {reply.json()['detail']!s:.1500}")
                 yield reply
             except (ValueError, LookupError, TypeError) as error:
-                raise Problem(f"{self.name} does not answer as a hub does (HTTP {reply.status_code})") from error
+                raise self._session.no_hub(reply) from error
             except OSError as error:
                 raise Problem(f"the answer of {self.name} was cut short: {root_cause(error)}") from error
 

@@ -1,14 +1,22 @@
 """Chooses the source of history."""
 
+import os
 from collections.abc import Sequence
 
 from gpuledger.common.errors import UsageError
+from gpuledger.history import munge
 from gpuledger.history.base import History, Progress
 from gpuledger.history.ledgers import Ledgers
 from gpuledger.history.masking import MaskedHistory
 from gpuledger.ledger import state_dir
 from gpuledger.settings.pseudonyms import Pseudonyms
 from gpuledger.settings.site import SiteSettings
+
+
+def without_others_token(site: SiteSettings) -> SiteSettings:
+    """One site.yml serves all, and its token may be root's alone. Anyone else then signs in by MUNGE."""
+    is_out_of_reach = site.hub_token_file and not os.access(site.hub_token_file, os.R_OK)
+    return site._replace(hub_token_file="") if is_out_of_reach and munge.is_installed() else site
 
 
 def open_history(

@@ -107,20 +107,25 @@ class View:
         tokens.look_as(self._access.database, self._session, user)
 
 
-async def _admitted(
-    request: Request, _: Annotated[Any, Depends(_BEARER)], __: Annotated[Any, Depends(_COOKIE)]
-) -> Identity:
-    """It waits for the caller's turn. The two schemes are named for the OpenAPI file."""
+async def wait_for_turn(request: Request, identity: Identity) -> None:
     access = access_of(request)
-    identity = await run_in_threadpool(callers.identify, request, access.database, access.settings.proxy)
     turn = access.limits.admit(identity.caller.user, is_timed=not access.is_admin(identity))
     request.scope[TURNS].append(turn)
     await turn.begin()
+
+
+async def _admitted(
+    request: Request, _: Annotated[Any, Depends(_BEARER)], __: Annotated[Any, Depends(_COOKIE)]
+) -> Identity:
+    """The two schemes are named for the OpenAPI file."""
+    access = access_of(request)
+    identity = await run_in_threadpool(callers.identify, request, access.database, access.settings.proxy)
+    await wait_for_turn(request, identity)
     return identity
 
 
 Admitted = Annotated[Identity, Depends(_admitted)]
-"""For the routes that sign in and out, which show nothing of the record."""
+"""For a route that shows nothing of the record."""
 
 
 def _view(request: Request, identity: Admitted) -> View:

@@ -11,7 +11,7 @@ TURNS = "gpuledger.turns"
 MOST_AT_WORK, MOST_AT_WORK_FOR_ONE, MOST_OPEN_FOR_ONE = 8, 2, 16
 """The first stays far below the database's connections, so that the collector always gets one."""
 _SECONDS_OF_WORK_A_SECOND, _QUERIES_SAVED_UP = 0.5, 4
-_CALLERS_BEFORE_FORGETTING = 1000
+_CALLERS_BEFORE_FORGETTING, _MOST_STRANGERS = 1000, 2
 
 
 class Allowance:
@@ -85,6 +85,8 @@ class Limits:
         self._requests_per_minute, self._query_seconds = requests_per_minute, query_seconds
         self._shares: dict[str, _Share] = {}
         self._places = asyncio.Semaphore(MOST_AT_WORK)
+        self.strangers = asyncio.Semaphore(_MOST_STRANGERS)
+        """For running unmunge, before the caller is known."""
 
     def admit(self, user: str, is_timed: bool) -> Turn:
         """Admins are not timed, since a year's report or a bill of a large site takes what it takes."""

@@ -1,8 +1,10 @@
 """Runs the hub under uvicorn, with the same web config as a node's."""
 
+import asyncio
 import resource
 import socket
 import ssl
+from functools import partial
 
 import uvicorn
 from fastapi import FastAPI
@@ -18,7 +20,7 @@ def guard_from(path: str) -> WebAuth:
     return guard
 
 
-def serve(app: FastAPI, listener: socket.socket, guard: WebAuth | None) -> None:
+def serve(app: FastAPI, listener: socket.socket, guard: WebAuth | None, for_proxy: socket.socket | None = None) -> None:
     """Until SIGTERM."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each node has a connection
@@ -36,7 +38,21 @@ def serve(app: FastAPI, listener: socket.socket, guard: WebAuth | None) -> None:
     config.load()
     if guard and (tls := guard.config().tls):
         config.ssl = _following(tls, guard)
-    uvicorn.Server(config).run([listener])
+    _Server(config, for_proxy).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, for_proxy: socket.socket | None) -> None:
+        super().__init__(config)
+        self._for_proxy = for_proxy
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn would give the proxy's socket TLS too."""
+        await super().startup(sockets)
+        if self._for_proxy and self.started:
+            shared = {"config": self.config, "server_state": self.server_state, "app_state": self.lifespan.state}
+            protocol = partial(self.config.http_protocol_class, **shared)
+            self.servers.append(await asyncio.get_running_loop().create_server(protocol, sock=self._for_proxy))
 
 
 def _following(tls: ssl.SSLContext, guard: WebAuth) -> ssl.SSLContext:

@@ -14,7 +14,7 @@ class Proxy(NamedTuple):
 class PortalSettings(NamedTuple):
     proxy: Proxy | None = None
     is_demo: bool = False
-    own_names: frozenset[str] = frozenset()
-    """What a MUNGE credential may call this hub."""
+    munge_names: frozenset[str] = frozenset()
+    """What a MUNGE credential may call this hub. With none, it takes no such credentials."""
     requests_per_minute: int = 1200
     query_seconds: float = 30
