@@ -73,6 +73,7 @@
 #prometheus_user: reports      # example
 #prometheus_password_file: /etc/gpuledger/prometheus-password  # example
 #prometheus_token_file: /etc/gpuledger/prometheus-token  # example
+#grafana_url: https://grafana.example.org  # example; the portal links admins to its dashboards
 
 ## For the hub: who sees more than their own jobs. Slurm's coordinators also lead their accounts.
 #admins: [root]

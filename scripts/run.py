@@ -23,6 +23,7 @@ from scripts import backfill, servers
 RUN = servers.REPOSITORY / ".run"
 DEMO_DAYS = 14
 DEMO_SITE = """\
+account_leaders: {vision: [sim-vision], physics: [sim-climate]}
 prices:  # made up, as the cluster is
   - {model: "*A100*", per_gpu_hour: 1.10}
   - {model: "*H100*", per_gpu_hour: 2.40}

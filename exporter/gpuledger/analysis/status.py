@@ -3,8 +3,8 @@
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.definitions import idle
@@ -13,6 +13,25 @@ from gpuledger.history.visibility import SOMEONE_ELSE
 
 Row = dict[str, Any]
 FILTERS = ("idle", "stuck")
+SIGNS = {"stuck": "S", "idle": "I", "stray": "!", "unknown": "?", "unmeasured": "~"}
+SIGNS |= {"busy": "#", "pausing": "-", "held": "o", "free": "."}
+"""For a map that needs no colour. A card that is shared or split shows the first of these that any part of it is in."""
+
+
+class CardState(NamedTuple):
+    node: str
+    gpu: int
+    model: str
+    state: str
+
+
+def cards(rows: Iterable[Mapping[str, Any]]) -> list[CardState]:
+    """Of a document's rows."""
+    found = defaultdict(set)
+    for row in rows:
+        state = "pausing" if row["state"] == "idle" and not row["waste"] else row["state"]
+        found[row["node"], row["gpu"], row["model"], row["uuid"]].add(state)
+    return [CardState(*card[:3], next(state for state in SIGNS if state in own)) for card, own in found.items()]
 
 
 def _natural(text: str) -> list[str]:

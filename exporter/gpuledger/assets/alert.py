@@ -22,6 +22,11 @@ _IN_COMMANDS = {
     USER: _shell_word("$labels.user"),
     ITS_CLUSTER: "{{ with $labels.cluster }} --cluster=" + _shell_word(".") + "{{ end }}",
 }
+_PAGE = (
+    "{{ if $labels.jobid }}/jobs/{{ $labels.jobid | urlquery }}?user={{ $labels.user | urlquery }}"
+    "{{ else if $labels.user }}/users/{{ $labels.user | urlquery }}{{ else }}/nodes{{ end }}"
+)
+"""The portal's page for what the alert is about."""
 
 
 def _filled(text: str, templates: dict[str, str]) -> str:
@@ -44,12 +49,14 @@ class Alert(NamedTuple):
     labels: tuple[tuple[str, str], ...] = ()
     """They tell apart two rules of one name."""
 
-    def as_rule(self, category: str, runbook_url: str) -> dict[str, Any]:
+    def as_rule(self, category: str, runbook_url: str, hub_url: str = "") -> dict[str, Any]:
         annotations = {
             "description": _filled(self.evidence, _TEMPLATES),
             "advice": _filled(self.advice, _TEMPLATES),
             "command": _filled(self.command, _TEMPLATES | _IN_COMMANDS),
         }
+        if hub_url:
+            annotations["portal_url"] = hub_url.rstrip("/") + _PAGE
         link = f"{runbook_url}#{self.name.lower()}"
         return {
             "alert": self.name,

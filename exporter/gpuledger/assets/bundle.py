@@ -37,7 +37,11 @@ def _alerts(site: SiteSettings) -> dict[str, list[Alert]]:
 def generated(site: SiteSettings) -> dict[str, str]:
     alerts = _alerts(site)
     groups = [
-        {"name": f"gpuledger-{kind}", "interval": "1m", "rules": [a.as_rule(kind, site.runbook_url) for a in listed]}
+        {
+            "name": f"gpuledger-{kind}",
+            "interval": "1m",
+            "rules": [a.as_rule(kind, site.runbook_url, site.hub_url) for a in listed],
+        }
         for kind, listed in alerts.items()
     ]
     runbook = ["# Runbook\n\nWhat each alert means, and the next command to type. The thresholds are in `site.yml`.\n"]

@@ -5,6 +5,16 @@ import json
 from gpuledger.common.promql import quoted
 from gpuledger.settings.site import SiteSettings
 
+_RANGE = "since=@${__from:date:seconds}&until=@${__to:date:seconds}"
+_PORTAL_PAGES = {
+    "cluster": f"/cluster?{_RANGE}",
+    "users": f"/accounts?{_RANGE}",
+    "user": f"/users/${{user:percentencode}}?{_RANGE}",
+    "job": "/jobs/${jobid:percentencode}?user=${user:percentencode}",
+    "node": f"/nodes?{_RANGE}",
+    "health": f"/nodes?{_RANGE}",
+}
+
 
 def values(site: SiteSettings) -> dict[str, str]:
     return {
@@ -27,4 +37,8 @@ def applied(text: str, site: SiteSettings) -> str:
             variable |= {"query": value, "current": {"text": value, "value": value}}
         if variable["name"] == "price":
             variable["label"] = price_label(site)
+    if site.hub_url:
+        page = _PORTAL_PAGES[dashboard["uid"].removeprefix("gpuledger-")]
+        link = {"title": "Open in the portal", "type": "link", "icon": "external link", "targetBlank": False}
+        dashboard["links"].append(link | {"url": site.hub_url.rstrip("/") + page})
     return json.dumps(dashboard, indent=1) + "\n"

@@ -2,14 +2,11 @@
 
 from gpuledger.assets.alert import GPU, NODE, Alert
 from gpuledger.common.promql import quoted
-from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
+from gpuledger.devices.xid_catalogue import HARDWARE_XIDS, IF_LOST, TO_RESET
 from gpuledger.settings.site import SiteSettings
 
 _SAME_NODE = "on (cluster, instance)"
 _CARD = f"{NODE}, GPU {GPU}"
-_RESET = (
-    "Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`."
-)
 
 
 def nodes(site: SiteSettings) -> list[Alert]:
@@ -79,7 +76,7 @@ def cards(site: SiteSettings) -> list[Alert]:
             site.down_after,
             "A GPU cannot be read, while others on its node can.",
             f"{_CARD} does not answer.",
-            "Drain the node and reboot it. A card that keeps falling off the bus needs repair.",
+            IF_LOST,
             f"ssh {NODE} sudo journalctl -k -g NVRM",
         ),
         Alert(
@@ -89,7 +86,7 @@ def cards(site: SiteSettings) -> list[Alert]:
             0,
             "The driver reported a hardware fault.",
             _CARD + ": Xid {{ $labels.xid }} at {{ $value | humanizeTimestamp }}.",
-            f"The Health dashboard lists the jobs that were on the card. {_RESET} Xid 79 needs a reboot.",
+            f"The Health dashboard lists the jobs that were on the card. {TO_RESET} Xid 79 needs a reboot.",
             f"ssh {NODE} sudo journalctl -k -g Xid",
         ),
         Alert(
@@ -99,7 +96,7 @@ def cards(site: SiteSettings) -> list[Alert]:
             0,
             "A GPU's memory had an uncorrectable error.",
             _CARD + ": {{ $value }} since its last reset.",
-            f"Results may be wrong. {_RESET}",
+            f"Results may be wrong. {TO_RESET}",
             f"ssh {NODE} nvidia-smi -q -d ECC -i {GPU}",
         ),
         Alert(
@@ -109,7 +106,7 @@ def cards(site: SiteSettings) -> list[Alert]:
             0,
             "Bad memory waits for a reset to be taken out of use.",
             f"{_CARD} has a row or page waiting.",
-            _RESET,
+            TO_RESET,
             f"ssh {NODE} nvidia-smi -q -d ROW_REMAPPER,PAGE_RETIREMENT -i {GPU}",
         ),
         Alert(
@@ -130,7 +127,7 @@ def cards(site: SiteSettings) -> list[Alert]:
             "The driver asks for a reset, a drain or a reboot.",
             _CARD + ": action {{ $value }} (1 reset, 2 and 7 reboot, 3 drain, 4 drain and reset, "
             "5 recover the IMEX domain, 6 reset the bus).",
-            _RESET,
+            TO_RESET,
             f"ssh {NODE} nvidia-smi -q -i {GPU}",
         ),
         Alert(

@@ -1,7 +1,7 @@
 """`gpuledger advise`."""
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from rich.console import RenderableType
@@ -11,28 +11,8 @@ from gpuledger.common import units
 from gpuledger.common.errors import UsageError
 from gpuledger.common.text import counted
 from gpuledger.common.units import Column
+from gpuledger.documents import advice_tables
 
-_COLUMNS = [
-    Column("choice", "Ask for"),
-    Column("predicted_seconds", "Run time", units.duration),
-    Column("range", "Range"),
-    Column("gpu_hours_saved", "GPU-hours saved", units.amount),
-    Column("free_now", "Free now", str),
-    Column("sbatch", "sbatch"),
-    Column("basis", "Because of"),
-]
-_REQUEST_COLUMNS = [
-    Column("name", "Also"),
-    Column("had", "It had"),
-    Column("ask_for", "Ask for"),
-    Column("sbatch", "sbatch"),
-    Column("basis", "Because"),
-]
-_RESOURCES: dict[str, tuple[str, Callable[[float], str]]] = {
-    "cores": ("Cores on a node", "{:g}".format),
-    "memory": ("Host memory on a node", units.size),
-    "time": ("Time limit", units.duration),
-}
 _SAVING_COLUMNS = [
     Column("gpu_hours_saved", "GPU-hours", units.amount),
     Column("user", "User"),
@@ -90,19 +70,14 @@ def _lines(subject: dict[str, Any]) -> Iterator[RenderableType]:
     had = f"{subject['asked_for']} for {'' if len(jobs) == 1 else 'a median '}{units.duration(subject['run_seconds'])}"
     memory = "" if peak is None else f", with a peak of {units.size(peak)} on a GPU"
     yield f"{subject['app'] or 'An unnamed program'} of {subject['user']} ({which}) had {had}{memory}."
-    ranges = (" to ".join(units.duration(row[f"{end}_seconds"]) for end in ("low", "high")) for row in subject["rows"])
-    rows = [row | {"range": text} for row, text in zip(subject["rows"], ranges, strict=True)]
-    yield from [printing.table(_COLUMNS, rows, spare=("basis", "free_now", "range"))] if rows else []
+    rows = advice_tables.choices(subject)
+    yield from (
+        [printing.table(advice_tables.CHOICE_COLUMNS, rows, spare=("basis", "free_now", "range"))] if rows else []
+    )
     yield from subject["notes"] or ([] if rows else ["The site has no GPUs that would suit it better."])
     if subject["requests"]:
-        yield printing.table(_REQUEST_COLUMNS, list(map(_request, subject["requests"])))
+        yield printing.table(advice_tables.REQUEST_COLUMNS, advice_tables.requests(subject))
     yield ""
-
-
-def _request(row: dict[str, Any]) -> dict[str, Any]:
-    name, written = _RESOURCES[row["resource"]]
-    had = written(row["had"]) if row["had"] else "no limit" if row["resource"] == "memory" else "not known"
-    return row | {"name": name, "had": had, "ask_for": written(row["ask_for"]) if row["sbatch"] else "the same"}
 
 
 def _list_savings(options: argparse.Namespace) -> None:

@@ -6,33 +6,21 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
+from gpuledger.analysis import status
 from gpuledger.cli.printing import Row, plain
 from gpuledger.common.text import counted, printable
 
-_CELLS = {
-    "stuck": ("S", "bold red"),
-    "idle": ("I", "bold yellow"),
-    "stray": ("!", "red"),
-    "unknown": ("?", "magenta"),
-    "unmeasured": ("~", "magenta"),
-    "busy": ("#", "green"),
-    "pausing": ("-", "green"),
-    "held": ("o", "green"),
-    "free": (".", "blue"),
-}
-"""A card that is shared or split shows the first of these that any part of it is in."""
+_STYLES = {"stuck": "bold red", "idle": "bold yellow", "stray": "red", "free": "blue"}
+_STYLES |= dict.fromkeys(("unknown", "unmeasured"), "magenta")
+_CELLS = {state: (sign, _STYLES.get(state, "green")) for state, sign in status.SIGNS.items()}
 _LONGEST_LABEL = 24
 
 
 class GpuMap:
     def __init__(self, rows: Iterable[Row]) -> None:
-        cards = defaultdict(set)
-        for row in rows:
-            state = "pausing" if row["state"] == "idle" and not row["waste"] else row["state"]
-            cards[row["node"], row["gpu"], row["uuid"]].add(state)
         self._nodes: dict[str, list[str]] = defaultdict(list)
-        for (node, _, _), states in cards.items():
-            self._nodes[printable(node)].append(next(state for state in _CELLS if state in states))
+        for card in status.cards(rows):
+            self._nodes[printable(card.node)].append(card.state)
 
     def size(self) -> str:
         return f"{counted(sum(map(len, self._nodes.values())), 'GPU')} on {counted(len(self._nodes), 'node')}"

@@ -3,7 +3,6 @@
 import argparse
 import csv
 import json
-import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -17,14 +16,12 @@ from rich.text import Text
 
 from gpuledger.analysis import missing_nodes
 from gpuledger.common.errors import Problem
-from gpuledger.common.text import printable
+from gpuledger.common.text import csv_cell, printable
 from gpuledger.common.units import Column, uniform
 
 Row = Mapping[str, Any]
 Cells = Mapping[Column, Sequence[Text]]
 _WIDTH_IN_A_PIPE, _LONGEST_WORD = 240, 32
-_FORMULA = re.compile(r"[=+@\t\r]|-(?![0-9]+\.[0-9]+\Z)")
-"""A spreadsheet would run such a cell. A negative amount stays a number."""
 _ASCII_RULE = box.Box(str(box.SIMPLE_HEAD).replace("─", "-"), ascii=True)
 """rich's own stand-in has bars between the columns, which run into the words."""
 
@@ -115,11 +112,8 @@ def print_result(kind: str, document: Mapping[str, Any], for_people: Callable[[]
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, list | tuple):
-        value = " ".join(map(str, value))
-    if isinstance(value, str) and sys.stdout.isatty():
-        value = printable(value)
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    cell = csv_cell(value)
+    return printable(cell) if isinstance(cell, str) and sys.stdout.isatty() else cell
 
 
 def write_file(path: str | Path, text: str) -> None:

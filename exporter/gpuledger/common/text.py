@@ -1,14 +1,23 @@
 """Text from users and drivers, made fit for a label."""
 
+import re
 from collections.abc import Sequence
 
 MAX_LABEL_LENGTH = 96
 _MOST_LISTED = 5
+_FORMULA = r"[=+@\t\r]|-(?![0-9]+\.[0-9]+\Z)"
 
 
 def printable(text: str) -> str:
     """With `?` for control characters and undecodable bytes."""
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
+def csv_cell(value: object) -> object:
+    """A spreadsheet would run some texts as formulas. A negative amount stays a number."""
+    if isinstance(value, list | tuple):
+        value = " ".join(map(str, value))
+    return f"'{value}" if isinstance(value, str) and re.match(_FORMULA, value) else value
 
 
 def label(text: str) -> str:

@@ -15,6 +15,10 @@ HARDWARE_XIDS = {
     149: "NVLink error",
 }
 """Those that need a reset or a repair. The others come from applications, or need no action."""
+TO_RESET = (
+    "Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`."
+)
+IF_LOST = "Drain the node and reboot it. A card that keeps falling off the bus needs repair."
 
 RECOVERY_ACTIONS = {
     0: "none",

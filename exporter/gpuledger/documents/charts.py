@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import jinja2
@@ -56,8 +57,15 @@ def apart(labels: Sequence[tuple[float, object]]) -> list[tuple[float, object]]:
 
 
 def render(template: str, **values: object) -> str:
+    return templates().get_template(template).render(values)
+
+
+@cache
+def templates(*packages: str) -> jinja2.Environment:
+    """Those of this package, and of any others."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("gpuledger.documents", "."),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name, ".") for name in (*packages, "gpuledger.documents")]),
+        auto_reload=False,
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -66,4 +74,4 @@ def render(template: str, **values: object) -> str:
     environment.globals |= {"colours": COLOURS, "version": __version__}
     environment.filters |= {"amount": units.amount, "percent": units.percent, "duration": units.duration}
     environment.filters |= {"apart": apart, "uniform": units.uniform}
-    return environment.get_template(template).render(values)
+    return environment

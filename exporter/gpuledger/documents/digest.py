@@ -70,7 +70,8 @@ class Digest:
     ) -> None:
         """Raises `Problem` if the source cannot be read, or observed no GPU in that week."""
         source = source or SourceFlags()
-        self._source_name, self._site, self._commands = history.name, site, Commands(source, clock, week)
+        self._source_name, self._site = history.name, site
+        self._commands = Commands(source, clock, week, site.hub_url)
         self._week, self._when = _title(source, clock, week), clock.describe(week)
         self._cluster = source.cluster
         causes = DigestCauses(history, site, clock, week, name_clusters=source.cluster is None)
@@ -114,7 +115,7 @@ class Digest:
                 *map(paragraph, (capacity_sentence(report["capacity"]), *report["notes"])),
                 *self._users(report["rows"], {**dict.fromkeys(self._without_address, _NO_ADDRESS), **deliveries}),
                 "To see these figures, with every user and the week before:",
-                f"    {self._commands.report()}",
+                "\n".join(f"    {line}" for line in (self._commands.report(), *self._commands.links("cluster"))),
             ]
         text = joined(*parts, paragraph(f"Source: {self._source_name}"))
         return _to_admins(self._site, _SUMMARY, f"GPU use {self._week}", text)

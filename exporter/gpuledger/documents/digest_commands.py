@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
+from urllib.parse import quote, urlencode
 
 from gpuledger.inputs.times import Clock, Period
 from gpuledger.outputs.name_mask import has_pseudonym
@@ -20,8 +21,9 @@ def flag(name: str, value: str) -> tuple[str, ...]:
 
 
 class Commands:
-    def __init__(self, source: SourceFlags, clock: Clock, week: Period) -> None:
-        self._source = source
+    def __init__(self, source: SourceFlags, clock: Clock, week: Period, hub_url: str = "") -> None:
+        self._source, self._portal = source, hub_url.rstrip("/")
+        self._week = {"since": clock.iso(week.since), "until": clock.iso(week.until)}
         self._since, self._until = flag("since", clock.iso(week.since)), flag("until", clock.iso(week.until))
 
     def report(self) -> str:
@@ -37,7 +39,15 @@ class Commands:
         return [
             self._line(cluster, "job", job, *user, *self._since, *self._until, *pseudonyms),
             self._line(cluster, "advise", job, *user, *self._until, *pseudonyms),
+            *self.links("jobs", job, user=names["user"]),
         ]
+
+    def links(self, *path: str, **parameters: str) -> list[str]:
+        """To that page of the portal, if the site has one. It knows only real names."""
+        if not self._portal or self._source.pseudonyms:
+            return []
+        query = urlencode(parameters or self._week)
+        return [f"{self._portal}/{'/'.join(quote(part, safe='') for part in path)}?{query}"]
 
     def _line(self, cluster: str | None, *words: str) -> str:
         chosen = () if cluster is None else flag("cluster", cluster)

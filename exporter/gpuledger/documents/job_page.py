@@ -33,17 +33,17 @@ def render(job: Job, clock: Clock) -> str:
         overview=run_sentences.overview(job) if is_measured else "",
         simulated=job.get("simulated"),
         notes=[note["text"] for note in job.get("notes", ())],
-        tiles=list(_tiles(job)),
+        tiles=list(tiles(job)),
         causes=[cause | {"text": diagnosis_sentences.headline(cause)} for cause in job.get("diagnosis", ())],
         findings=diagnosis_sentences.other_findings(job) if rows else [],
-        activity={row["gpu"]: _activity(row["activity"], job, clock) for row in drawn},
+        activity={row["gpu"]: activity(row["activity"], job, clock) for row in drawn},
         columns=[Column("gpu", "GPU"), Column("model", "Model"), *run_sentences.figures(rows)],
         rows=rows,
         host=job.get("host") and diagnosis_sentences.host_sentence(job["host"]),
     )
 
 
-def _tiles(job: Job) -> Iterator[tuple[str, str, str]]:
+def tiles(job: Job) -> Iterator[tuple[str, str, str]]:
     """Each one's name, its figure, and what that is a part of."""
     if job["rows"]:
         if job["efficiency"] is not None:
@@ -60,7 +60,7 @@ def _tiles(job: Job) -> Iterator[tuple[str, str, str]]:
             yield "Host memory", units.size(host["peak_memory_bytes"]), f"at its peak{limit}"
 
 
-def _activity(shares: Sequence[float | None], job: Job, clock: Clock) -> dict[str, Any]:
+def activity(shares: Sequence[float | None], job: Job, clock: Clock) -> dict[str, Any]:
     columns = [{"unmeasured": 100} if s is None else {"busy": 100 * s, "idle": 100 * (1 - s)} for s in shares]
     chart = {"axis": charts.axis(100, "{:.0f}%".format), "columns": columns}
     life = Period(*(datetime.fromisoformat(job[edge]).timestamp() for edge in ("since", "until")))

@@ -112,15 +112,19 @@ TRESPASS_COLUMNS = [
 
 
 def render(bill: Bill) -> str:
-    """Each account begins a new sheet."""
+    return charts.render("statement.j2", **values(bill))
+
+
+def values(bill: Bill) -> Row:
+    """For statements.j2, in which each account begins a new sheet."""
     own: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for part in ("rows", "lines", "trespass"):
         for row in bill[part]:
             own[row["account"]][part].append(row)
     totals, nothing = {row["account"]: row for row in bill["accounts"]}, {"jobs": 0, "gpu_hours": 0, "amount": "0.00"}
     statements = [_statement(bill, account, totals.get(account, nothing), own[account]) for account in sorted(own)]
-    values = {"bill": bill, "standing": standing(bill), "statements": statements, "money": money}
-    return charts.render("statement.j2", title=title(bill), trespass_columns=TRESPASS_COLUMNS, **values)
+    found = {"bill": bill, "standing": standing(bill), "statements": statements, "money": money}
+    return found | {"title": title(bill), "trespass_columns": TRESPASS_COLUMNS}
 
 
 def _statement(bill: Bill, account: str, total: Row, own: Mapping[str, list[Row]]) -> Row:

@@ -145,17 +145,19 @@ class _Reader:
         return self._cards[gpu].at(until) if gpu in self._cards else None
 
     def _add_uses(self, unsaved: Iterable[Columns]) -> None:
-        columns = ", ".join(f"s.{name}" for name in ("holding", "since", "until", *USAGE_COLUMNS))
+        columns = ", ".join(f"s.{name}" for name in ("holding", "since", "until", "memory_bytes", *USAGE_COLUMNS))
         query = f"SELECT h.gpu, {columns} FROM holding_spans s CROSS JOIN holdings h ON h.id = s.holding"
         rows: list[tables.Row] = list(self._stored(query))
         for saved in unsaved:
             if live := self._ahead.get(saved["id"]):
                 since = min(max(saved["until"], live["since"]), live["until"])
                 usage = [live.get(name, saved[name]) - saved[name] for name in USAGE_COLUMNS]
-                rows += [(saved["gpu"], saved["id"], since, live["until"], *usage)] * any(usage[:3])
-        for gpu, holding, since, until, *usage in rows:
+                rows += [(saved["gpu"], saved["id"], since, live["until"], live["memory_bytes"], *usage)] * any(
+                    usage[:3]
+                )
+        for gpu, holding, since, until, memory, *usage in rows:
             if span := self._span_at(gpu, until):
-                span.uses.append(FeedUse(holding, _microseconds(since), _microseconds(until), usage))
+                span.uses.append(FeedUse(holding, _microseconds(since), _microseconds(until), usage, memory))
 
     def _add_hosts(self, unsaved: Iterable[Columns]) -> None:
         query = f"SELECT {_FIRST_CARD.format('s.job')}, job, since, until, {', '.join(HOST_COLUMNS)} FROM host_spans s"

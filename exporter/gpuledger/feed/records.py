@@ -68,6 +68,8 @@ class FeedUse(NamedTuple):
     since: int
     until: int
     usage: list[int]
+    memory_bytes: int | None = None
+    """At `until`."""
 
 
 class FeedHost(NamedTuple):

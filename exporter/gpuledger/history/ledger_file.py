@@ -128,6 +128,7 @@ class LedgerFile:
         for saved in tables.select(db, f"SELECT * FROM holdings WHERE id IN ({listed})"):
             if live := ahead.get(serial := saved["id"]):
                 edges = {"since": max(saved["until"], live["since"]), "until": live["until"]}
+                edges["memory_bytes"] = live["memory_bytes"]
                 spans[serial].append(edges | {name: live[name] - saved[name] for name in USAGE_COLUMNS if name in live})
                 totals[serial] = totals[serial]._replace(
                     until=live["until"],
@@ -229,6 +230,7 @@ def _cut(total: UsageRecord, span: Columns, period: Period) -> UsageRecord:
         until=min(span["until"], period.until),
         quiet=total.quiet if total.until <= min(span["until"], period.until) else None,
         joules=None if total.joules is None else share * span["energy"] * 1000,
+        memory_bytes=span["memory_bytes"],
         **{name: share * span.get(name, 0) for name in sql.TIMES},
     )
 
@@ -237,4 +239,4 @@ def _joined(stretches: list[UsageRecord]) -> UsageRecord:
     first = stretches[0]
     grown = (*sql.TIMES, *(() if first.joules is None else ("joules",)))
     sums: dict[str, Any] = {field: sum(getattr(use, field) for use in stretches) for field in grown}
-    return first._replace(until=stretches[-1].until, quiet=stretches[-1].quiet, **sums)
+    return first._replace(until=stretches[-1].until, quiet=stretches[-1].quiet, memory_bytes=None, **sums)

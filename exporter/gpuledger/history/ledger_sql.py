@@ -31,6 +31,7 @@ FIELDS = {
     "share": "h.share",
     "profile": "''",
     "qos": "''",
+    "memory_bytes": "NULL",
 }
 """Where each field of a UsageRecord comes from."""
 # Damage can turn a name into bytes or a number, which no later step would notice.

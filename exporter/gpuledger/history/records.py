@@ -52,6 +52,8 @@ class UsageRecord(NamedTuple):
     profile: str = ""
     """A MIG instance's. Only a hub keeps this and the QOS."""
     qos: str = ""
+    memory_bytes: float | None = None
+    """In one job's history from a hub or a ledger: what it had of the device's memory in this stretch."""
 
     @property
     def held(self) -> float:

@@ -104,7 +104,7 @@ class RecordBuilder:
                 *(amounts.get("joules"), amounts.get("memory_active", 0.0), self._peaks.get(pick(labels, *HOLDING))),
                 *(self._other_work.get(pick(labels, *HOLDING)), 0.0, self._quiet.get(pick(labels, *HOLDING))),
                 *(amounts.get(field, 0.0) for field in _LATER_AMOUNTS),
-                *(known.get("account_source", ""), 0.0, "", ""),
+                *(known.get("account_source", ""), 0.0, "", "", None),
             )
         )
 

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta, tzinfo
 from itertools import groupby
-from operator import add
+from operator import add, itemgetter
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, select
@@ -68,11 +68,23 @@ def _taken_out(db: Connection, table: Table, chosen: ColumnElement[bool], window
 def _merge(
     db: Connection, table: Table, columns: Sequence[str], chosen: ColumnElement[bool], window: Window, edges: list[int]
 ) -> None:
-    names, rows = [table.c.keys()[0], "rank", "since", "until", *columns], []
+    names = [table.c.keys()[0], "rank", "since", "until", *columns]
+    rows: list[dict[str, Any]] = []
     for key, own in groupby(_taken_out(db, table, chosen, window), lambda row: (row[0], row[2])):
-        for stretch in _joined((Stretch(row[1], row[3], row[4:]) for row in own), edges):
+        parts, first = list(own), len(rows)
+        for stretch in _joined((Stretch(row[1], row[3], row[4 : 4 + len(columns)]) for row in parts), edges):
             rows.append(dict(zip(names, (*key, stretch.since, stretch.until, *stretch.amounts), strict=True)))
+        if table is holding_spans:
+            _keep_highest_memory(rows[first:], parts)
     upsert(db, table, MERGES[table], rows)
+
+
+def _keep_highest_memory(merged: list[dict[str, Any]], parts: list[Any]) -> None:
+    for row in merged:
+        row["memory_bytes"] = None
+    for part in (part for part in parts if part.memory_bytes is not None):
+        row = merged[min(len(merged) - 1, bisect_left(merged, part.until, key=itemgetter("until")))]
+        row["memory_bytes"] = max(part.memory_bytes, row["memory_bytes"] or 0)
 
 
 def _joined(stretches: Iterable[Stretch], edges: list[int]) -> Iterator[Stretch]:

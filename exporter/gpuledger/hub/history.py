@@ -26,14 +26,15 @@ from gpuledger.history.records import (
     Steps,
     UsageRecord,
 )
-from gpuledger.history.scheduler_records import SchedulerRecords, SchedulerView
+from gpuledger.history.scheduler_records import Difference, SchedulerRecords, SchedulerView
+from gpuledger.history.visibility import SOMEONE_ELSE
 from gpuledger.hub import capacity, freshness, hosts, job_list, status, summaries, usage
 from gpuledger.hub.database import Database, now
 from gpuledger.hub.freshness import NodeState
 from gpuledger.hub.ingest import validation
 from gpuledger.hub.job_list import JobPage, JobQuery
 from gpuledger.hub.schema import cards, holding_spans, holdings, node_status, nodes, runs, scheduled_runs
-from gpuledger.hub.slurm import schedulers, store, view
+from gpuledger.hub.slurm import reconciliation, schedulers, store, view
 from gpuledger.hub.stretches import Window
 from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES, SECOND
@@ -148,9 +149,9 @@ class HubHistory(History):
                     found.running.add(name)
         return found
 
-    def faults(self, period: Period) -> list[Fault]:
+    def faults(self, period: Period, filters: Filters = EVERYTHING) -> list[Fault]:
         query = select(runs.c.jobid, runs.c.user, nodes.c.cluster, runs.c.xids).select_from(usage.JOINED).distinct()
-        query = query.where(self._chosen(period, EVERYTHING), usage.overlapping(window_of(period)), runs.c.xids != "[]")
+        query = query.where(self._chosen(period, filters), usage.overlapping(window_of(period)), runs.c.xids != "[]")
         with self._database.reading() as db:
             return [Fault(tuple(job), *xid) for *job, xids in db.execute(query) for xid in json.loads(xids)]
 
@@ -170,6 +171,10 @@ class HubHistory(History):
         with self._database.reading() as db:
             in_use = schedulers.in_use(db, self._cluster)
             return view.of(db, in_use, self._cluster, period, partitions, self._retired) if in_use else None
+
+    def differences(self, period: Period) -> list[Difference]:
+        with self._database.reading() as db:
+            return reconciliation.listed(db, self._cluster, view.in_seconds(period))
 
     def hosts(self, jobid: str, life: Period) -> list[HostRecord]:
         with self._database.reading() as db:
@@ -202,12 +207,21 @@ class HubHistory(History):
 
     def seats(self) -> list[DeviceStatus]:
         with self._database.reading() as db:
-            return [seat for _, seat in self._seats(db)]
+            return [seat for _, seat in self._seats(db, true())]
 
-    def _seats(self, db: Connection) -> Iterator[tuple[int, DeviceStatus]]:
+    def seats_of(self, user: str | None = None) -> list[DeviceStatus]:
+        """Only those of that user's jobs, or of all that can be seen. It reads only their nodes."""
+        own = self._runs(), runs.c.is_running == true(), true() if user is None else runs.c.user + "" == user
+        with self._database.reading() as db:
+            there = self._seats(
+                db, node_status.c.node.in_(select(runs.c.node).join(nodes, nodes.c.id == runs.c.node).where(*own))
+            )
+            return [seat for _, seat in there if seat.jobid not in ("", SOMEONE_ELSE) and user in (None, seat.user)]
+
+    def _seats(self, db: Connection, chosen: ColumnElement[bool]) -> Iterator[tuple[int, DeviceStatus]]:
         """Each with its node's ID."""
         shown = {node.id: node for node in self._nodes(db) if node.state != freshness.RETIRED}
-        for number, page in db.execute(select(node_status)).all():
+        for number, page in db.execute(select(node_status).where(chosen)).all():
             if node := shown.get(number):
                 for seat in status.of_node(node.name, validation.parsed(page), node.state == freshness.FRESH):
                     yield number, seat

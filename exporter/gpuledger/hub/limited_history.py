@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, and_, select
 from gpuledger.history.base import EVERYTHING, Filters
 from gpuledger.history.grouping import GroupedTotals
 from gpuledger.history.records import DeviceStatus, UsageRecord
-from gpuledger.history.scheduler_records import SchedulerRecords, SchedulerView
+from gpuledger.history.scheduler_records import Difference, SchedulerRecords, SchedulerView
 from gpuledger.history.visibility import SOMEONE_ELSE, Visible
 from gpuledger.hub import freshness, summaries, usage
 from gpuledger.hub.freshness import NodeState
@@ -42,6 +42,9 @@ class PublicHistory(HubHistory):
             ],
             largest=[],
         )
+
+    def differences(self, period: Period) -> list[Difference]:
+        return []
 
 
 def _without_address(node: NodeState) -> str:
@@ -86,11 +89,11 @@ class LimitedHistory(PublicHistory):
             runs=[run if run.user == user else run._replace(replaced_account="") for run in records.runs]
         )
 
-    def _seats(self, db: Connection) -> Iterator[tuple[int, DeviceStatus]]:
+    def _seats(self, db: Connection, chosen: ColumnElement[bool]) -> Iterator[tuple[int, DeviceStatus]]:
         """The account is taken from the runs, since Slurm's record may have corrected what the node sent."""
         query = select(runs.c.node, runs.c.jobid, runs.c.user).where(self._scope.runs(runs.c.summary == 0))
         shown, hidden = set(map(tuple, db.execute(query.where(runs.c.is_running)))), set()
-        for node, seat in super()._seats(db):
+        for node, seat in super()._seats(db, chosen):
             if not seat.jobid or seat.user == self._scope.user or (node, seat.jobid, seat.user) in shown:
                 yield node, seat
             elif (node, seat.device) not in hidden:  # nor does it tell how many jobs share a GPU

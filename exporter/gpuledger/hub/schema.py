@@ -148,6 +148,7 @@ holding_spans = Table(
     *_key(_ID, "holding", "since"),
     *_key(Integer, "rank"),
     *_required(BigInteger, "until", *USAGE_COLUMNS),
+    *_optional(BigInteger, "memory_bytes"),  # the highest reading
     sqlite_with_rowid=False,
 )
 
@@ -285,6 +286,8 @@ bill_lines = Table(
     *_required(BigInteger, "since", "until", "held", "charged", "cents"),
     Index("bill_lines_by_jobid", "jobid"),
     Index("bill_lines_by_month_adjusted", "adjusts"),
+    Index("bill_lines_by_account", "account", "month"),
+    Index("bill_lines_by_user", "user", "month"),
 )
 
 # Scripts' tokens, commands' tokens, sign-in links and browsers' sessions. hub/tokens.py explains `kind`.

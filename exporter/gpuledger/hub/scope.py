@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, and_, or_, select, true
 
 from gpuledger.history.visibility import Visible
-from gpuledger.hub.schema import nodes, runs, scheduled_runs
+from gpuledger.hub.schema import bill_lines, nodes, runs, scheduled_runs
 
 Condition = ColumnElement[bool]
 
@@ -38,6 +38,14 @@ class Scope(NamedTuple):
             there = true() if cluster is None else (runs.c.node + 0).in_(select(nodes.c.id).filter_by(cluster=cluster))
             ways.append(and_(account.in_(self.accounts_in(cluster)), there))
         return or_(*(way if near is None else and_(way, near) for way in ways))
+
+    def bill_lines(self) -> Condition:
+        lines = bill_lines.c
+        led = (
+            (lines.account == account) & (true() if cluster is None else lines.cluster == cluster)
+            for account, cluster in self.led
+        )
+        return or_(lines.user == self.user, *led)
 
     def scheduled_runs(self, cluster: str) -> Condition:
         return (scheduled_runs.c.user == self.user) | scheduled_runs.c.account.in_(self.accounts_in(cluster))

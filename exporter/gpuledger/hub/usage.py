@@ -39,6 +39,7 @@ FIELDS: dict[str, ColumnElement[Any]] = {
     "since": seconds(runs.c.started),
     "run_started": seconds(runs.c.started),
     "joules": case((cards.c.is_metered, cast(holdings.c.energy, Double) / 1000.0), else_=null()),
+    "memory_bytes": null(),
     "peak_bytes": holdings.c.memory_peak_bytes,
 }
 """Where each field of a UsageRecord comes from."""
@@ -105,10 +106,12 @@ def stretches(db: Connection, chosen: Condition, window: Window) -> list[UsageRe
     whole = select(*_RECORD, holdings.c.id).select_from(JOINED).where(chosen, overlapping(window))
     totals: dict[int, UsageRecord] = {row[-1]: _record(row[:-1]) for row in db.execute(whole)}
     share, spans = share_in(holding_spans, window), holding_spans.c
-    query = select(spans.holding, spans.since, spans.until, *(share * spans[name] for name in _GROWN))
+    query = select(
+        spans.holding, spans.memory_bytes, spans.since, spans.until, *(share * spans[name] for name in _GROWN)
+    )
     query = query.where(spans.holding.in_(select(holdings.c.id).select_from(JOINED).where(chosen)))
     found = db.execute(query.where(meets(holding_spans, window)).order_by(spans.holding, spans.since))
-    return [_cut(totals[row[0]], row[1:], window) for row in found]
+    return [_cut(totals[row[0]], row[2:], window)._replace(memory_bytes=row[1]) for row in found]
 
 
 def _cut(total: UsageRecord, part: Sequence[Any], window: Window) -> UsageRecord:

@@ -1,6 +1,7 @@
 """Who sees what. No route reaches the record in any other way than through a View."""
 
 import time
+from collections.abc import Hashable
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
@@ -68,6 +69,8 @@ class View:
             self._scope = Scope(self.user, frozenset(leaders.by_user(db, self.site, self.user).get(self.user, ())))
         self.accounts = self._scope.visible().accounts
         """Those that the user leads."""
+        self.audience: Hashable = None if self.is_admin else self._scope
+        """It is equal for callers who may see the same."""
 
     def history(self, cluster: str | None = None) -> HubHistory:
         if self.is_admin:

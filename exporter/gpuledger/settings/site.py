@@ -77,6 +77,7 @@ class SiteSettings(NamedTuple):
     prices: tuple[Price, ...] = ()
     charge_faulty_gpus: bool = True
     slurm_tolerance: float = 300
+    grafana_url: str = ""
     admins: tuple[str, ...] = ("root",)
     account_leaders: Mapping[str, tuple[str, ...]] = {}
 
@@ -175,7 +176,7 @@ _READERS = {
     **_readers(read.each(_single_name), "exempt_jobs unscheduled_nodes retired_nodes"),
     **_readers(read.flag, "smtp_tls mail_owners mask_accounts_and_pods charge_faulty_gpus"),
     **_readers(read.text, "scrape_job smtp_user currency prometheus_user"),
-    **_readers(_url, "runbook_url admin_webhook prometheus_url hub_url"),
+    **_readers(_url, "runbook_url admin_webhook prometheus_url hub_url grafana_url"),
     **_readers(read.path, "smtp_password_file prometheus_ca_file prometheus_cert_file prometheus_key_file"),
     **_readers(read.path, "prometheus_password_file prometheus_token_file"),
     **_readers(read.path, "hub_token_file hub_ca_file hub_cert_file hub_key_file"),

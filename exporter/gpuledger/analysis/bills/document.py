@@ -50,10 +50,13 @@ def sums(lines: Iterable[Line], by: Sequence[str]) -> list[Row]:
 def _sum(lines: Sequence[Line]) -> Row:
     return {
         "jobs": len({line[1:4] for line in lines if line.jobid}),
-        "gpu_hours": _hours(sum(line.held for line in lines)),
-        "amount": _money(sum(line.cents for line in lines)),
+        **figures(sum(line.held for line in lines), sum(line.cents for line in lines)),
         "unconfirmed_gpu_hours": _hours(sum(line.held for line in lines if line.unconfirmed_account)),
     }
+
+
+def figures(held: int, cents: int) -> Row:
+    return {"gpu_hours": _hours(held), "amount": _money(cents)}
 
 
 def _row(line: Line, clock: Clock) -> Mapping[str, Any]:

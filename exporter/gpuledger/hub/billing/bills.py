@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, and_, func, select, true
 
 from gpuledger.analysis.bills import document, draft
 from gpuledger.analysis.bills import lines as bill_lines
@@ -67,10 +67,32 @@ class Bills:
     def document(self, bill: Bill, accounts: list[str] | None = None, cluster: str | None = None) -> dict[str, Any]:
         return document.of(bill, Clock.in_zone(bill.heading["zone"] or None).zone, accounts, cluster)
 
-    def of(self, month: str) -> Bill:
+    def closed_months(self) -> set[str]:
+        return set(self._closed)
+
+    def closed_totals(self, account: str) -> list[dict[str, Any]]:
+        """One account's, for each closed month."""
+        with self._database.reading() as db:
+            found = months.totals(db, (schema.bill_lines.c.account == account) & self._visible())
+        return [
+            {"month": month, "currency": self._closed[month]["currency"]} | document.figures(held, cents)
+            for month, held, cents in found
+            if month in self._closed
+        ]
+
+    def _visible(self) -> ColumnElement[bool]:
+        """Of the stored lines."""
+        return true()
+
+    def of(self, month: str, account: str | None = None) -> Bill:
+        """With an account, the others' lines may be left out."""
         if month in self._closed:
+            own = (
+                schema.bill_lines.c.month == month,
+                true() if account is None else schema.bill_lines.c.account == account,
+            )
             with self._database.reading() as db:
-                return Bill(self._closed[month], months.lines(db, schema.bill_lines.c.month == month))
+                return Bill(self._closed[month], months.lines(db, and_(*own, self._visible())))
         period = self._period(month)
         self._note_digest(month, period)
         bill = draft.of(

@@ -4,16 +4,15 @@ import threading
 import time
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 
 from gpuledger.analysis import visibility_notes
 from gpuledger.analysis.bills.draft import Bill
 from gpuledger.common.errors import Problem, UsageError
-from gpuledger.hub.billing import months
 from gpuledger.hub.billing.bills import Bills, Terms
 from gpuledger.hub.database import Database, DatabaseProblem
 from gpuledger.hub.limited_history import PublicHistory
-from gpuledger.hub.schema import bill_lines, closed_months, erasures
+from gpuledger.hub.schema import closed_months, erasures
 from gpuledger.hub.scope import Scope
 from gpuledger.settings.site import SiteSettings
 
@@ -80,12 +79,13 @@ class LimitedBills(Bills):
         super().__init__(database, site.retired_nodes, Terms.of(site), time.time())
         self._scope, self._open_months, self._patience = scope, open_months, patience
 
-    def of(self, month: str) -> Bill:
+    def _visible(self) -> ColumnElement[bool]:
+        return self._scope.bill_lines()
+
+    def of(self, month: str, account: str | None = None) -> Bill:
         scope, visible = self._scope, self._scope.visible()
         if month in self._closed:
-            near = (bill_lines.c.user == scope.user) | bill_lines.c.account.in_(visible.accounts)
-            with self._database.reading() as db:
-                heading, lines = self._closed[month], months.lines(db, (bill_lines.c.month == month) & near)
+            heading, lines = super().of(month, account)
         elif self._period(month).since >= self._clock.now:
             raise Problem(f"{month} has not begun")
         else:

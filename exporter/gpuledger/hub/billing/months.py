@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from gpuledger.analysis.bills.draft import Bill
-from gpuledger.analysis.bills.lines import Line
+from gpuledger.analysis.bills.lines import TRESPASS, Line
 from gpuledger.hub.database import replaced, upsert
 from gpuledger.hub.schema import bill_lines, closed_months
 
@@ -20,6 +20,13 @@ def headings(db: Connection) -> dict[str, dict[str, Any]]:
 def lines(db: Connection, chosen: ColumnElement[bool]) -> list[Line]:
     query = select(*(bill_lines.c[name] for name in Line._fields)).where(chosen)
     return list(map(Line._make, db.execute(query.order_by(bill_lines.c.month, bill_lines.c.number))))
+
+
+def totals(db: Connection, chosen: ColumnElement[bool]) -> list[tuple[str, int, int]]:
+    """Each month's held time and cents."""
+    query = select(bill_lines.c.month, func.sum(bill_lines.c.held), func.sum(bill_lines.c.cents))
+    rows = db.execute(query.where(chosen, bill_lines.c.kind != TRESPASS).group_by(bill_lines.c.month))
+    return [(month, int(held), int(cents)) for month, held, cents in rows]
 
 
 def billed_for(db: Connection, month: str) -> list[Line]:

@@ -17,11 +17,14 @@ class Charge(NamedTuple):
     holding: int
     part: NewPart
     piece: Stretch
+    memory_bytes: int | None
 
 
 def of(parts: Sequence[NewPart]) -> list[Charge]:
     uses = ((use, part) for part in parts for use in part.span.uses)
-    return [Charge(use.holding, part, piece) for use, part in uses for piece in part.pieces(*use[1:])]
+    return [
+        Charge(use.holding, part, piece, use.memory_bytes) for use, part in uses for piece in part.pieces(*use[1:4])
+    ]
 
 
 def of_hosts(parts: Sequence[NewPart]) -> Iterator[FeedHost]:
@@ -33,7 +36,7 @@ def of_hosts(parts: Sequence[NewPart]) -> Iterator[FeedHost]:
 def windows(charges: Sequence[Charge]) -> dict[int, Window]:
     """By holding, from its first charge to its last."""
     found: dict[int, Window] = {}
-    for holding, _, (since, until, _) in charges:
+    for holding, _, (since, until, _), _ in charges:
         first, last = found.get(holding, (since, until))
         found[holding] = min(first, since), max(last, until)
     return found

@@ -73,8 +73,9 @@ def _store(
     holding_ids, of_holdings = job_records.store_holdings(db, page, charged, run_ids, card_ids)
     writer = SpanWriter()
     added = sum(_add_card(writer, records.own[part.span.card], part) for part in parts)
-    for holding, part, piece in charges.capped(db, uses, page, holding_ids):
-        writer.add_use(holding_ids[holding], part.rank, piece._replace(since=part.start_of_row(holding, piece.since)))
+    for holding, part, piece, memory in charges.capped(db, uses, page, holding_ids):
+        since = part.start_of_row(holding, piece.since)
+        writer.add_use(holding_ids[holding], part.rank, piece._replace(since=since), memory)
     for run, since, until, values in hosts:
         writer.add_host(run_ids[run], since, until, values)
     writer.flush(db, of_holdings)

@@ -43,7 +43,7 @@ def _remove(db: Connection, card_id: int, rank: int, windows: list[Window]) -> N
     for row, stretch in taken_out(holding_spans, USAGE_COLUMNS, of_card):
         writer.count_use(row["holding"], [-amount for amount in stretch.amounts])
         for piece in stretch.outside(windows):
-            writer.add_use(row["holding"], rank, piece)
+            writer.add_use(row["holding"], rank, piece, row["memory_bytes"])
     writer.flush(db)
     if writer.gains:
         summaries.drop(db, runs.c.id.in_(select(holdings.c.run).where(*on_card)))

@@ -54,8 +54,10 @@ class SpanWriter:
             key = length, (stretch.until - 1) // length * length, card["node"], card["model"]
             _grow(self._node_totals, key, stretch.amounts)
 
-    def add_use(self, holding: int, rank: int, stretch: Stretch) -> None:
-        self._add(holding_spans, {"holding": holding, "rank": rank}, stretch, USAGE_COLUMNS)
+    def add_use(self, holding: int, rank: int, stretch: Stretch, memory_bytes: int | None) -> None:
+        self._add(
+            holding_spans, {"holding": holding, "rank": rank, "memory_bytes": memory_bytes}, stretch, USAGE_COLUMNS
+        )
         self.count_use(holding, stretch.amounts)
 
     def count_use(self, holding: int, usage: Sequence[int]) -> None:
@@ -106,7 +108,12 @@ def _card_merged(old: Any, new: Any) -> Row:
 
 
 def _use_merged(old: Any, new: Any) -> Row:
-    return _added(old, new, USAGE_COLUMNS) | _extended(old, new)
+    memory = case((old.memory_bytes > new.memory_bytes, old.memory_bytes), else_=new.memory_bytes)
+    return (
+        _added(old, new, USAGE_COLUMNS)
+        | _extended(old, new)
+        | {"memory_bytes": func.coalesce(memory, old.memory_bytes)}
+    )
 
 
 def _total_merged(old: Any, new: Any) -> Row:

@@ -98,10 +98,10 @@ def _span_faults(span: FeedSpan, card_of: dict[int, int], runs: set[int]) -> Ite
         yield "a span has impossible amounts"
     if not _fits(span.since, span.until, sum(span.states)):
         yield "a span holds more time than it lasted"
-    for holding, since, until, usage in span.uses:
+    for holding, since, until, usage, memory in span.uses:
         if card_of.get(holding) != span.card:
             yield "a span charges a holding that is not on its card"
-        if len(usage) != len(USAGE_COLUMNS) or not _are_possible(usage):
+        if len(usage) != len(USAGE_COLUMNS) or not _are_possible([*usage, memory or 0]):
             yield "a charge has impossible amounts"
         if not _fits(since, until, sum(usage[:3])) or until > span.until + _SQUEEZED:
             yield "a charge holds more time than it lasted"

@@ -64,16 +64,24 @@ def _reconcile(
     db.execute(scheduled_runs.update().where(in_slurm, new).values(is_reconciled=True))
 
 
+def _meeting(cluster: str | None, window: Window) -> ColumnElement[bool]:
+    columns = differences.c
+    return and_(
+        columns.until > window[0], columns.since < window[1], true() if cluster is None else columns.cluster == cluster
+    )
+
+
+def listed(db: Connection, cluster: str | None, window: Window, limit: int | None = None) -> list[Difference]:
+    """The largest first, and before all others those with no known cause."""
+    columns = differences.c
+    query = select(*(columns[name] for name in Difference._fields)).where(_meeting(cluster, window))
+    query = query.order_by(columns.unexplained.desc(), func.abs(columns.booked - columns.scheduled).desc(), columns.job)
+    return list(map(Difference._make, db.execute(query.limit(limit))))
+
+
 def in_period(db: Connection, cluster: str | None, window: Window) -> tuple[int, int, float, list[Difference]]:
     """How many differ, how many of them for no known cause and by how much, and the largest."""
-    columns = differences.c
-    chosen = (
-        columns.until > window[0],
-        columns.since < window[1],
-        true() if cluster is None else columns.cluster == cluster,
-    )
-    sums = func.count(), func.count().filter(columns.unexplained > 0), func.sum(columns.unexplained)
-    jobs, unexplained, seconds = db.execute(select(*sums).where(*chosen)).one()
-    query = select(*(columns[name] for name in Difference._fields)).where(*chosen)
-    query = query.order_by(columns.unexplained.desc(), func.abs(columns.booked - columns.scheduled).desc(), columns.job)
-    return jobs, unexplained, seconds or 0.0, list(map(Difference._make, db.execute(query.limit(_LARGEST))))
+    unexplained = differences.c.unexplained
+    sums = func.count(), func.count().filter(unexplained > 0), func.coalesce(func.sum(unexplained), 0.0)
+    jobs, count, seconds = db.execute(select(*sums).where(_meeting(cluster, window))).one()
+    return jobs, count, seconds, listed(db, cluster, window, _LARGEST)

@@ -73,6 +73,8 @@ _INDEXES = {
     "differences_by_time": "differences until",
     "bill_lines_by_jobid": "bill_lines jobid",
     "bill_lines_by_month_adjusted": "bill_lines adjusts",
+    "bill_lines_by_account": "bill_lines account month",
+    "bill_lines_by_user": "bill_lines user month",
 }
 _WHERE_NOT = {
     "unmatched_runs": ("runs", "started", "is_matched"),
@@ -93,6 +95,7 @@ def upgrade() -> None:
     for flag in ("is_matched", "is_reconciled"):
         op.add_column("runs", Column(flag, Boolean, nullable=False, server_default=false()))
     op.add_column("holdings", Column("profile", Text, nullable=False, server_default=""))
+    op.add_column("holding_spans", Column("memory_bytes", BigInteger))
     for index, words in _INDEXES.items():
         table, *names = words.split()
         op.create_index(index, table, names)
