@@ -91,6 +91,11 @@ def demo(stack: ExitStack, address: str, directory: Path, days: float, booked_da
     return servers.scraping(address, "15s", static_configs=[{"targets": [address], "labels": own} for own in labels])
 
 
+def sign_in_link(address: str, token: Path) -> str:
+    command = [sys.executable, "-m", "gpuledger", "login", f"--hub=http://{address}", f"--hub.token-file={token}"]
+    return subprocess.check_output(command, text=True).strip()
+
+
 def close_last_month(books: api.Connection) -> None:
     """As soon as the hub has caught up with the nodes and with the simulated Slurm."""
     deadline = time.monotonic() + 180
@@ -153,7 +158,9 @@ def main() -> None:
             f"Status page  http://{address}/",
             f"Prometheus   {url}/  (alerts: {url}/alerts)",
             f"Grafana      {_grafana(stack, grafana, url) if grafana else 'not on PATH, so not started'}",
-            f"Hub          http://{hub_address}/metrics",
+            f"Portal       {sign_in_link(hub_address, token)}",
+            f"             It works once. For another: .venv/bin/gpuledger login --hub http://{hub_address} "
+            f"--hub.token-file {token}",
             f"Try          .venv/bin/gpuledger report --prometheus {url}",
             f"or           .venv/bin/gpuledger report --hub http://{hub_address} --hub.token-file {token}",
             *(

@@ -53,10 +53,11 @@ def document(
     for requests in _by_request(found):
         usual, *others = (_subject(alike, adviser, evidence, is_a_job=bool(job)) for alike in requests)
         subjects += [usual, *filter(_can_save, others)]
+    _add_time_limits(subjects, found, history)
     notes = []
     if evidence.since > period.since:
         notes.append(f"The period has many jobs, so some were compared only from {clock.show(evidence.since)} on.")
-    if any(row["resource"] == "time" for subject in subjects for row in subject["requests"]):
+    if any(row["resource"] == "time" and not row["had"] for subject in subjects for row in subject["requests"]):
         notes.append(
             "The ledger does not know the time limit that was asked for, so that advice is from run lengths alone."
         )
@@ -71,6 +72,17 @@ def document(
         ],
         "notes": notes,
     }
+
+
+def _add_time_limits(subjects: list[dict[str, Any]], found: list[runs.Run], history: History) -> None:
+    """Of each one's latest job, where the source has Slurm's records."""
+    by_name = {(run.job, run.user): run for run in found}
+    for subject in subjects:
+        for row in (row for row in subject["requests"] if row["resource"] == "time"):
+            last = max((by_name[job, subject["user"]] for job in subject["jobs"]), key=lambda run: run.life.until)
+            records = history.scheduled(last.life, [last.name[0]])
+            own = (run for run in (records.runs if records else ()) if run.cluster == last.name[2])
+            row["had"] = max(((run.submit, run.time_limit) for run in own), default=(0, None))[1]
 
 
 def _subject(usual: list[runs.Run], adviser: Adviser, evidence: Evidence, is_a_job: bool) -> dict[str, Any]:

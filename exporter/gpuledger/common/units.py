@@ -31,6 +31,11 @@ def amount(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.2f}"
 
 
+def hours(value: float) -> str:
+    """With about three figures."""
+    return f"{value:,.0f}" if value >= 1000 or not value else f"{value:,.1f}" if value >= 10 else f"{value:.2f}"
+
+
 def uniform(columns: Iterable[Column], rows: Sequence[Mapping[str, Any]]) -> list[Column]:
     """All of a column's amounts get as many decimals as its smallest needs."""
 

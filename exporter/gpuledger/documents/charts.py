@@ -73,5 +73,5 @@ def templates(*packages: str) -> jinja2.Environment:
     )
     environment.globals |= {"colours": COLOURS, "version": __version__}
     environment.filters |= {"amount": units.amount, "percent": units.percent, "duration": units.duration}
-    environment.filters |= {"apart": apart, "uniform": units.uniform}
+    environment.filters |= {"apart": apart, "hours": units.hours, "uniform": units.uniform}
     return environment

@@ -10,13 +10,14 @@ from gpuledger.analysis.costs import Costs
 from gpuledger.analysis.prices import Tariff
 from gpuledger.common import units
 from gpuledger.common.text import counted
+from gpuledger.common.units import hours
 from gpuledger.documents import statement as statements
 from gpuledger.history.base import Filters
 from gpuledger.history.totals import Totals
 from gpuledger.inputs.times import Period
 from gpuledger.portal.pages import weeks
 from gpuledger.portal.pages.jobs import NO_NAME
-from gpuledger.portal.pages.listing import Field, Listing, download, hours
+from gpuledger.portal.pages.listing import Field, Listing, download
 from gpuledger.portal.pages.page import TEN_MINUTES, Page, PageOf
 
 router = APIRouter()
@@ -38,7 +39,7 @@ def _use(total: Row) -> str:
     told = f"held {hours(total['allocated_hours'])} GPU-hours"
     if total["efficiency"] is None:
         return f"{told}, none of which could be measured"
-    wasted = hours(total["wasted_hours"])
+    wasted = hours(total["wasted_hours"]) if total["wasted_hours"] else "none"
     return f"{told}, at an efficiency of {units.percent(total['efficiency'])}. Of those hours, {wasted} were wasted"
 
 

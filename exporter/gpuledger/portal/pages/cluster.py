@@ -10,19 +10,20 @@ from gpuledger.analysis.hours_by_model import DOWN_UNREAD, PARTS, HoursByModel
 from gpuledger.analysis.status import CardState
 from gpuledger.common import units
 from gpuledger.common.text import counted, listed
+from gpuledger.common.units import hours
 from gpuledger.documents import charts, model_tables
 from gpuledger.history.scheduler_records import DOWN, JOBS_WAITED, NOTHING_WAITED, RESERVED, UNEXPLAINED
 from gpuledger.hub.job_list import JobQuery
 from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES
 from gpuledger.portal.pages import jobs, user
-from gpuledger.portal.pages.listing import Field, download, hours
+from gpuledger.portal.pages.listing import Field, download
 from gpuledger.portal.pages.page import Page, PageOf
 
 router = APIRouter()
 Row = dict[str, Any]
 _MOST_JOBS = 10
-_COLOURS = charts.COLOURS | {DOWN: "#3d4654", DOWN_UNREAD: "#5f6b7c", RESERVED: "#17a2b0", JOBS_WAITED: "#2a5db0"}
+_COLOURS = charts.COLOURS | {DOWN: "#8a5a3c", DOWN_UNREAD: "#b99a84", RESERVED: "#17a2b0", JOBS_WAITED: "#2a5db0"}
 _COLOURS |= {NOTHING_WAITED: "#9cc6ee", UNEXPLAINED: charts.COLOURS["free"]}
 _SORTED_BY = {
     "installed_hours": "allocated",

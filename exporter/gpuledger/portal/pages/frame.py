@@ -36,6 +36,11 @@ def script() -> Response:
     return Response(_file("live.js"), media_type="text/javascript", headers=_KEPT)
 
 
+@router.get("/static/icon.svg")
+def icon() -> Response:
+    return Response(_file("icon.j2"), media_type="image/svg+xml", headers=_KEPT)
+
+
 def error_page(request: Request, code: int, detail: str) -> Response:
     """It asks nothing of the database, which may be what fails."""
     if code == HTTPStatus.UNAUTHORIZED:

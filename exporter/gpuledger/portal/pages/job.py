@@ -121,7 +121,7 @@ def _charts(page: Page, job: Row, stretches: list[UsageRecord], devices: Devices
         top = max((device and device.memory_bytes) or 0, *(each or 0 for each in readings)) / _GIB
         columns = [{} if each is None else {"free": each / _GIB} for each in readings]
         memory = activity | {"axis": charts.axis(top or 1), "columns": columns}
-        yield {"gpu": name, "activity": activity, "memory": memory if any(columns) else None}
+        yield {"gpu": name, "activity": activity, "memory": memory if any(readings) else None, "is_read": any(columns)}
 
 
 def _memory(uses: Sequence[UsageRecord], life: Period) -> list[float | None]:

@@ -7,9 +7,10 @@ from fastapi import APIRouter, Response
 from gpuledger.common import units
 from gpuledger.common.errors import UsageError
 from gpuledger.common.text import counted, listed
+from gpuledger.common.units import hours
 from gpuledger.history.base import FILTER_FIELDS, Filters
 from gpuledger.hub.job_list import JobQuery, JobRow
-from gpuledger.portal.pages.listing import ROWS_ON_A_PAGE, Field, Listing, hours
+from gpuledger.portal.pages.listing import ROWS_ON_A_PAGE, Field, Listing
 from gpuledger.portal.pages.page import Page, PageOf
 
 router = APIRouter()
@@ -21,21 +22,20 @@ _STATES = {"": None, "running": True, "ended": False}
 
 
 def fields(page: Page) -> list[Field]:
+    """What matters most comes first, since a phone shows only those."""
     period = page.typed_period
     return [
         Field("job", "Job", link=lambda row: page.job_url(row["job"], row["user"], row["cluster"]), sort=None),
-        Field("user", "User", link=lambda row: page.url("users", row["user"], **period), sort=None),
-        Field(
-            "account", "Account", link=lambda row: page.url("accounts", row["account"] or NO_NAME, **period), sort=None
-        ),
-        Field("app", "Application", sort=None),
-        Field("since", "Started", lambda at: at[:16].replace("T", " "), sort="start"),
-        Field("state", "State", sort=None),
-        Field("gpus", "GPUs", str, sort=None),
         Field("allocated_hours", "Held, h", hours, sort="allocated"),
-        Field("idle_hours", "Idle, h", hours, sort="idle"),
         Field("wasted_hours", "Wasted, h", hours, sort="wasted"),
         Field("efficiency", "Efficiency", units.percent),
+        Field("idle_hours", "Idle, h", hours, sort="idle"),
+        Field("gpus", "GPUs", str, sort=None),
+        Field("user", "User", link=lambda row: page.url("users", row["user"], **period), sort=None),
+        Field("account", "Account", link=lambda row: page.url("accounts", row["account"], **period), sort=None),
+        Field("app", "Application", sort=None),
+        Field("state", "State", sort=None),
+        Field("since", "Started", lambda at: at[:16].replace("T", " "), sort="start"),
     ]
 
 

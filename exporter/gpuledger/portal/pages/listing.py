@@ -34,10 +34,6 @@ class Field(NamedTuple):
         return "-" if value is None or value == "" else (self.number or str)(value)
 
 
-def hours(value: float) -> str:
-    return f"{value:,.0f}" if value >= 1000 else f"{value:,.1f}" if value >= 10 else f"{value:.2f}"
-
-
 class Listing:
     def __init__(self, page: Page, name: str, fields: Sequence[Field], sort: str, descending: bool = True) -> None:
         """`sort` and `descending` are for a URL that asks for no order."""

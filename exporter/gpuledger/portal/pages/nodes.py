@@ -10,13 +10,14 @@ from gpuledger.analysis import slurm_differences
 from gpuledger.common import units
 from gpuledger.common.errors import UsageError
 from gpuledger.common.text import counted, listed
+from gpuledger.common.units import hours
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS, IF_LOST, TO_RESET
 from gpuledger.documents import model_tables
 from gpuledger.history.scheduler_records import Downtime
 from gpuledger.hub import freshness, node_list
 from gpuledger.inputs.times import Period
 from gpuledger.portal.pages import cluster, owners_history
-from gpuledger.portal.pages.listing import Field, Listing, hours
+from gpuledger.portal.pages.listing import Field, Listing
 from gpuledger.portal.pages.page import Page, PageOf
 
 router = APIRouter()

@@ -1,16 +1,17 @@
 """Some jobs' use week by week, as a chart and a table."""
 
 from datetime import timedelta
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import Any
 
 from gpuledger.analysis.report import figures
 from gpuledger.common import units
+from gpuledger.common.units import hours
 from gpuledger.documents import charts
 from gpuledger.history.totals import Totals
 from gpuledger.inputs.times import Period
 from gpuledger.portal.pages.jobs import NO_NAME
-from gpuledger.portal.pages.listing import Field, hours
+from gpuledger.portal.pages.listing import Field
 from gpuledger.portal.pages.page import MINUTE, TEN_MINUTES, Page
 
 WEEKS = 8
@@ -30,11 +31,11 @@ def sum_fields(page: Page, link_of: Any) -> list[Field]:
         return lambda row: page.jobs_url(**link_of(row), sort=sort, order="asc" if sort == "efficiency" else None)
 
     return [
-        Field("jobs", "Jobs", "{:,}".format, link("start")),
         Field("allocated_hours", "Held, h", hours, link("allocated")),
-        Field("idle_hours", "Idle, h", hours, link("idle")),
         Field("wasted_hours", "Wasted, h", hours, link("wasted")),
         Field("efficiency", "Efficiency", units.percent, link("efficiency")),
+        Field("idle_hours", "Idle, h", hours, link("idle")),
+        Field("jobs", "Jobs", "{:,}".format, link("start")),
     ]
 
 
@@ -57,11 +58,13 @@ def of(page: Page, until: float, field: str, name: str) -> dict[str, Any] | None
         own = as_row(page, page.own(key, totals, MINUTE if is_running else TEN_MINUTES))
         day = page.clock.local(week.since)
         rows.append({"week": f"{day:%b} {day.day}", "link": page.edges(week) | {field: name or NO_NAME}} | own)
-    if not any(row["allocated_hours"] for row in rows):
+    # The weeks before the first use may lie before the hub's records, where zero would be untrue.
+    if not (rows := list(dropwhile(lambda row: not row["allocated_hours"], rows))):
         return None
     chart = charts.stacks(columns := list(map(_parts, rows)), [])
+    labels = [((place + 0.5) / len(rows), row["week"]) for place, row in enumerate(rows)]
     return {
-        "chart": chart | {"labels": [((place + 0.5) / WEEKS, row["week"]) for place, row in enumerate(rows)]},
+        "chart": chart | {"labels": labels, "wide_labels": labels},
         "legend": {part: text for part, text in _PARTS.items() if any(column[part] for column in columns)},
         "fields": [Field("week", "Week from"), *sum_fields(page, lambda row: row["link"])],
         "rows": [row for row in reversed(rows) if row["allocated_hours"]],
