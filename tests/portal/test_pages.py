@@ -98,7 +98,7 @@ def test_each_page_begins_with_its_answer_and_the_demo_can_look_as_anyone(demo, 
         "/cluster": r"of the 16 GPUs .* free now.* jobs held \d+% .* waited",
         "/nodes": "1 node needs a look. The hub has fresh records from 4 of 4 nodes",
         "/jobs/500006": "still running.* 22% .* It held GPUs that it did not use",
-        "/jobs/499955": "killed",
+        "/jobs/499955": "ran out of host memory",
     }.items():
         page.goto(demo.url + path)
         assert re.search(words, answer(page)), path
@@ -113,7 +113,9 @@ def test_each_page_begins_with_its_answer_and_the_demo_can_look_as_anyone(demo, 
     assert page.get_by_text("ipykernel_launcher: End it when its work is done.").is_visible()
     page.goto(f"{demo.url}/cluster")
     assert "sim-climate" not in page.content() and "grafana" not in page.content()
-    assert set(page.locator(".map .gpu").all_inner_texts()) <= {"o", ".", "!"} and page.locator(".map .gpu").count() == 16
+    assert (
+        set(page.locator(".map .gpu").all_inner_texts()) <= {"o", ".", "!"} and page.locator(".map .gpu").count() == 16
+    )
     page.get_by_label("Look as").select_option("sim-vision")
     page.get_by_role("button", name="Switch").click()
     page.goto(f"{demo.url}/accounts/vision")

@@ -25,7 +25,9 @@ def test_an_alert_links_to_its_job_its_user_or_the_nodes(tmp_path):
         ({"user": "alice"}, "/users/alice"),
         ({"instance": "n1"}, "/nodes"),
     ]
-    series = [{"series": "x{" + ",".join(f'{k}="{v}"' for k, v in own.items()) + "}", "values": "1"} for own, _ in cases]
+    series = [
+        {"series": "x{" + ",".join(f'{k}="{v}"' for k, v in own.items()) + "}", "values": "1"} for own, _ in cases
+    ]
     alerts = [{"exp_labels": own, "exp_annotations": {"link": URL + path}} for own, path in cases]
     test = {"input_series": series, "alert_rule_test": [{"eval_time": "0m", "alertname": "A", "exp_alerts": alerts}]}
     (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": ["rules.yml"], "tests": [{"interval": "1m", **test}]}))
