@@ -12,6 +12,7 @@ NAMES = (
     "ranks",
     "hub",
     "hub_pair",
+    "portal",
     "cluster",
     "trends",
     "backfill",

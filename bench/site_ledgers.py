@@ -36,7 +36,8 @@ def host_usage(age, chance):
 class BusyNode:
     """It books through the real ledger, with an interval that ends at each job's end."""
 
-    def __init__(self, directory, start):
+    def __init__(self, directory, start, median_job_seconds=MEDIAN_JOB_SECONDS):
+        self._median = median_job_seconds
         directory.mkdir(parents=True)
         self.rig, self._chance = Rig(directory, interval=300, start=start, node=TEMPLATE), random.Random(1)
         self._cards = [Card(f"GPU-{TEMPLATE}-{gpu:026}", gpu, gpu, "NVIDIA H100 80GB HBM3") for gpu in range(GPUS)]
@@ -55,7 +56,7 @@ class BusyNode:
                 user = int(USERS * chance.random() ** 2)
                 about = {"account": f"account{user % 50}", "app": f"app{chance.randrange(3)}.py"}
                 running, began = job(self._count, f"user{user}", card, **about), wall
-                self._jobs[card] = running, wall, wall + 1 + round(MEDIAN_JOB_SECONDS * chance.lognormvariate(0, 1))
+                self._jobs[card] = running, wall, wall + 1 + round(self._median * chance.lognormvariate(0, 1))
             busy, owners[card.gpu + 1] = chance.random(), running
             activity = Activity(busy, (Process(card.gpu + 1, 1 << 33),), busy / 2, busy / 3, tensor_active=busy / 4)
             readings.append(Reading(card, {"": activity}, {}, 100 + 500 * busy))
