@@ -110,7 +110,7 @@ def _fill(site, slurm):
 
 
 class Portal:
-    def __init__(self, database, url, directory, *arguments):
+    def __init__(self, database, url, directory):
         clock = Clock.in_zone("UTC")
         start = clock.month_start(clock.now - 7200, -1) + 27 * 86400
         self.closed_month, self.open_month = (f"{clock.local(at):%Y-%m}" for at in (start, clock.now - 3000))
@@ -124,7 +124,7 @@ class Portal:
             self.closed_month, "adminuser", True
         )
         assert site.rows(schema.differences)
-        flags = "--site", self.site_file, "--no-slurm", *arguments
+        flags = "--site", self.site_file, "--no-slurm", "--limit.requests-per-minute", 10**6
         self.hub = HubServer(directory / "hub", url, [], *flags, interval=3600).start()
         self.tokens = {user: tokens.issue(database, tokens.Caller(user)) for user in SEES}
         self._directory = directory
@@ -136,7 +136,7 @@ class Portal:
         self.hub.stop()
         assert "Traceback" not in self.hub.log, self.hub.log
 
-    def get(self, user, path, **parameters):
+    def get(self, user, path, /, **parameters):
         return self.hub.get(path, self.tokens[user], **parameters)
 
     def source(self, user):

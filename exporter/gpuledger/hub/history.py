@@ -191,8 +191,9 @@ class HubHistory(History):
 
     def node_totals(self, period: Period, nodes: Collection[str]) -> Iterator[NodeCapacity]:
         """Only what they have delivered, so nothing is counted for a node that is behind."""
+        names = set(nodes)
         with self._database.reading() as db:
-            chosen = [node._replace(state=freshness.IMPORTED) for node in self._nodes(db) if node.name in nodes]
+            chosen = [node._replace(state=freshness.IMPORTED) for node in self._nodes(db) if node.name in names]
             return iter(capacity.of(db, chosen, window_of(period), 1).nodes)
 
     def devices(self, period: Period) -> list[DeviceInfo]:

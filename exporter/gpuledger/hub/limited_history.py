@@ -65,6 +65,8 @@ class LimitedHistory(PublicHistory):
         return self._scope.visible()
 
     def _chosen(self, period: Period, filters: Filters) -> ColumnElement[bool]:
+        if filters.keys() & {"user", "account", "jobid"}:  # which an index finds sooner than the scope
+            return and_(super()._chosen(period, filters), self._scope.runs())
         return and_(self._scope.runs(summaries.near(window_of(period))), self._in_cluster, usage.passing(filters))
 
     def _runs(self) -> ColumnElement[bool]:

@@ -90,7 +90,7 @@ class View:
             return Bills(access.database, self.site.retired_nodes, terms or own, time.time())
         if terms:
             raise Forbidden("only an admin may give a `tariff`, `tolerance` or `timezone` of their own")
-        return LimitedBills(self._timed, self.site, self._scope, access.open_months, access.settings.query_seconds)
+        return LimitedBills(self._timed, self.site, self._scope, access.open_months)
 
     def role_choices(self) -> dict[str, list[str]]:
         """In the demo, by each user that one can look as, the accounts that they lead. Elsewhere it is empty."""

@@ -16,10 +16,9 @@ _FAILURES = {
     404: "There is nothing of that kind that the caller may see",
     409: "The ID names several jobs, or the month cannot be closed",
     413: "The body is too large",
-    414: "The parameters are too long",
     422: "A parameter has the wrong form, or the question is too large",
     429: "The caller has had their share for now. Retry-After tells for how long",
-    503: "The database or MUNGE fails",
+    503: "The database or MUNGE fails, or a bill is still being made",
 }
 FAILURES: dict[int | str, dict[str, Any]] = {
     code: {"model": Failure, "description": text} for code, text in _FAILURES.items()

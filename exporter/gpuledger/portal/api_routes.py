@@ -3,23 +3,33 @@
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Path, Query, status
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from gpuledger.analysis import missing_nodes, visibility_notes
 from gpuledger.analysis.bills.draft import month_named
 from gpuledger.analysis.report import BY
+from gpuledger.common.errors import UsageError
 from gpuledger.common.text import listed
 from gpuledger.history.base import FILTER_FIELDS
 from gpuledger.hub import node_list
 from gpuledger.hub.job_list import JobQuery
+from gpuledger.inputs.times import Clock
 from gpuledger.portal import answers
 from gpuledger.portal.access import Viewer
 
 router = APIRouter(prefix="/api/v1", responses=answers.FAILURES)
 MOST_JOBS_ON_A_PAGE, MOST_ROWS = 1000, 10**9
 _Text = Annotated[str, Field(max_length=256)]
-_Names = Annotated[list[_Text], Field(max_length=1000)]
+_Names = Annotated[list[_Text], Field(max_length=200)]
 _TIME = "Such as 7d, 2026-03 or 2026-03-01T14:00"
+
+
+def _zone(name: str) -> str:
+    try:
+        Clock.in_zone(name or None)
+    except UsageError as error:
+        raise ValueError(str(error)) from error
+    return name
 
 
 class InCluster(BaseModel):
@@ -31,7 +41,7 @@ class InCluster(BaseModel):
 class InPeriod(InCluster):
     since: _Text | None = Field(None, description=_TIME, examples=["7d"])
     until: _Text = Field("now", description=_TIME, examples=["now"])
-    timezone: _Text | None = Field(None, examples=["UTC"])
+    timezone: Annotated[_Text, AfterValidator(_zone)] | None = Field(None, examples=["UTC"])
 
 
 class Filtered(InPeriod):

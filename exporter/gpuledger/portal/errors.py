@@ -12,13 +12,13 @@ from gpuledger.common.errors import Problem, UsageError
 from gpuledger.common.text import printable
 from gpuledger.history import hub_calls
 from gpuledger.hub.billing.bills import Refused
-from gpuledger.hub.billing.limited import Forbidden
+from gpuledger.hub.billing.limited import Busy, Forbidden
 from gpuledger.hub.database import DatabaseProblem
 from gpuledger.hub.timed_database import TooLarge
 from gpuledger.portal import small_pages
 from gpuledger.portal.urls import prefix_of
 
-_STATUS = {UsageError: 400, Forbidden: 403, Refused: 409, TooLarge: 422, DatabaseProblem: 503, Problem: 404}
+_STATUS = {UsageError: 400, Forbidden: 403, Refused: 409, TooLarge: 422, Busy: 503, DatabaseProblem: 503, Problem: 404}
 _FOR_PROGRAMS = ("/api/", "/openapi.json", "/metrics", "/-/")
 _FLAG = r"(?<![\w'\"-])--(by|since|until|split|limit|month|timezone|cluster|user)\b"
 
@@ -49,7 +49,7 @@ def _explained(request: Request, error: Exception) -> Response:
         first = error.errors()[0]
         name = ".".join(part for part in first["loc"][1:] if isinstance(part, str)) or first["loc"][0]
         cause = "there is no such parameter" if first["type"] == "extra_forbidden" else first["msg"]
-        return answer(request, 422, f"`{name:.80}`: {cause}")
+        return answer(request, 422, f"`{name:.80}`: {cause.removeprefix('Value error, ')}")
     code = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
     # Where the database is, and why it fails, is for the log.
     detail = "its database fails" if isinstance(error, DatabaseProblem) else str(error)

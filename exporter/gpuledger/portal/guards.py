@@ -64,7 +64,7 @@ class Guards:
 
     def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
         if len(scope["query_string"]) > MOST_QUERY_BYTES:
-            return 414, f"the parameters are longer than {MOST_QUERY_BYTES:,} bytes"
+            return 422, f"the parameters are longer than {MOST_QUERY_BYTES:,} bytes"
         if scope["method"] not in ("GET", "HEAD", "OPTIONS") and self._is_from_another_site(headers):
             return status.HTTP_403_FORBIDDEN, "that request came from another site's page"
         return None

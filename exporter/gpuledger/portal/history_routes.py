@@ -27,7 +27,7 @@ _MOST_LINES, _MOST_STEPS = 500, 100
 """For a caller who is no admin."""
 _KEPT_IN_MEMORY = 1 << 20
 _LINES = "application/x-ndjson"
-_Time = Annotated[float, Field(ge=-1e10, le=1e10)]
+_Time = Annotated[float, Field(ge=-1e10, le=1e10, strict=True)]
 _Period = Annotated[tuple[_Time, _Time], AfterValidator(Period._make)]
 _Field = Literal["jobid", "array_id", "user", "account", "partition", "app", "model", "node", "cluster"]
 
@@ -40,24 +40,24 @@ class Question(BaseModel):
     life: _Period = Period(0, 0)
     filters: dict[_Field, Annotated[list[str], Field(max_length=10_000)]] = {}
     partitions: list[str] = Field([], max_length=10_000)
-    nodes: set[str] = set()
+    nodes: list[str] = Field([], max_length=20_000)
     field: _Field = "user"
-    steps: int = Field(1, ge=1, le=1000)
-    keep_jobs: int = Field(0, ge=0)
+    steps: int = Field(1, ge=1, le=1000, strict=True)
+    keep_jobs: int = Field(0, ge=0, strict=True)
     job_id: str = ""
     jobid: str = ""
     jobids: list[str] | None = Field(None, max_length=hub_calls.MOST_IDS)
     queued_in: list[str] | None = Field(None, max_length=10_000)
 
 
-class GivenTariff(BaseModel):
+class GivenTariff(BaseModel, strict=True):
     prices: list[dict[str, str]]
     currency: str = Field(max_length=100)
     charge_faulty_gpus: bool
     unscheduled_nodes: list[str]
 
 
-class BillQuestion(BaseModel):
+class BillQuestion(BaseModel, strict=True):
     """What is left out comes from the hub's own site.yml."""
 
     month: str = Field(pattern=f"^{MONTH}$")

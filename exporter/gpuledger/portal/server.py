@@ -33,6 +33,7 @@ def serve(app: FastAPI, listener: socket.socket, guard: WebAuth | None, for_prox
         log_level="error",
         server_header=False,
         proxy_headers=False,
+        h11_max_incomplete_event_size=1 << 18,  # so that a long URL gets the app's own answer
         timeout_graceful_shutdown=5,
     )
     config.load()

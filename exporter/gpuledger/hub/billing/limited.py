@@ -2,7 +2,7 @@
 
 import threading
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, func, select
 
@@ -17,11 +17,15 @@ from gpuledger.hub.scope import Scope
 from gpuledger.settings.site import SiteSettings
 
 KEPT_SECONDS = 300
-_MOST_KEPT = 3
+_MOST_KEPT, _PATIENCE_SECONDS = 3, 5
 
 
 class Forbidden(Problem):
     """Only an admin may do that."""
+
+
+class Busy(Problem):
+    """The same request will work later."""
 
 
 class _PublicBills(Bills):
@@ -30,38 +34,56 @@ class _PublicBills(Bills):
         self._history = PublicHistory(database, None, site.retired_nodes)
 
 
+class _Kept(NamedTuple):
+    made_at: float
+    state: object
+    """Of erasures and closed months. Once it has changed, the bill is never shown again."""
+    bill: Bill | None
+
+    @property
+    def is_recent(self) -> bool:
+        return time.monotonic() - self.made_at < KEPT_SECONDS
+
+
 class OpenMonths:
-    """The whole site's open bills, kept for some minutes.
+    """The whole site's open bills, kept for some minutes, and made one at a time.
 
     One user's lines cannot be made alone, since it takes the others' grants to tell a charge from trespass.
     """
 
     def __init__(self, database: Database, site: SiteSettings) -> None:
         self._database, self._site, self._lock = database, site, threading.Lock()
-        self._kept: dict[str, tuple[float, object, Bill | None]] = {}
+        self._kept: dict[str, _Kept] = {}
 
-    def of(self, month: str, patience: float) -> Bill:
+    def of(self, month: str) -> Bill:
         with self._database.reading() as db:
             changes = select(func.max(erasures.c.erased_at)), select(func.count()).select_from(closed_months)
             state = [db.scalar(query) for query in changes]
-        if not self._is_current(kept := self._kept.get(month), state):
-            if not self._lock.acquire(timeout=patience):
-                raise DatabaseProblem("another bill is being made")
+        kept = self._valid(month, state)
+        # While another request makes a bill, an older one will do. Whoever waits keeps a place from the others.
+        if not (kept and kept.is_recent) and self._lock.acquire(timeout=0 if kept else _PATIENCE_SECONDS):
             try:
-                if not self._is_current(kept := self._kept.get(month), state):
-                    bill = self._made(month)
-                    kept = time.monotonic(), state, bill
-                    others = [pair for pair in self._kept.items() if pair[0] != month]
-                    self._kept = dict([*others, (month, kept)][-_MOST_KEPT:])
+                kept = self._renewed(month, state)
             finally:
                 self._lock.release()
-        if not (kept and kept[2]):
+        if not kept:
+            raise Busy("a bill is being made: try again in a minute")
+        if not kept.bill:
             raise Problem(f"the bill for {month} cannot be made, as when a price is missing; an admin can see why")
-        return kept[2]
+        return kept.bill
 
-    @staticmethod
-    def _is_current(kept: tuple[float, object, Bill | None] | None, state: object) -> bool:
-        return bool(kept and kept[1] == state and time.monotonic() - kept[0] < KEPT_SECONDS)
+    def _valid(self, month: str, state: object) -> _Kept | None:
+        return kept if (kept := self._kept.get(month)) and kept.state == state else None
+
+    def _renewed(self, month: str, state: object) -> _Kept:
+        if (kept := self._valid(month, state)) and kept.is_recent:
+            return kept
+        bill = self._made(month)
+        kept = _Kept(time.monotonic(), state, bill)
+        if not bill or bill.lines:  # an empty month costs little, and must not push out the others
+            others = [pair for pair in self._kept.items() if pair[0] != month]
+            self._kept = dict([*others, (month, kept)][-_MOST_KEPT:])
+        return kept
 
     def _made(self, month: str) -> Bill | None:
         try:
@@ -73,11 +95,9 @@ class OpenMonths:
 
 
 class LimitedBills(Bills):
-    def __init__(
-        self, database: Database, site: SiteSettings, scope: Scope, open_months: OpenMonths, patience: float
-    ) -> None:
+    def __init__(self, database: Database, site: SiteSettings, scope: Scope, open_months: OpenMonths) -> None:
         super().__init__(database, site.retired_nodes, Terms.of(site), time.time())
-        self._scope, self._open_months, self._patience = scope, open_months, patience
+        self._scope, self._open_months = scope, open_months
 
     def _visible(self) -> ColumnElement[bool]:
         return self._scope.bill_lines()
@@ -89,7 +109,7 @@ class LimitedBills(Bills):
         elif self._period(month).since >= self._clock.now:
             raise Problem(f"{month} has not begun")
         else:
-            heading, lines = self._open_months.of(month, self._patience)
+            heading, lines = self._open_months.of(month)
         lines = [line for line in lines if scope.covers(line.user, line.account, line.cluster)]
         prices = visibility_notes.prices_for(heading["tariff"]["prices"], {line.account for line in lines})
         own: dict[str, Any] = {
