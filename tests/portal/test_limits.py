@@ -2,12 +2,18 @@
 
 import asyncio
 import time
+from unittest.mock import Mock
 
 import pytest
-from fastapi import HTTPException
+from fastapi import FastAPI, HTTPException
+from fastapi.testclient import TestClient
+from gpuledger.analysis import missing_nodes
+from gpuledger.history.records import MissingNode
 from gpuledger.hub import tokens
+from gpuledger.hub.database import DatabaseProblem
 from gpuledger.hub.timed_database import TimedDatabase, TooLarge
-from gpuledger.portal import limits
+from gpuledger.inputs.times import Clock, Period
+from gpuledger.portal import errors, limits
 from sqlalchemy import text
 
 from tests.portal.people import client
@@ -46,6 +52,17 @@ def test_a_query_is_ended_when_its_time_is_up(database):
         db.execute(text(ENDLESS))
     with database.reading() as db:
         assert db.scalar(text(ENDLESS.replace("SELECT i FROM n", "SELECT i + 1 FROM n WHERE i < 99999"))) == 99999
+
+
+@pytest.mark.parametrize(("cause", "code"), [(TooLarge("too slow"), 422), (DatabaseProblem("in /secret"), 503)])
+def test_a_failure_keeps_its_kind_while_a_node_is_missing(cause, code):
+    app, history = FastAPI(), Mock(**{"missing.return_value": [MissingNode("a", "", None, None, "")]})
+    errors.install(app)
+    app.get("/api/x")(
+        lambda: missing_nodes.named_in(Mock(side_effect=cause), history, Period(0, 1), Clock.in_zone("UTC"))
+    )
+    reply = TestClient(app).get("/api/x")
+    assert reply.status_code == code and "secret" not in reply.text
 
 
 def test_a_caller_who_asks_too_often_waits_and_no_other_does(site, hubs, url):

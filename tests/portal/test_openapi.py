@@ -10,6 +10,11 @@ from gpuledger.hub import tokens
 CONFIG = """
 [checks.positive_data_acceptance]
 expected-statuses = ["2xx", "400", "401", "403", "404", "409", "422"]
+
+# These all take the same body as `totals`.
+[[operations]]
+include-path-regex = "history/(?!bill|totals)"
+phases.coverage.enabled = false
 """
 
 

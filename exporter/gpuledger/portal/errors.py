@@ -50,6 +50,8 @@ def _explained(request: Request, error: Exception) -> Response:
         name = ".".join(part for part in first["loc"][1:] if isinstance(part, str)) or first["loc"][0]
         cause = "there is no such parameter" if first["type"] == "extra_forbidden" else first["msg"]
         return answer(request, 422, f"`{name:.80}`: {cause.removeprefix('Value error, ')}")
+    if isinstance(error.__cause__, TooLarge | DatabaseProblem):  # to which a note on missing nodes was added
+        error = error.__cause__
     code = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
     # Where the database is, and why it fails, is for the log.
     detail = "its database fails" if isinstance(error, DatabaseProblem) else str(error)
