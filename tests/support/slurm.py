@@ -57,6 +57,9 @@ class ScriptedSlurm:
     def hidden(self):
         return self.hides
 
+    def coordinators(self):
+        return {}
+
     def nodes(self):
         return {
             node.name: SchedulerNode(
