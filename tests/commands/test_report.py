@@ -96,7 +96,7 @@ def test_the_page_reproduces_a_real_traces_figures(data, page, tmp_path):
     text = page.inner_text("body")
     for figure in ("292.92", "500.00", "35 jobs of 3 users", *map(str, uio.USER_HOURS.values())):
         assert figure in text
-    assert page.locator("svg").count() == 3 and not requests
+    assert page.locator(".chart > svg").count() == 3 and not requests
     assert page.pdf().startswith(b"%PDF")
     story = answer("job", 2447150, *flags)
     assert (story["idle_hours"], story["findings"][0]["kind"]) == (approx(20.67, abs=0.005), "never_used")

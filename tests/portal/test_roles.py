@@ -45,6 +45,10 @@ def _since_ever(*requests):
     return tuple({"since": "70d"} | own for own in requests)
 
 
+def _with_downloads(*requests):
+    return _since_ever(*requests, *(own | {"format": "csv"} for own in requests))
+
+
 RULES = {
     "GET /metrics": Rule(OPEN),
     "GET /-/healthy": Rule(OPEN),
@@ -58,6 +62,19 @@ RULES = {
     "POST /look-as": Rule(REFUSED),
     "POST /api/v1/sign-in": Rule(MUNGE_ALONE),
     "POST /api/v1/links": Rule(REFUSED),
+    **{f"GET /static/{name}": Rule(OPEN) for name in ("portal.css", "live.js", "icon.svg")},
+    "GET /": Rule(NO_JOBS, _since_ever({})),
+    "GET /users/{name:path}": Rule(NO_JOBS, _since_ever({"name": "{user}"})),
+    "GET /jobs": Rule(OWN_JOBS, _with_downloads(*FILTERS, {"state": "running"}, {"search": "77"}, {"search": "{job}"})),
+    "GET /jobs/{id:path}": Rule(OWN_JOBS, ({"id": "{job}"}, {"id": "7710002", "user": "{user}"})),
+    "GET /accounts": Rule(NO_JOBS, _with_downloads({}, {"search": "acct"})),
+    "GET /accounts/{name:path}": Rule(OWN_JOBS, _with_downloads({"name": "{account}"})),
+    "GET /statement": Rule(
+        OWN_JOBS, _with_downloads({"month": "{month}"}, {"month": "{month}", "account": "{account}"})
+    ),
+    "GET /cluster": Rule(NO_JOBS, _with_downloads({})),
+    "GET /nodes": Rule(NO_JOBS, _with_downloads({}, {"search": "host"}, {"state": "absent"})),
+    "GET /differences": Rule(NO_JOBS, _with_downloads({}, {"search": "user"})),
     "GET /api/v1/me": Rule(NO_JOBS),
     "GET /api/v1/nodes": Rule(NO_JOBS),
     "GET /api/v1/report": Rule(

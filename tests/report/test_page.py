@@ -62,7 +62,7 @@ def test_it_fits_a_phone_a_desktop_and_paper(pages, page):
         page.set_viewport_size({"width": 390, "height": 700})
         page.set_content(html)
         assert page.evaluate(OVERFLOW.format(".bars")) == 0
-        for chart in page.locator("svg").all():
+        for chart in page.locator(".chart > svg").all():
             boxes = [label.bounding_box() for label in chart.locator("g text:visible").all()]
             assert len(boxes) >= 2 and min(box["height"] for box in boxes) >= 12
             assert all(left["x"] + left["width"] < right["x"] for left, right in pairwise(boxes))

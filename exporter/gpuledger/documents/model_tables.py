@@ -88,7 +88,7 @@ def queue(report: Report) -> Table:
     below = []
     if limited := sum(row["limited"] for row in rows):
         below.append(f"{counted(limited, 'job')} also waited on a limit of an account, a QOS or an array.")
-    whose = ", for all users" if report["filters"].keys() & {"user", "account", "app", "node"} else ""
+    whose = ", for all users" if report["filters"].keys() & {"user", "account", "app", "node", "visible_to"} else ""
     return Table(f"How long GPU jobs waited in the queue{whose}", columns, rows, below)
 
 
