@@ -71,9 +71,8 @@ def connect(
     given = [name for name, value in (("hub", hub), ("prometheus", prometheus), ("state_dir", paths)) if value]
     if len(given) > 1:
         raise UsageError(f"give {given[0]} or {given[1]}, but not both")
-    return Connection(
-        partial(open_history, chosen, prometheus, paths, cluster, pseudonyms, progress, hub), chosen, timezone
-    )
+    opener = partial(open_history, chosen, prometheus, paths, cluster, pseudonyms, progress, hub)
+    return Connection(opener, chosen, timezone, is_a_hub=bool(hub or (not given and chosen.hub_url)))
 
 
 def _naming_damage(call: _Call) -> _Call:
@@ -101,15 +100,23 @@ def _check_keys(settings: Iterable[str]) -> None:
 class Connection:
     """One source of history, with a site's settings. The source is opened by the first call that needs it."""
 
-    def __init__(self, opener: Callable[[], History], site: SiteSettings, timezone: str | None = None) -> None:
-        self.site = site
-        self._opener, self._timezone = opener, timezone
+    def __init__(
+        self, opener: Callable[[], History], site: SiteSettings, timezone: str | None = None, is_a_hub: bool = False
+    ) -> None:
+        self.site = self._own_site = site
+        self._opener, self._timezone, self._awaits_the_hubs_settings = opener, timezone, is_a_hub
 
     @cached_property
     def history(self) -> History:
         return self._opener()
 
     def clock(self) -> Clock:
+        """Each call begins with this. So here `site` gains a hub's time zone and prices, where it has none."""
+        if self._awaits_the_hubs_settings:
+            self.site, self._awaits_the_hubs_settings = self.history.completed(self.site), False
+        return self._own_clock()
+
+    def _own_clock(self) -> Clock:
         return Clock.in_zone(self._timezone or self.site.timezone or None)
 
     def _answer(self, period: Period, answer: Callable[[], Document]) -> Document:
@@ -172,12 +179,12 @@ class Connection:
     def bill(
         self, month: Time | None = None, *, account: Names = None, close: bool = False, accept_incomplete: bool = False
     ) -> Document:
-        """A hub uses its own prices and time zone, unless this site.yml has some."""
+        """A hub uses its own prices and time zone, if it has any."""
         if accept_incomplete and not close:
             raise UsageError("--accept-incomplete needs --close")
         if isinstance(self.history, MaskedHistory):
             raise UsageError("a bill needs the real accounts, so it takes no --pseudonyms")
-        site, clock, accounts = self.site, self.clock(), None if account is None else list(_names(account))
+        site, clock, accounts = self._own_site, self.clock(), None if account is None else list(_names(account))
         name, tariff = draft.month_named(month, clock), Tariff.of(site)
         request = {"month": name, "close": close, "accept_incomplete": accept_incomplete, "accounts": accounts}
         if tariff.prices:
@@ -258,7 +265,7 @@ class Connection:
         until: Time = "now",
         model: Names = None,
     ) -> Document:
-        clock, partitions, models = self.clock(), _names(partition), _names(model)
+        clock, partitions, models = self._own_clock() if jobs else self.clock(), _names(partition), _names(model)
         sizes = sorted({gpus} if isinstance(gpus, int) else set(gpus or ()))
         if jobs and (gpus is None or models):
             raise UsageError("--jobs needs --gpus, and takes no --model: a file does not tell the cluster's GPUs")

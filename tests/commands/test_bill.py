@@ -191,3 +191,10 @@ def test_a_price_is_read_as_typed_or_refused(line, expected, tmp_path):
     else:
         with pytest.raises(api.Problem, match=expected):
             site_file.load(tmp_path / "site.yml")
+
+
+def test_a_price_that_can_never_apply_is_pointed_out(books):
+    prices = [{"model": "H100"}, {"model": "A100", "from": "2023-11-15"}, {"model": "A*"}, {"profile": "2g.*"}]
+    bill = connect(books, price_per_gpu_hour=1, prices=[line | {"per_gpu_hour": 2} for line in prices]).bill("2023-11")
+    unmatched, hidden = bill["warnings"]
+    assert "{model: H100, per_gpu_hour: 2} matches no GPU model" in unmatched and "2023-11-15" in hidden

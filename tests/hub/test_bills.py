@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import pytest
 from alembic import command, config
+from gpuledger import api
 from gpuledger.common.errors import Problem
 from gpuledger.hub import erasure, migrations, nodes, schema
 from gpuledger.hub.billing import copies
@@ -170,7 +171,7 @@ def test_a_month_comes_back_after_an_older_backup_is_restored(tmp_path):
         site.list_targets()
         site.pull(a)
         december = bill(site, "2023-12")
-        assert amounts(december) == {("physics", ""): "1.10"} and "Nothing is adjusted" in december["notes"][-1]
+        assert amounts(december) == {("physics", ""): "1.10"}
         site.pull()
         assert amounts(bill(site, "2023-12")) == {("physics", ""): "1.10", ("biology", ""): "2.20"}
     (tmp_path / "hub/hub.db").unlink()
@@ -215,3 +216,87 @@ def test_a_database_of_format_1_is_brought_up_whole(site, request, tmp_path):
     with closing(Database.open("", old_url)) as site.database:
         site.history = HubHistory(site.database)
         assert (site.held_minutes(), bill(site, "2023-11")) == expected
+
+
+def test_erasure_neither_reprices_a_job_nor_takes_its_price_from_its_late_hours(site):
+    a, b, slurm = site.add("a"), site.add("b"), ScriptedSlurm(site)
+    prices = {"price": None, "prices": [{"account": "alice", "qos": "low", "per_gpu_hour": 0.1}]}
+    slurm.submit(1, "alice", gpus=2, account="alice", qos="low")
+    for node in (a, b):
+        slurm.start(1, node, 0)
+    site.wait(60)
+    slurm.read()
+    site.wait(30)
+    for node in (a, b):
+        slurm.end(1, node)
+    site.wait(40)
+    b.kill()
+    slurm.read()
+    assert close(site, "2023-11", accept=True, **prices)["total"]["amount"] == "0.25"
+    b.start()
+    slurm.read()
+    erasure.erase_user(site.database, "alice", round(site.now * SECOND))
+    assert amounts(bill(site, "2023-12", **prices)) == {("(erased)", "2023-11"): "0.05"}
+
+
+def test_hours_or_records_that_are_lost_later_change_no_bill_and_hide_no_late_job(site):
+    a, b, slurm = site.add("a"), site.add("b"), ScriptedSlurm(site)
+    prices = {"prices": [{"qos": "low", "per_gpu_hour": 0.1}]}
+    for jobid, index in ((1, 0), (2, 1)):
+        slurm.run(jobid, "alice", a, index, qos="low", account="physics", in_the_books=FORGED)
+    site.wait(60)
+    slurm.end(1, a), slurm.end(2, a)
+    slurm.read()
+    slurm.run(3, "bob", b, 0, account="biology")
+    site.wait(30)
+    slurm.end(3, b)
+    site.wait(40)
+    b.kill()
+    slurm.read()
+    assert amounts(close(site, "2023-11", accept=True, **prices)) == {("physics", ""): "0.20"}
+    with site.database.writing() as db:  # as after a restore, when Slurm has purged them and the node has lost one
+        db.execute(schema.runs.update().values(qos="", **FORGED))
+        lost = db.scalar(schema.runs.delete().where(schema.runs.c.jobid == "2").returning(schema.runs.c.id))
+        db.execute(schema.holdings.delete().where(schema.holdings.c.run == lost))
+    b.start()
+    site.pull()
+    assert amounts(bill(site, "2023-12", **prices)) == {("biology", "2023-11"): "0.55"}
+    assert "0.50 GPU-hours and 0.55 USD" in bill(site, "2023-12", currency="NOK", **prices)["notes"][-1]
+
+
+def test_closing_waits_for_slurm(site):
+    node, slurm = site.add("a"), ScriptedSlurm(site)
+    slurm.run(1, "alice", node, 0, in_the_books=FORGED)
+    site.wait(115)
+    slurm.is_down = True
+    with pytest.raises(Problem):
+        slurm.read()
+    assert "not yet been able to read Slurm" in bill(site, "2023-11")["reservations"][-1]
+    slurm.is_down = False
+    slurm.read()
+    site.wait(7)
+    site.pull()
+    with pytest.raises(Problem, match="yet to get the end of 2023-11 from Slurm"):
+        close(site, "2023-11", accept=True)
+    slurm.read()
+    assert amounts(close(site, "2023-11")) == {("lab", ""): "2.20"}
+
+
+def test_the_hubs_prices_and_zone_count_for_commands_too(site, url, hubs, tmp_path):
+    two_nodes(site)
+    site.pull()
+    (tmp_path / "hub.yml").write_text("timezone: Europe/Oslo\ncurrency: NOK\nprices: [{model: A100, per_gpu_hour: 10}]")
+    hub = hubs(url, [], "--site", tmp_path / "hub.yml", "--state-dir", tmp_path, interval=3600).start()
+    plain, other = (
+        api.connect(hub=hub.url, hub_token_file=str(hub.token_file), **own) for own in ({}, {"price_per_gpu_hour": 2})
+    )
+    report = plain.report(since="2023-11", until="2023-12")
+    assert (report["currency"], report["total"]["cost"]) == ("NOK", pytest.approx(30))
+    draft = other.bill("2023-11")
+    assert (draft["currency"], draft["total"]["amount"]) == ("NOK", "30.00") and "restart the hub" in draft["warnings"][
+        0
+    ]
+    with pytest.raises(Problem, match=r"not closed\. The prices"):
+        other.bill("2023-11", close=True)
+    assert plain.bill("2023-11", close=True)["rows"] == draft["rows"] == other.bill("2023-11")["rows"]
+    assert len(list(tmp_path.glob("closed-months/*/2023-11.*"))) == 1

@@ -357,3 +357,25 @@ def test_whatif_replays_each_model_with_its_real_waits_and_its_waste(site, slurm
     assert mean_waits(1, model="A100", since=START + 3600)[0] == {("A100", 1): approx(120, abs=1)}
     with pytest.raises(Problem, match="only on A100 and H100"):
         ask(site, "whatif", model="V100")
+
+
+def test_what_reaches_slurmdbd_or_the_hub_very_late_is_still_read(site, slurm):
+    a, b = site.add("a"), site.add("b")
+    slurm.run(1, "alice", a, 0)
+    slurm.run(2, "bob", b, 0, in_the_books=FORGED)
+    site.wait(30)
+    slurm.end(1, a), slurm.end(2, b)
+    late = slurm.records.pop()
+    site.wait(60)
+    b.kill()
+    slurm.read()
+    slurm.drains.append(Downtime("a", slurm.now - 3600, slurm.now - 1800, "late"))
+    site.wait(6 * 60)
+    slurm.read()
+    assert minutes(ask(site, "report")["hours_by_model"]["total"])["down"] == approx(60, abs=1)
+    slurm.records.append(late)
+    a.kill()
+    site.now += 9 * 86400
+    b.start()
+    slurm.read()
+    assert site.held_minutes("account") == {"lab": 60}

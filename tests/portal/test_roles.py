@@ -108,6 +108,7 @@ RULES = {
     "POST /api/v1/history/capacity": Rule(NO_JOBS, (_EVER,)),
     "POST /api/v1/history/node_totals": Rule(NO_JOBS, (_EVER | {"nodes": ["gpu1"]},)),
     "POST /api/v1/history/devices": Rule(NO_JOBS, (_EVER,)),
+    "POST /api/v1/history/settings": Rule(NO_JOBS),
     "POST /api/v1/history/visible": Rule(NO_JOBS),
 }
 

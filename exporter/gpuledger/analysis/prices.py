@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime, time, tzinfo
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import date, datetime, time, tzinfo
 from decimal import Decimal
 from functools import cache, cached_property
 from itertools import pairwise
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from dateutil import tz
 
+from gpuledger.common.text import listed
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
 from gpuledger.history.base import History
 from gpuledger.history.periods import overlap
@@ -36,8 +37,8 @@ class Tariff(NamedTuple):
     @classmethod
     def of(cls, site: SiteSettings) -> "Tariff":
         fallback = () if site.price_per_gpu_hour is None else (Price(Decimal(str(site.price_per_gpu_hour))),)
-        listed = price_lines.prices(site.prices)
-        return cls(fallback + listed, site.currency, site.charge_faulty_gpus, site.unscheduled_nodes)
+        lines = price_lines.prices(site.prices)
+        return cls(fallback + lines, site.currency, site.charge_faulty_gpus, site.unscheduled_nodes)
 
     def as_plain(self) -> dict[str, Any]:
         """For JSON."""
@@ -48,11 +49,20 @@ class Tariff(NamedTuple):
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Tariff":
-        listed, nodes = price_lines.prices(plain["prices"]), tuple(plain["unscheduled_nodes"])
-        return cls(listed, plain["currency"], plain["charge_faulty_gpus"], nodes)
+        lines, nodes = price_lines.prices(plain["prices"]), tuple(plain["unscheduled_nodes"])
+        return cls(lines, plain["currency"], plain["charge_faulty_gpus"], nodes)
 
     def names(self, condition: str) -> bool:
         return any(getattr(price, condition) for price in self.prices)
+
+    def idle_lines(self, models: Collection[str]) -> Iterator[str]:
+        """Sentences on the lines that can never apply, which is seldom meant."""
+        for place, price in enumerate(self.prices):
+            line = ", ".join(f"{key}: {value}" for key, value in price.as_plain().items())
+            if price.model and models and not any(map(_matcher(price.model).fullmatch, models)):
+                yield f"The price {{{line}}} matches no GPU model. The models are {listed(sorted(models))}."
+            elif any(price[1:]) and any(_hides(later, price) for later in self.prices[place + 1 :]):
+                yield f"The price {{{line}}} never applies, since a later line matches all that it does."
 
 
 class Rate(NamedTuple):
@@ -114,6 +124,12 @@ class Pricing:
     def _faulty(self) -> set[tuple[object, str]]:
         faults = [] if self._tariff.charge_faulty_gpus else self._history.faults(self._period)
         return {(fault.job, fault.uuid) for fault in faults if fault.xid in HARDWARE_XIDS}
+
+
+def _hides(later: Price, price: Price) -> bool:
+    conditions = ((getattr(later, name), getattr(price, name)) for name in CONDITIONS)
+    is_as_wide = all(not own or (other and _matcher(own).fullmatch(other)) for own, other in conditions)
+    return is_as_wide and (later.since or date.min) <= (price.since or date.min)
 
 
 def _midnight(price: Price, zone: tzinfo) -> float:

@@ -67,6 +67,8 @@ def _of_cluster(
     for pair in pairs(uses, as_jobs):
         parts, own = pair
         since, until = _life(pair)
+        if parts and since < period.since - STALE_SECONDS:  # the hub has not read that far back
+            continue
         if own and parts and own[-1].unfinished:  # only its start and its GPUs can be checked
             own[-1] = own[-1]._replace(duration=max(own[-1].duration, until - own[-1].began - own[-1].uncounted))
         booked, scheduled = sum(use.held for use in parts), sum(run.gpus * seconds_in(run, period) for run in own)

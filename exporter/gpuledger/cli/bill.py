@@ -33,11 +33,16 @@ def run(options: argparse.Namespace) -> None:
         options.month, account=options.account, close=options.close, accept_incomplete=options.accept_incomplete
     )
     if options.format == "html":
+        if bill["warnings"]:  # they are for the admin, and not for the statements
+            printing.print_notes(*bill["warnings"])
         sys.stdout.buffer.write(statement.render(bill).encode())
         return
     notes = [*statement.standing(bill), *statement.remarks(bill["lines"], bill["trespass"]), *bill["notes"]]
+    notes += bill["warnings"]
     if options.format == "csv":
         printing.print_notes(f"{statement.title(bill)}, {bill['period']}, in {bill['currency']}", *notes)
+        if not bill["rows"]:
+            print("account,model,gpu_hours,amount")
     rows = bill["lines" if options.by == "job" and options.format != "json" else "rows"]
     printing.print_result(options.format, bill | {"rows": rows}, lambda: [*_tables(bill, options.by), *notes])
 

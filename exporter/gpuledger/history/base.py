@@ -23,6 +23,7 @@ from gpuledger.history.scheduler_records import SchedulerRecords, SchedulerView
 from gpuledger.history.visibility import Visible
 from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES
+from gpuledger.settings.site import SiteSettings
 
 FILTER_FIELDS = ("user", "account", "partition", "app", "model", "node")
 Filters = Mapping[str, Sequence[str]]
@@ -91,6 +92,10 @@ class History(Protocol):
     def scheduler_view(self, period: Period, partitions: Sequence[str] | None = None) -> SchedulerView | None:
         """`partitions` narrow the queue."""
         return None
+
+    def completed(self, site: SiteSettings) -> SiteSettings:
+        """With a hub's time zone and prices, where these settings have none."""
+        return site
 
     def bill(self, request: Mapping[str, Any]) -> dict[str, Any] | None:
         """From a source that keeps closed months, and so makes the bill itself."""

@@ -31,6 +31,7 @@ from gpuledger.history.records import (
 from gpuledger.history.scheduler_records import SchedulerRecords, SchedulerView
 from gpuledger.history.visibility import Visible
 from gpuledger.inputs.times import Period
+from gpuledger.settings.prices import prices
 from gpuledger.settings.site import SiteSettings
 
 _ALL_JOBS = 10**9
@@ -103,6 +104,14 @@ class Hub(History):
         """Only an admin's own prices and time zone count."""
         left_out = ("tariff", "tolerance", "timezone") if self.visible() else ()
         return self._call("bill", dict, **{name: value for name, value in request.items() if name not in left_out})
+
+    def completed(self, site: SiteSettings) -> SiteSettings:
+        hubs = self._call("settings", dict)
+        site = site._replace(timezone=site.timezone or hubs["timezone"])
+        if site.prices or site.price_per_gpu_hour is not None or not (hubs["prices"] or hubs["price_per_gpu_hour"]):
+            return site
+        of_prices: dict[str, Any] = {name: hubs[name] for name in hub_calls.OF_PRICES}
+        return site._replace(**of_prices)._replace(prices=prices(hubs["prices"]))
 
     def visible(self) -> Visible | None:
         return self._visible

@@ -32,6 +32,7 @@ from gpuledger.inputs.times import Period
 PATH = "/api/v1/history"
 MOST_IDS = 10_000
 """For more jobs than these, all of the period's records are read."""
+OF_PRICES = ("prices", "price_per_gpu_hour", "currency", "charge_faulty_gpus")
 END = "end"
 """The last line of `uses` and `host_totals`, which come in lines. Without it the answer was cut short."""
 

@@ -26,6 +26,7 @@ from gpuledger.inputs.times import Period
 from gpuledger.outputs.logins import Logins
 from gpuledger.outputs.name_mask import NameMask, has_pseudonym
 from gpuledger.settings.pseudonyms import Pseudonyms
+from gpuledger.settings.site import SiteSettings
 
 _Record = TypeVar("_Record", UsageRecord, DeviceStatus, JobRun, ScheduledRun)
 _Masks = dict[str, Callable[[str], str]]
@@ -81,6 +82,9 @@ class MaskedHistory(History):
             return None
         self._logins.add([visible.user])
         return Visible(self._mask.user(visible.user), tuple(map(self._mask.account, visible.accounts)))
+
+    def completed(self, site: SiteSettings) -> SiteSettings:
+        return self._history.completed(site)
 
     def check(self) -> None:
         self._history.check()

@@ -63,9 +63,9 @@ def confirm(link: str, request: Request) -> Response:
 def sign_in(link: str, request: Request) -> Response:
     database = access_of(request).database
     # It is looked up first, so that a stranger cannot keep the database's writers waiting.
-    if not (session := tokens.find(database, link, tokens.LINK) and tokens.redeem(database, link)):
+    if not ((found := tokens.find(database, link, tokens.LINK)) and (session := tokens.redeem(database, link))):
         return _spent(request)
-    reply = _redirect(request, "/")
+    reply = _redirect(request, "/cluster" if found.is_admin else "/")  # an admin seldom has jobs
     reply.set_cookie(COOKIE, session, tokens.LIFETIMES[tokens.SESSION] // SECOND, **_cookie_options(request))
     return reply
 

@@ -1,6 +1,7 @@
 """The calls of a History, for commands with --hub. Scripts should use the other routes."""
 
 import json
+import time
 from collections.abc import Generator
 from contextlib import closing, suppress
 from itertools import chain, islice
@@ -11,17 +12,22 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator, BaseModel, Field
 
+from gpuledger.analysis import visibility_notes
 from gpuledger.analysis.bills.draft import MONTH
 from gpuledger.analysis.prices import Tariff
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.history import hub_calls
-from gpuledger.hub.billing.bills import Terms
+from gpuledger.hub.billing.bills import Refused, Terms
 from gpuledger.hub.timed_database import TooLarge
 from gpuledger.inputs.times import Period
 from gpuledger.portal import answers
 from gpuledger.portal.access import Viewer
 
 router = APIRouter(prefix=hub_calls.PATH, tags=["for the commands"], responses=answers.FAILURES)
+_OTHER_PRICES = (
+    "The prices in this command's site.yml are not those that the hub bills by. "
+    "If you have changed them, restart the hub."
+)
 _RECORDS_IN_A_LINE = 1000
 _MOST_LINES, _MOST_STEPS = 500, 100
 """For a caller who is no admin."""
@@ -58,7 +64,7 @@ class GivenTariff(BaseModel, strict=True):
 
 
 class BillQuestion(BaseModel, strict=True):
-    """What is left out comes from the hub's own site.yml."""
+    """The terms count only where the hub's own site.yml has none."""
 
     month: str = Field(pattern=f"^{MONTH}$")
     close: bool = False
@@ -70,16 +76,33 @@ class BillQuestion(BaseModel, strict=True):
     timezone: str | None = None
 
 
+@router.post("/settings")
+def settings(view: Viewer) -> Response:
+    """Those of the hub's site.yml that a command takes over, if its own has none."""
+    site, prices = view.site, [price.as_plain() for price in view.site.prices]
+    if not view.is_admin and any("account" in price for price in prices):
+        own = view.history().names("account", Period(0, time.time()))
+        prices = list(map(dict, visibility_notes.prices_for(prices, {*own, *view.accounts})))
+    found = {name: getattr(site, name) for name in ("timezone", *hub_calls.OF_PRICES)} | {"prices": prices}
+    return Response(json.dumps(found), media_type="application/json")
+
+
 @router.post("/bill")
 def bill(asked: BillQuestion, view: Viewer, request: Request) -> Response:
     if asked.close and (asked.accounts is not None or asked.cluster is not None):
         raise UsageError("a month is closed for all accounts and clusters at once")
     view.history(asked.cluster)  # which refuses an unknown one
-    own, has_terms = Terms.of(view.site), asked.tariff or asked.tolerance is not None or asked.timezone
-    tariff = Tariff.from_plain(asked.tariff.model_dump()) if asked.tariff else own.tariff
-    terms = Terms(tariff, own.tolerance if asked.tolerance is None else asked.tolerance, asked.timezone or own.timezone)
-    bills = view.bills(terms if has_terms else None)
+    terms, given = Terms.of(view.site), asked.tariff and Tariff.from_plain(asked.tariff.model_dump())
+    if given and not terms.tariff.prices:
+        terms = terms._replace(tariff=given, tolerance=terms.tolerance if asked.tolerance is None else asked.tolerance)
+    has_terms = given or asked.tolerance is not None or asked.timezone
+    bills = view.bills(terms._replace(timezone=terms.timezone or asked.timezone or "") if has_terms else None)
+    differs = given and given.prices != terms.tariff.prices and asked.month not in bills.closed_months()
+    if differs and asked.close:
+        raise Refused(f"{asked.month} is not closed. {_OTHER_PRICES}")
     found = bills.close(asked.month, view.user, asked.accept_incomplete) if asked.close else bills.of(asked.month)
+    if differs:
+        found.heading["warnings"].append(_OTHER_PRICES)
     if asked.close:
         with suppress(Problem):  # the month is closed all the same, and the next round reports the failure
             request.app.state.background.copy_closed_months()

@@ -64,6 +64,7 @@ def of(
     capacity, records = history.capacity(period, 1), history.scheduled(period)
     observed = coverage.of(capacity, period, retired)
     lines = bill_lines.of(history, tariff, period, clock.zone, records.read if records else {})
+    bill_lines.refuse_unpriced(lines)
     checks = _Checks(history, period, observed, clock)
     if records:
         checks.against_slurm(records, tolerance)
@@ -87,6 +88,7 @@ def of(
         "tariff": tariff.as_plain(),
         "reservations": list(checks.obstacles),
         "notes": notes,
+        "warnings": list(tariff.idle_lines({card.model for node in capacity.nodes for card in node.cards})),
     }
     return Bill(heading, lines)
 
@@ -120,6 +122,7 @@ class _Checks:
         if jobs:
             known = len(jobs) - agreeing - len(large) - len(small)
             rest = [f"{known:,} for a known cause, such as a MIG share or a suspension"] * bool(known)
+            rest += [f"{len(large):,} for no known cause"] * bool(large)
             rest += [f"{len(small):,} by less than {units.duration(tolerance)} each"] * bool(small)
             self.notes.append(
                 f"Of {counted(len(jobs), 'job')} in all accounts, {agreeing:,} agree with Slurm's records."

@@ -1,7 +1,7 @@
 """A bill's lines: one for each job, payer, GPU model and price. Money is rounded here, and nowhere else."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import tzinfo
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import SECOND
 
 UNASSIGNED = "(unassigned)"
-CHARGE, WAIVED, TRESPASS = "charge", "faulty_gpu", "trespass"
+CHARGE, WAIVED, TRESPASS, UNPRICED = "charge", "faulty_gpu", "trespass", "unpriced"
 HOUR = 3600 * SECOND
 Read = Mapping[str, Sequence[Period]]
 """By cluster, the times of which Slurm's jobs have been read."""
@@ -51,10 +51,6 @@ class Line(NamedTuple):
     """The closed month that it corrects."""
 
 
-_OF_AN_AMOUNT = Line._fields.index("partition")
-"""So many of the first fields decide what is owed, and by whom."""
-
-
 def of(history: History, tariff: Tariff, period: Period, zone: tzinfo, read: Read) -> list[Line]:
     pricing, lines, grants, ungranted = Pricing(history, tariff, period, zone), _Lines(read), defaultdict(list), []
     for piece in pricing.pieces():
@@ -81,7 +77,6 @@ class _Lines:
     def __init__(self, read: Read) -> None:
         self._read = read
         self._sums: dict[tuple[str, ...], list[Any]] = {}
-        self._unpriced: dict[str, float] = defaultdict(float)
 
     def add(self, use: UsageRecord, pricing: Pricing | None, piece: Period) -> None:
         """With no pricing, it is trespass."""
@@ -90,10 +85,7 @@ class _Lines:
         if use.account_source == "environment" and was_read:
             use = use._replace(account="", partition="")  # or a user could also choose their price
         rate = pricing.rate(use, piece) if pricing else Rate(None)
-        kind = WAIVED if rate.is_waived else CHARGE if pricing else TRESPASS
-        if kind == CHARGE and not rate.price:
-            self._unpriced[_described(use, rate)] += use.held
-            return
+        kind = WAIVED if rate.is_waived else CHARGE if rate.price else UNPRICED if pricing else TRESPASS
         price = f"{rate.price.per_gpu_hour.normalize():f}" if rate.price and kind == CHARGE else ""
         payer = use.account or UNASSIGNED, use.cluster, use.jobid, use.user
         key = *payer, use.model, rate.profile, kind, price, use.partition, use.qos, unconfirmed
@@ -102,33 +94,22 @@ class _Lines:
         self._sums[key] = [job, *times]
 
     def all(self) -> list[Line]:
-        if self._unpriced:
-            largest = sorted(self._unpriced.items(), key=lambda pair: -pair[1])
-            named = listed([f"{seconds / 3600:,.2f} GPU-hours on {what}" for what, seconds in largest])
-            raise Problem(f"there is no price for {named}: add to `prices` in site.yml, or set price_per_gpu_hour")
         found = []
         for key, (job, *times) in self._sums.items():
             line = Line._make((*key, job, *(round(seconds * SECOND) for seconds in times), 0, ""))
-            cents = (Decimal(line.price or 0) * line.charged * 100 / HOUR).quantize(Decimal(1), ROUND_HALF_UP)
-            found.append(line._replace(cents=int(cents)))
+            found.append(line._replace(cents=in_cents(line.price, line.charged)))
         return [line for line in found if line.held]
 
 
-def _described(use: UsageRecord, rate: Rate) -> str:
-    profile = f" as {rate.profile}" if use.mig else ""
-    about = [f"{name} {value}" for name in ("partition", "account", "qos") if (value := getattr(use, name))]
-    return f"{use.model}{profile}" + (f" ({', '.join(about)})" if about else "")
+def in_cents(price: str, charged: int) -> int:
+    return int((Decimal(price or 0) * charged * 100 / HOUR).quantize(Decimal(1), ROUND_HALF_UP))
 
 
-def adjustments(billed: Iterable[Line], due: Iterable[Line], month: str) -> Iterator[Line]:
-    """What has to be added to the lines that were `billed` for a month, to give those that are `due` for it now."""
-    changes: dict[tuple[object, ...], Line] = {}
-    for sign, lines in ((-1, billed), (1, due)):
-        for line in lines:
-            old = changes.get(line[:_OF_AN_AMOUNT], line._replace(held=0, charged=0, cents=0))
-            sums: dict[str, Any] = {
-                name: getattr(old, name) + sign * getattr(line, name) for name in ("held", "charged", "cents")
-            }
-            changes[line[:_OF_AN_AMOUNT]] = line._replace(adjusts=month, **sums)
-    # Less than a second comes from cutting spans at the month's edge, before and after they were merged.
-    return (line for line in changes.values() if abs(line.held) >= SECOND)
+def refuse_unpriced(lines: Iterable[Line]) -> None:
+    unpriced = Counter[str]()
+    for line in (line for line in lines if line.kind == UNPRICED):
+        about = [f"{name} {value}" for name in ("partition", "account", "qos") if (value := getattr(line, name))]
+        unpriced[f"{line.model}{line.profile and f' as {line.profile}'} ({', '.join(about)})"] += line.held
+    if unpriced:
+        named = listed([f"{held / HOUR:,.2f} GPU-hours on {what}" for what, held in unpriced.most_common()])
+        raise Problem(f"there is no price for {named}: add to `prices` in site.yml, or set price_per_gpu_hour")

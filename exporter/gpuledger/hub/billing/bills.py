@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, and_, func, select, true
 
-from gpuledger.analysis.bills import document, draft
+from gpuledger.analysis.bills import adjustments, document, draft
 from gpuledger.analysis.bills import lines as bill_lines
 from gpuledger.analysis.bills.draft import Bill, month_after
-from gpuledger.analysis.bills.lines import HOUR, Line, Read
+from gpuledger.analysis.bills.lines import Line, Read
 from gpuledger.analysis.prices import Tariff
 from gpuledger.common.errors import Problem
 from gpuledger.common.text import listed
@@ -26,7 +26,7 @@ from gpuledger.inputs.times import Clock, Period
 from gpuledger.ledger.accounts import SECOND
 from gpuledger.settings.site import SiteSettings
 
-_LOST_AT_MOST = HOUR // 60
+_SLURMS_LAG_SECONDS = 60
 
 
 class Terms(NamedTuple):
@@ -61,7 +61,8 @@ class Bills:
         with database.reading() as db:
             self._closed, self._settled = months.headings(db), months.settled(db)
             self._erased_at = _last_erasure(db)
-            self._read: Read = {s.cluster: list(map(Period._make, s.read[JOBS])) for s in schedulers.in_use(db)}
+            self._schedulers, self._is_unreached = schedulers.in_use(db), schedulers.is_one_unreached(db, int(now))
+        self._read: Read = {each.cluster: list(map(Period._make, each.read[JOBS])) for each in self._schedulers}
         self._digests: dict[str, str] = {}
 
     def document(self, bill: Bill, accounts: list[str] | None = None, cluster: str | None = None) -> dict[str, Any]:
@@ -99,6 +100,8 @@ class Bills:
             self._history, month, period, self._terms.tariff, self._terms.tolerance, self._retired, self._clock
         )
         bill.heading["zone"] = self._terms.timezone
+        if self._is_unreached:
+            bill.heading["reservations"].append("The hub has not yet been able to read Slurm's records.")
         earlier = month
         while (earlier := month_after(earlier, -1)) in self._closed:
             bill.lines.extend(self._adjustments(earlier, bill.heading["notes"]))
@@ -113,8 +116,12 @@ class Bills:
         unpolled = [
             n.name for n in self._history.nodes() if n.state == freshness.FRESH and (n.until or 0) < until * SECOND
         ]
+        is_read_now = (s for s in self._schedulers if any(b > self._clock.now for _, b in s.known(JOBS)))
+        unpolled += ["Slurm" for each in is_read_now if each.read_at < until + _SLURMS_LAG_SECONDS]
         if unpolled:
-            raise Refused(f"the hub has yet to get the end of {month} from {listed(unpolled)}: try again in a minute")
+            raise Refused(
+                f"the hub has yet to get the end of {month} from {listed(unpolled)}: try again in five minutes"
+            )
         bill = self.of(month)
         if (reservations := bill.heading["reservations"]) and not accepts_reservations:
             raise Refused(
@@ -163,13 +170,14 @@ class Bills:
         tariff, zone = then._replace(prices=today.prices + then.prices), Clock.in_zone(heading["zone"] or None).zone
         due = bill_lines.of(self._history, tariff, period, zone, self._read)
         with self._database.reading() as db:
-            late = list(bill_lines.adjustments(months.billed_for(db, month), due, month))
-        if (gained := sum(line.held for line in late)) < -_LOST_AT_MOST:
-            why = f"the hub has {-gained / HOUR:,.2f} fewer of its GPU-hours than were billed, as after a restore"
-        elif late and then.currency != today.currency:
-            why = f"it was billed in {then.currency}"
+            late = list(adjustments.of(months.billed_for(db, month), due, month))
+        bill_lines.refuse_unpriced(late)
+        if late and then.currency != today.currency:
+            owed = document.figures(sum(line.held for line in late), sum(line.cents for line in late))
+            notes.append(
+                f"Late records of {month} come to {owed['gpu_hours']:,.2f} GPU-hours and {owed['amount']} "
+                f"{then.currency} in all accounts. They are on no bill, since the currency has changed."
+            )
+            del self._digests[month]
         else:
             yield from late
-            return
-        notes.append(f"Nothing is adjusted for {month}, since {why}.")
-        del self._digests[month]

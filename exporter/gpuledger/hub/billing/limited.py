@@ -116,6 +116,7 @@ class LimitedBills(Bills):
             "tariff": heading["tariff"] | {"prices": prices},
             "closed_by": heading["closed_by"] and "an admin",
             "notes": [visibility_notes.sentence(visible), *heading["notes"]],
+            "warnings": [],
             "visible": visibility_notes.as_plain(visible),
         }
         if heading["closed_at"] and heading["reservations"]:  # they have addresses, and the words of errors

@@ -28,6 +28,8 @@ _Item = TypeVar("_Item")
 _DAY = 86400
 _READ_AGAIN_SECONDS = 600
 """sacct lags the controller."""
+_WHOLE_DAY_EVERY = 6 * 3600
+"""The last day is read again, for the drains and waits that reached slurmdbd late."""
 _ASKED_AGAIN_FOR = 7 * _DAY
 """A run that Slurm has no record of. The controller keeps its records while it cannot reach slurmdbd."""
 _IDS_IN_A_CALL, _MOST_CALLS_BY_ID, _ROWS_IN_A_TRANSACTION = 200, 5, 2000
@@ -45,15 +47,17 @@ class Reader:
         self._interval, self._kept_for = max(1, round(interval)), round(kept_for)
         self._id: int | None = None
         self._nodes: dict[str, SchedulerNode] = {}
+        self._asked: set[str] = set()
 
     def steps(self, now: int | None = None) -> Iterator[None]:
         """It yields before each further day of the past, so that the caller can rest, or leave that for later."""
+        now = int(time.time()) if now is None else now
         try:
-            yield from self._read(int(time.time()) if now is None else now)
+            yield from self._read(now)
         except Problem as problem:
-            if self._id and not isinstance(problem, DatabaseProblem):
-                with self._database.writing(()) as db:
-                    schedulers.update(db, self._id, error=str(problem))
+            if not isinstance(problem, DatabaseProblem):
+                with self._database.writing() as db:
+                    schedulers.note_failure(db, self._id, self._name, now, self._interval, str(problem))
             raise
 
     def _read(self, now: int) -> Iterator[None]:
@@ -63,7 +67,9 @@ class Reader:
         if not (self._id and (scheduler := self._survey(self._id, name, now))):
             return
         # The present comes first, so that it is not kept waiting by a long past.
-        recent = max(scheduler.since, now - _DAY, min(now, scheduler.read_at) - _READ_AGAIN_SECONDS), now
+        is_due_again = scheduler.read_at // _WHOLE_DAY_EVERY != now // _WHOLE_DAY_EVERY
+        start = 0 if is_due_again else min(now, scheduler.read_at) - _READ_AGAIN_SECONDS
+        recent = max(scheduler.since, now - _DAY, start), now
         seen = self._read_window(scheduler, recent, is_present=True)
         if JOBS not in scheduler.hidden:
             self._follow_up(scheduler, seen, now)
@@ -73,6 +79,22 @@ class Reader:
             yield
             self._read_window(scheduler, past)
             matching.match_all(self._database, scheduler)
+        if JOBS not in scheduler.hidden:
+            self._ask_for_older_runs(scheduler, now)
+
+    def _ask_for_older_runs(self, scheduler: Scheduler, now: int) -> None:
+        """Once for each, as for those that a node delivers after a long outage."""
+        with self._database.reading() as db:
+            old = matching.unmatched(db, scheduler, (scheduler.since, now - _ASKED_AGAIN_FOR))
+        self._asked &= old
+        for lot in islice(lots(sorted(filter(str.isdecimal, old - self._asked)), _IDS_IN_A_CALL), _MOST_CALLS_BY_ID):
+            self._ask_for(scheduler, lot, now)
+            self._asked.update(lot)
+
+    def _ask_for(self, scheduler: Scheduler, jobids: list[str], now: int) -> set[str]:
+        """An array's ID brings all of its tasks, and an ID that has come round again its earlier jobs."""
+        found = (run for run in self._source.runs_of(jobids) if run.jobid in jobids)
+        return self._keep(scheduler, (run for run in found if (run.end or now) >= scheduler.since))
 
     def _survey(self, number: int, name: str, now: int) -> Scheduler | None:
         """None until the hub has books of its nodes."""
@@ -144,11 +166,7 @@ class Reader:
             unmatched = matching.unmatched(db, scheduler, (now - _ASKED_AGAIN_FOR, now - self._interval))
         jobids = dict.fromkeys(jobid for jobid in (*lost.values(), *sorted(unmatched)) if jobid.isdecimal())
         for lot in islice(lots(jobids, _IDS_IN_A_CALL), _MOST_CALLS_BY_ID):
-            # An array's ID brings all of its tasks, and an ID that has come round again its earlier jobs.
-            found = (
-                run for run in self._source.runs_of(lot) if run.jobid in jobids and (run.end or now) >= scheduler.since
-            )
-            answered = self._keep(scheduler, found)
+            answered = self._ask_for(scheduler, lot, now)
             with self._database.writing() as db:
                 store.forget(
                     db, scheduler, [key for key, jobid in lost.items() if jobid in lot and key not in answered]

@@ -78,6 +78,8 @@ def update(db: Connection, number: int, **values: Any) -> None:
 
 def claim(db: Connection, name: str, reader: str, now: int, interval: int) -> int | None:
     """Its ID, unless another hub reads it. That one's claim runs out when it stops."""
+    if name:
+        db.execute(schedulers.delete().where(schedulers.c.name == "", schedulers.c.reader == reader))
     own = {"reader": reader, "claimed_until": now + _MISSED_READINGS * interval, "poll_interval": interval}
     if not (row := db.execute(select(schedulers).where(schedulers.c.name == name)).first()):
         blank = {"name": name, "read": "{}", "hidden": "{}", "layout": "{}", "error": ""}
@@ -86,6 +88,19 @@ def claim(db: Connection, name: str, reader: str, now: int, interval: int) -> in
         return None
     update(db, row.id, **own)
     return int(row.id)
+
+
+def note_failure(db: Connection, number: int | None, reader: str, now: int, interval: int, error: str) -> None:
+    """One that has never told its name stands under none."""
+    if number := number or claim(db, "", reader, now, interval):
+        update(db, number, error=error)
+
+
+def is_one_unreached(db: Connection, now: int) -> bool:
+    """Whether a hub is trying to read a Slurm of which nothing is known yet."""
+    failing = select(schedulers.c.name).where(schedulers.c.error != "", schedulers.c.claimed_until > now)
+    names = set(db.scalars(failing.where(schedulers.c.cluster.is_(None))))
+    return bool(names - {""} or (names and not in_use(db)))
 
 
 def note_read(db: Connection, number: int, subjects: list[str], window: Window) -> None:
