@@ -286,7 +286,8 @@ bill_lines = Table(
     *_required(BigInteger, "since", "until", "held", "charged", "cents"),
     Index("bill_lines_by_jobid", "jobid"),
     Index("bill_lines_by_month_adjusted", "adjusts"),
-    Index("bill_lines_by_account", "account", "month"),
+    # It has all that an account's list of statements needs, since the lines of a year lie far apart.
+    Index("bill_lines_by_account", "account", "month", "number", "kind", "user", "cluster", "held", "cents"),
     Index("bill_lines_by_user", "user", "month"),
 )
 

@@ -73,7 +73,7 @@ _INDEXES = {
     "differences_by_time": "differences until",
     "bill_lines_by_jobid": "bill_lines jobid",
     "bill_lines_by_month_adjusted": "bill_lines adjusts",
-    "bill_lines_by_account": "bill_lines account month",
+    "bill_lines_by_account": "bill_lines account month number kind user cluster held cents",
     "bill_lines_by_user": "bill_lines user month",
 }
 _WHERE_NOT = {
