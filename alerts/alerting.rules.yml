@@ -190,22 +190,38 @@ groups:
     labels:
       severity: critical
       category: health
+      remedy: reboot
     annotations:
       summary: A GPU cannot be read, while others on its node can.
-      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }} does not answer.'
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }} does not answer. In the last 10 min it was held by {{ range $n, $job := printf `count by (jobid, user) (last_over_time(gpuledger_job_gpu_info{instance=%q, uuid=%q}[600s]))` $labels.instance $labels.uuid | query | sortByLabel "jobid" }}{{ if $n }}, {{ end }}job {{ $job.Labels.jobid }} of {{ $job.Labels.user }}{{ else }}no job{{ end }}.'
       advice: Drain the node and reboot it. A card that keeps falling off the bus needs repair.
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo journalctl -k -g NVRM
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgergpulost
   - alert: GpuledgerHardwareXid
-    expr: gpuledger_gpu_xid_last_timestamp_seconds{xid=~"48|62|64|74|79|95|119|120|140|143|144|149"} > time() - 3600
+    expr: gpuledger_gpu_xid_last_timestamp_seconds{xid=~"79"} > time() - 3600
     for: 0s
     labels:
       severity: critical
       category: health
+      remedy: reboot
     annotations:
-      summary: The driver reported a hardware fault.
-      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}: Xid {{ $labels.xid }} at {{ $value | humanizeTimestamp }}.'
-      advice: The Health dashboard lists the jobs that were on the card. Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`. Xid 79 needs a reboot.
+      summary: The driver reported a hardware fault that needs a reboot.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }}: Xid {{ $labels.xid }} ({{ if eq $labels.xid "79" }}fell off the bus{{ end }}) at {{ $value | humanizeTimestamp }}. It hit {{ range $n, $job := printf `count by (jobid, user) (last_over_time(gpuledger_job_xid_errors_total{instance=%q, uuid=%q, xid=~"79"}[3600s]))` $labels.instance $labels.uuid | query | sortByLabel "jobid" }}{{ if $n }}, {{ end }}job {{ $job.Labels.jobid }} of {{ $job.Labels.user }}{{ else }}no job{{ end }}.'
+      advice: Drain the node and reboot it. A card that keeps falling off the bus needs repair.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo journalctl -k -g Xid
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhardwarexid
+  - alert: GpuledgerHardwareXid
+    expr: gpuledger_gpu_xid_last_timestamp_seconds{xid=~"48|62|64|74|95|119|120|140|143|144|149"} > time() - 3600
+    for: 0s
+    labels:
+      severity: critical
+      category: health
+      remedy: reset
+    annotations:
+      summary: The driver reported a hardware fault that needs a reset.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }}: Xid {{ $labels.xid }} ({{ if eq $labels.xid "48" }}double-bit memory error{{ end }}{{ if eq $labels.xid "62" }}controller halt{{ end }}{{ if eq $labels.xid "64" }}row remapping failed{{ end }}{{ if eq $labels.xid "74" }}NVLink error{{ end }}{{ if eq $labels.xid "95" }}uncontained memory error{{ end }}{{ if eq $labels.xid "119" }}GSP timeout{{ end }}{{ if eq $labels.xid "120" }}GSP error{{ end }}{{ if eq $labels.xid "140" }}unrecovered memory error{{ end }}{{ if eq $labels.xid "143" }}initialisation error{{ end }}{{ if eq $labels.xid "144" }}NVLink error{{ end }}{{ if eq $labels.xid "149" }}NVLink error{{ end }}) at {{ $value | humanizeTimestamp }}. It hit {{ range $n, $job := printf `count by (jobid, user) (last_over_time(gpuledger_job_xid_errors_total{instance=%q, uuid=%q, xid=~"48|62|64|74|95|119|120|140|143|144|149"}[3600s]))` $labels.instance $labels.uuid
+        | query | sortByLabel "jobid" }}{{ if $n }}, {{ end }}job {{ $job.Labels.jobid }} of {{ $job.Labels.user }}{{ else }}no job{{ end }}.'
+      advice: Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`.
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo journalctl -k -g Xid
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhardwarexid
   - alert: GpuledgerUncorrectableEcc
@@ -214,9 +230,10 @@ groups:
     labels:
       severity: critical
       category: health
+      remedy: reset
     annotations:
       summary: A GPU's memory had an uncorrectable error.
-      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}: {{ $value }} since its last reset.'
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }}: {{ $value }} since its last reset. In the last 10 min it was held by {{ range $n, $job := printf `count by (jobid, user) (last_over_time(gpuledger_job_gpu_info{instance=%q, uuid=%q}[600s]))` $labels.instance $labels.uuid | query | sortByLabel "jobid" }}{{ if $n }}, {{ end }}job {{ $job.Labels.jobid }} of {{ $job.Labels.user }}{{ else }}no job{{ end }}.'
       advice: Results may be wrong. Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`.
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -d ECC -i {{ $labels.gpu }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgeruncorrectableecc
@@ -226,9 +243,10 @@ groups:
     labels:
       severity: warning
       category: health
+      remedy: reset
     annotations:
       summary: Bad memory waits for a reset to be taken out of use.
-      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }} has a row or page waiting.'
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }} has a row or page waiting.'
       advice: Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`.
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -d ROW_REMAPPER,PAGE_RETIREMENT -i {{ $labels.gpu }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerrowremappending
@@ -240,19 +258,33 @@ groups:
       category: health
     annotations:
       summary: Bad memory could not be replaced.
-      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }} failed to remap a row.'
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }} failed to remap a row.'
       advice: 'Drain the node, and send the vendor a bug report: the card needs replacing.'
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo nvidia-bug-report.sh
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerrowremapfailed
   - alert: GpuledgerRecoveryNeeded
-    expr: gpuledger_gpu_recovery_action > 0
+    expr: gpuledger_gpu_recovery_action == 2 or gpuledger_gpu_recovery_action == 7
     for: 0s
     labels:
       severity: critical
       category: health
+      remedy: reboot
     annotations:
-      summary: The driver asks for a reset, a drain or a reboot.
-      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}: action {{ $value }} (1 reset, 2 and 7 reboot, 3 drain, 4 drain and reset, 5 recover the IMEX domain, 6 reset the bus).'
+      summary: The driver asks for a reboot.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }}: action {{ $value }}{{ if eq $value 0.0 }}: none{{ end }}{{ if eq $value 1.0 }}: reset the GPU{{ end }}{{ if eq $value 2.0 }}: reboot the node{{ end }}{{ if eq $value 3.0 }}: drain peer traffic{{ end }}{{ if eq $value 4.0 }}: drain and reset{{ end }}{{ if eq $value 5.0 }}: recover the IMEX domain{{ end }}{{ if eq $value 6.0 }}: reset the GPU''s bus{{ end }}{{ if eq $value 7.0 }}: reboot the system{{ end }}. In the last 10 min it was held by {{ range $n, $job := printf `count by (jobid, user) (last_over_time(gpuledger_job_gpu_info{instance=%q, uuid=%q}[600s]))` $labels.instance $labels.uuid | query | sortByLabel "jobid" }}{{ if $n }}, {{ end }}job {{ $job.Labels.jobid }} of {{ $job.Labels.user }}{{ else }}no job{{ end }}.'
+      advice: Drain the node and reboot it.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -i {{ $labels.gpu }}
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerrecoveryneeded
+  - alert: GpuledgerRecoveryNeeded
+    expr: gpuledger_gpu_recovery_action > 0 != 2 != 7
+    for: 0s
+    labels:
+      severity: critical
+      category: health
+      remedy: reset
+    annotations:
+      summary: The driver asks for a reset or a drain.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }}: action {{ $value }}{{ if eq $value 0.0 }}: none{{ end }}{{ if eq $value 1.0 }}: reset the GPU{{ end }}{{ if eq $value 2.0 }}: reboot the node{{ end }}{{ if eq $value 3.0 }}: drain peer traffic{{ end }}{{ if eq $value 4.0 }}: drain and reset{{ end }}{{ if eq $value 5.0 }}: recover the IMEX domain{{ end }}{{ if eq $value 6.0 }}: reset the GPU''s bus{{ end }}{{ if eq $value 7.0 }}: reboot the system{{ end }}. In the last 10 min it was held by {{ range $n, $job := printf `count by (jobid, user) (last_over_time(gpuledger_job_gpu_info{instance=%q, uuid=%q}[600s]))` $labels.instance $labels.uuid | query | sortByLabel "jobid" }}{{ if $n }}, {{ end }}job {{ $job.Labels.jobid }} of {{ $job.Labels.user }}{{ else }}no job{{ end }}.'
       advice: Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`.
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -i {{ $labels.gpu }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerrecoveryneeded
@@ -264,7 +296,7 @@ groups:
       category: health
     annotations:
       summary: A GPU is slowed by heat or by the power brake.
-      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}: {{ $labels.reason }} for {{ $value | humanizePercentage }} of the time.'
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }}: {{ $labels.reason }} for {{ $value | humanizePercentage }} of the time.'
       advice: For heat, check the airflow and the fans. For the power brake, check the power supplies.
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -d PERFORMANCE,TEMPERATURE -i {{ $labels.gpu }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerthrottled

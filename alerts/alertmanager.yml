@@ -10,6 +10,7 @@ route:
   group_by:
   - alertname
   - cluster
+  - remedy
   group_wait: 30s
   group_interval: 5m
   repeat_interval: 24h
@@ -42,6 +43,24 @@ inhibit_rules:
   equal:
   - cluster
   - instance
+- source_matchers:
+  - remedy="reboot"
+  target_matchers:
+  - remedy="reset"
+  equal:
+  - cluster
+  - instance
+  - gpu
+- source_matchers:
+  - alertname="GpuledgerHardwareXid"
+  target_matchers:
+  - alertname!="GpuledgerHardwareXid"
+  - remedy!=""
+  equal:
+  - cluster
+  - instance
+  - gpu
+  - remedy
 receivers:
 - name: admins
   email_configs:

@@ -29,7 +29,7 @@ tests:
       - eval_time: 6m
         alertname: GpuledgerGpuLost
         exp_alerts:
-          - exp_labels: {category: health, severity: critical, instance: one-lost, gpu: 0}
+          - exp_labels: {category: health, severity: critical, instance: one-lost, gpu: 0, remedy: reboot}
       - {eval_time: 4m, alertname: GpuledgerDriverFailing}
       - eval_time: 6m
         alertname: GpuledgerDriverFailing
@@ -69,12 +69,14 @@ tests:
     input_series:
       - {series: 'gpuledger_gpu_xid_last_timestamp_seconds{xid="31"}', values: 60x90}
       - {series: 'gpuledger_gpu_xid_last_timestamp_seconds{xid="79"}', values: _x10 600x80}
+      - {series: 'gpuledger_gpu_xid_last_timestamp_seconds{xid="48"}', values: _x10 600x80}
     alert_rule_test:
       - {eval_time: 5m, alertname: GpuledgerHardwareXid}
       - eval_time: 11m
         alertname: GpuledgerHardwareXid
         exp_alerts:
-          - exp_labels: {category: health, severity: critical, xid: 79}
+          - exp_labels: {category: health, severity: critical, xid: 79, remedy: reboot}
+          - exp_labels: {category: health, severity: critical, xid: 48, remedy: reset}
       - {eval_time: 75m, alertname: GpuledgerHardwareXid}
 
   - name: memory faults, until the reset
@@ -85,17 +87,19 @@ tests:
       - {series: 'gpuledger_gpu_row_remap_pending{gpu="0"}', values: 1x5 0x5}
       - {series: 'gpuledger_gpu_page_retirement_pending{gpu="1"}', values: 1x5 0x5}
       - {series: 'gpuledger_gpu_row_remap_failed', values: 1x5 0x5}
-      - {series: 'gpuledger_gpu_recovery_action', values: 1x5 0x5}
+      - {series: 'gpuledger_gpu_recovery_action{gpu="0"}', values: 1x5 0x5}
+      - {series: 'gpuledger_gpu_recovery_action{gpu="1"}', values: 2x5 0x5}
+      - {series: 'gpuledger_gpu_recovery_action{gpu="2"}', values: 7x5 0x5}
     alert_rule_test:
       - eval_time: 2m
         alertname: GpuledgerUncorrectableEcc
         exp_alerts:
-          - exp_labels: {category: health, severity: critical, kind: uncorrected}
+          - exp_labels: {category: health, severity: critical, kind: uncorrected, remedy: reset}
       - eval_time: 2m
         alertname: GpuledgerRowRemapPending
         exp_alerts:
-          - exp_labels: {category: health, severity: warning, gpu: 0}
-          - exp_labels: {category: health, severity: warning, gpu: 1}
+          - exp_labels: {category: health, severity: warning, gpu: 0, remedy: reset}
+          - exp_labels: {category: health, severity: warning, gpu: 1, remedy: reset}
       - eval_time: 2m
         alertname: GpuledgerRowRemapFailed
         exp_alerts:
@@ -103,7 +107,9 @@ tests:
       - eval_time: 2m
         alertname: GpuledgerRecoveryNeeded
         exp_alerts:
-          - exp_labels: {category: health, severity: critical}
+          - exp_labels: {category: health, severity: critical, gpu: 0, remedy: reset}
+          - exp_labels: {category: health, severity: critical, gpu: 1, remedy: reboot}
+          - exp_labels: {category: health, severity: critical, gpu: 2, remedy: reboot}
       - {eval_time: 9m, alertname: GpuledgerUncorrectableEcc}
       - {eval_time: 9m, alertname: GpuledgerRowRemapPending}
       - {eval_time: 9m, alertname: GpuledgerRowRemapFailed}

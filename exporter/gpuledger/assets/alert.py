@@ -67,4 +67,4 @@ class Alert(NamedTuple):
         }
 
     def as_runbook_entry(self) -> str:
-        return f"### {self.name}\n\n{self.summary} Severity: {self.severity}.\n\n{self.advice}\n\n    {self.command}\n"
+        return f"{self.summary} Severity: {self.severity}.\n\n{self.advice}\n\n    {self.command}\n"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gpuledger.assets.card_alerts import REBOOT, REMEDY, RESET
 from gpuledger.common.promql import quoted
 from gpuledger.definitions import wasted
 from gpuledger.settings.addresses import NO_MAILBOX, distinct
@@ -60,7 +61,7 @@ def config(site: SiteSettings) -> dict[str, Any]:
         "templates": ["gpuledger.tmpl"],
         "route": {
             "receiver": "admins",
-            "group_by": ["alertname", "cluster"],
+            "group_by": ["alertname", "cluster", REMEDY],
             "group_wait": "30s",
             "group_interval": "5m",
             "repeat_interval": "24h",
@@ -74,7 +75,18 @@ def config(site: SiteSettings) -> dict[str, Any]:
                 "source_matchers": ['alertname=~"GpuledgerExporterDown|GpuledgerDriverFailing"'],
                 "target_matchers": ['alertname=~"Gpuledger.+"', 'gpu!=""'],
                 "equal": ["cluster", "instance"],
-            }
+            },
+            # Of a broken card's alerts, the strongest remedy counts, and among those the Xid, which tells most.
+            {
+                "source_matchers": [f'{REMEDY}="{REBOOT}"'],
+                "target_matchers": [f'{REMEDY}="{RESET}"'],
+                "equal": ["cluster", "instance", "gpu"],
+            },
+            {
+                "source_matchers": ['alertname="GpuledgerHardwareXid"'],
+                "target_matchers": ['alertname!="GpuledgerHardwareXid"', f'{REMEDY}!=""'],
+                "equal": ["cluster", "instance", "gpu", REMEDY],
+            },
         ],
         "receivers": [admins, *({"name": name, "email_configs": [_mail(to, "owner")]} for name, _, to in owners)],
     }

@@ -1,10 +1,19 @@
 """Puts the files together."""
 
+from itertools import groupby
 from pathlib import Path
 
 import yaml
 
-from gpuledger.assets import alertmanager, dashboard_settings, health_alerts, hub_alerts, job_alerts, recording
+from gpuledger.assets import (
+    alertmanager,
+    card_alerts,
+    dashboard_settings,
+    health_alerts,
+    hub_alerts,
+    job_alerts,
+    recording,
+)
 from gpuledger.assets.alert import Alert
 from gpuledger.settings.site import SiteSettings
 
@@ -29,7 +38,7 @@ def _yaml(document: object) -> str:
 
 
 def _alerts(site: SiteSettings) -> dict[str, list[Alert]]:
-    health = health_alerts.nodes(site) + health_alerts.cards(site)
+    health = health_alerts.nodes(site) + card_alerts.cards(site)
     hub = hub_alerts.itself(site) + hub_alerts.nodes(site)
     return {"waste": job_alerts.waste(site), "misuse": job_alerts.misuse(site), "health": health, "hub": hub}
 
@@ -46,7 +55,9 @@ def generated(site: SiteSettings) -> dict[str, str]:
     ]
     runbook = ["# Runbook\n\nWhat each alert means, and the next command to type. The thresholds are in `site.yml`.\n"]
     for kind, listed in alerts.items():
-        runbook += [f"## {kind.capitalize()}\n", *dict.fromkeys(alert.as_runbook_entry() for alert in listed)]
+        runbook.append(f"## {kind.capitalize()}\n")
+        for name, rules in groupby(listed, lambda alert: alert.name):
+            runbook += [f"### {name}\n", *dict.fromkeys(alert.as_runbook_entry() for alert in rules)]
     return {
         "alerts/recording.rules.yml": _yaml({"groups": recording.groups(site.rule_shards)}),
         "alerts/alerting.rules.yml": _yaml({"groups": groups}),

@@ -1,12 +1,10 @@
-"""Alerts on the nodes and their cards."""
+"""Alerts on the nodes."""
 
-from gpuledger.assets.alert import GPU, NODE, Alert
+from gpuledger.assets.alert import NODE, Alert
 from gpuledger.common.promql import quoted
-from gpuledger.devices.xid_catalogue import HARDWARE_XIDS, IF_LOST, TO_RESET
 from gpuledger.settings.site import SiteSettings
 
 _SAME_NODE = "on (cluster, instance)"
-_CARD = f"{NODE}, GPU {GPU}"
 
 
 def nodes(site: SiteSettings) -> list[Alert]:
@@ -62,82 +60,5 @@ def nodes(site: SiteSettings) -> list[Alert]:
             f"{NODE} has " + "{{ $value }} fewer than in the last 6 hours.",
             "A card did not come back from a reboot. If the bus does not list it, have it reseated or replaced.",
             f"ssh {NODE} lspci -d 10de:",
-        ),
-    ]
-
-
-def cards(site: SiteSettings) -> list[Alert]:
-    xids = "|".join(map(str, HARDWARE_XIDS))
-    return [
-        Alert(
-            "GpuledgerGpuLost",
-            "critical",
-            f"gpuledger_gpu_up == 0 and {_SAME_NODE} gpuledger_gpu_up == 1",
-            site.down_after,
-            "A GPU cannot be read, while others on its node can.",
-            f"{_CARD} does not answer.",
-            IF_LOST,
-            f"ssh {NODE} sudo journalctl -k -g NVRM",
-        ),
-        Alert(
-            "GpuledgerHardwareXid",
-            "critical",
-            f'gpuledger_gpu_xid_last_timestamp_seconds{{xid=~"{xids}"}} > time() - {site.xid_window:.0f}',
-            0,
-            "The driver reported a hardware fault.",
-            _CARD + ": Xid {{ $labels.xid }} at {{ $value | humanizeTimestamp }}.",
-            f"The Health dashboard lists the jobs that were on the card. {TO_RESET} Xid 79 needs a reboot.",
-            f"ssh {NODE} sudo journalctl -k -g Xid",
-        ),
-        Alert(
-            "GpuledgerUncorrectableEcc",
-            "critical",
-            'gpuledger_gpu_ecc_errors_since_reset{kind="uncorrected"} > 0',
-            0,
-            "A GPU's memory had an uncorrectable error.",
-            _CARD + ": {{ $value }} since its last reset.",
-            f"Results may be wrong. {TO_RESET}",
-            f"ssh {NODE} nvidia-smi -q -d ECC -i {GPU}",
-        ),
-        Alert(
-            "GpuledgerRowRemapPending",
-            "warning",
-            "gpuledger_gpu_row_remap_pending == 1 or gpuledger_gpu_page_retirement_pending == 1",
-            0,
-            "Bad memory waits for a reset to be taken out of use.",
-            f"{_CARD} has a row or page waiting.",
-            TO_RESET,
-            f"ssh {NODE} nvidia-smi -q -d ROW_REMAPPER,PAGE_RETIREMENT -i {GPU}",
-        ),
-        Alert(
-            "GpuledgerRowRemapFailed",
-            "critical",
-            "gpuledger_gpu_row_remap_failed == 1",
-            0,
-            "Bad memory could not be replaced.",
-            f"{_CARD} failed to remap a row.",
-            "Drain the node, and send the vendor a bug report: the card needs replacing.",
-            f"ssh {NODE} sudo nvidia-bug-report.sh",
-        ),
-        Alert(
-            "GpuledgerRecoveryNeeded",
-            "critical",
-            "gpuledger_gpu_recovery_action > 0",
-            0,
-            "The driver asks for a reset, a drain or a reboot.",
-            _CARD + ": action {{ $value }} (1 reset, 2 and 7 reboot, 3 drain, 4 drain and reset, "
-            "5 recover the IMEX domain, 6 reset the bus).",
-            TO_RESET,
-            f"ssh {NODE} nvidia-smi -q -i {GPU}",
-        ),
-        Alert(
-            "GpuledgerThrottled",
-            "warning",
-            f'rate(gpuledger_gpu_throttled_seconds_total{{reason!="power_cap"}}[10m]) > {site.throttled_ratio}',
-            300,
-            "A GPU is slowed by heat or by the power brake.",
-            _CARD + ": {{ $labels.reason }} for {{ $value | humanizePercentage }} of the time.",
-            "For heat, check the airflow and the fans. For the power brake, check the power supplies.",
-            f"ssh {NODE} nvidia-smi -q -d PERFORMANCE,TEMPERATURE -i {GPU}",
         ),
     ]

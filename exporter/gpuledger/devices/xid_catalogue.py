@@ -15,6 +15,7 @@ HARDWARE_XIDS = {
     149: "NVLink error",
 }
 """Those that need a reset or a repair. The others come from applications, or need no action."""
+FELL_OFF_THE_BUS = 79
 TO_RESET = (
     "Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`."
 )
@@ -30,3 +31,4 @@ RECOVERY_ACTIONS = {
     6: "reset the GPU's bus",
     7: "reboot the system",
 }
+REBOOT_ACTIONS = (2, 7)

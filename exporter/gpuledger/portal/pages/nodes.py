@@ -11,7 +11,7 @@ from gpuledger.common import units
 from gpuledger.common.errors import UsageError
 from gpuledger.common.text import counted, listed
 from gpuledger.common.units import hours
-from gpuledger.devices.xid_catalogue import HARDWARE_XIDS, IF_LOST, TO_RESET
+from gpuledger.devices.xid_catalogue import FELL_OFF_THE_BUS, HARDWARE_XIDS, IF_LOST, TO_RESET
 from gpuledger.documents import model_tables
 from gpuledger.history.scheduler_records import Downtime
 from gpuledger.hub import freshness, node_list
@@ -23,7 +23,7 @@ from gpuledger.portal.pages.page import Page, PageOf
 router = APIRouter()
 Row = dict[str, Any]
 STATES = (freshness.FRESH, freshness.BEHIND, freshness.ABSENT, freshness.RETIRED, freshness.IMPORTED)
-_MOST_FAULTS, _FELL_OFF_THE_BUS = 30, 79
+_MOST_FAULTS = 30
 _IF_MISSING = "See that the node is up and its service runs. If it is gone for good, run `gpuledger hub retire`."
 
 
@@ -99,7 +99,7 @@ def _xids(page: Page, period: Period) -> Iterator[Row]:
     for (uuid, xid), own in sorted(jobs.items()):
         if device := devices.get(uuid):
             text = f"GPU {device.gpu} had a hardware fault in this period: Xid {xid}, {HARDWARE_XIDS[xid]}."
-            advice = IF_LOST if xid == _FELL_OFF_THE_BUS else TO_RESET
+            advice = IF_LOST if xid == FELL_OFF_THE_BUS else TO_RESET
             yield {
                 "node": device.node,
                 "text": text,
