@@ -14,6 +14,7 @@ from typing import Any
 
 from gpuledger import api
 from gpuledger.devices import probe
+from gpuledger.history.scheduler_records import UNEXPLAINED
 from gpuledger.inputs.times import Period
 from gpuledger.settings.site import SiteSettings
 from gpuledger.simulate import cluster
@@ -97,7 +98,7 @@ def sign_in_link(address: str, token: Path) -> str:
 
 
 def close_last_month(books: api.Connection) -> None:
-    """As soon as the hub has caught up with the nodes and with the simulated Slurm."""
+    """As soon as the hub has caught up with the nodes and with the simulated Slurm, and has compared the two."""
     deadline = time.monotonic() + 180
     while time.monotonic() < deadline and not (books.history.scheduled(Period(0, 0)) and _is_complete(books)):
         time.sleep(2)
@@ -105,7 +106,10 @@ def close_last_month(books: api.Connection) -> None:
 
 
 def _is_complete(books: api.Connection) -> bool:
-    return not books.history.missing(Period(0, time.time() - 60)) and not books.bill()["reservations"]
+    if books.history.missing(Period(0, time.time() - 60)) or books.bill()["reservations"]:
+        return False
+    week = books.report(since="7d", until="1h")
+    return not week["differences"]["unexplained"] and week["hours_by_model"]["total"][f"{UNEXPLAINED}_hours"] < 1
 
 
 def _grafana(stack: ExitStack, program: str, prometheus_url: str) -> str:

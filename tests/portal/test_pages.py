@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
+from gpuledger.common.units import STUCK_COLOUR
 from gpuledger.hub import tokens
 from gpuledger.hub.database import Database
 from gpuledger.simulate import cluster
@@ -97,7 +98,9 @@ def test_each_page_begins_with_its_answer_and_the_demo_can_look_as_anyone(demo, 
     for path, words in {
         "/cluster": r"of the 16 GPUs .* free now.* jobs held \d+% .* waited",
         "/nodes": "1 node needs a look. The hub has fresh records from 4 of 4 nodes",
-        "/jobs/500006": "still running.* 22% .* It held GPUs that it did not use",
+        "/jobs/500006": "^It has left 3 of its 4 GPUs idle for .* Ask only for .* still running.* 22% ",
+        "/jobs/500004": "^It has left its GPU idle for .* If its work is done, end it",
+        "/jobs/500007": "^It has looked stuck for",
         "/jobs/499955": "ran out of host memory",
     }.items():
         page.goto(demo.url + path)
@@ -112,7 +115,7 @@ def test_each_page_begins_with_its_answer_and_the_demo_can_look_as_anyone(demo, 
     assert answer(page) == "You have 1 job on 1 GPU now. It needs a look."
     assert page.get_by_text("ipykernel_launcher: End it when its work is done.").is_visible()
     page.goto(f"{demo.url}/cluster")
-    assert "sim-climate" not in page.content() and "grafana" not in page.content()
+    assert "sim-climate" not in page.locator("main").inner_html() and "grafana" not in page.content()
     assert (
         set(page.locator(".map .gpu").all_inner_texts()) <= {"o", ".", "!"} and page.locator(".map .gpu").count() == 16
     )
@@ -120,6 +123,32 @@ def test_each_page_begins_with_its_answer_and_the_demo_can_look_as_anyone(demo, 
     page.get_by_role("button", name="Switch").click()
     page.goto(f"{demo.url}/accounts/vision")
     assert set(column(page, "Members", "Member").all_inner_texts()) == {"sim-vision", "sim-student"}
+
+
+def test_money_is_shown_by_member_with_stuck_time_as_waste_and_trespass_as_not_charged(demo, page):
+    sign_in(page, demo)
+    page.goto(f"{demo.url}/jobs/500007")
+    assert float(re.search(r"([\d.]+) of it while dormant or stuck", page.content())[1]) > 5
+    assert page.get_by_role("img", name="Activity of").first.locator(f'rect[fill="{STUCK_COLOUR}"]').count() > 5
+    page.goto(f"{demo.url}/jobs/pid-500008")
+    assert page.get_by_text("Not charged").is_visible()
+    page.goto(f"{demo.url}/accounts/physics")
+    total = re.search(r"comes to ([\d,.]+) USD", answer(page))[1]
+    parts = column(page, "Spending by member", "So far, USD").all_inner_texts()
+    assert sum(float(part.replace(",", "")) for part in parts) == approx(float(total.replace(",", "")), abs=0.03)
+    page.goto(f"{demo.url}/statement?month=this+month&account=(unassigned)")
+    assert "account=%28none%29" in page.get_by_role("link", name="See its jobs").get_attribute("href")
+
+
+def test_an_empty_answer_claims_nothing_about_what_the_reader_cannot_see(demo, page):
+    sign_in(page, demo, "sim-hoarder")
+    page.goto(f"{demo.url}/users/sim-llm")
+    assert answer(page).startswith("Among the jobs that you may see, sim-llm has no job")
+    page.goto(f"{demo.url}/statement?month=this+month&account=vision")
+    assert page.get_by_text("No job that you may see held a GPU").is_visible()
+    assert "lies in the future" in demo.get("/cluster", since=f"@{time.time() + 86400:.0f}").text
+    full, empty = (demo.get("/jobs", format="csv", **more).text.splitlines() for more in ({}, {"user": "nobody"}))
+    assert len(full) > 1 and empty == full[:1]
 
 
 def test_a_figure_leads_to_the_jobs_that_add_up_to_it(demo, page):

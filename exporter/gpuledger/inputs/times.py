@@ -88,6 +88,8 @@ class Clock(NamedTuple):
         """It ends now at the latest."""
         end = min(self.now, self.moment(until, "until"))
         start = end - durations.seconds(default_length) if since in (None, "") else self.moment(since or 0, "since")
+        if start > self.now:
+            raise UsageError(f"the period is empty: --since lies in the future, at {self.show(start)}")
         if start >= end:
             raise UsageError(f"the period from {self.describe(Period(start, end))} is empty: --since must come first")
         return Period(start, end)

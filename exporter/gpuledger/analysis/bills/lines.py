@@ -51,6 +51,11 @@ class Line(NamedTuple):
     """The closed month that it corrects."""
 
 
+def is_outside_the_scheduler(use: UsageRecord, tariff: Tariff) -> bool:
+    """On a node that has one."""
+    return use.source == "process" and use.scheduler == "none" and not is_retired(use.node, tariff.unscheduled_nodes)
+
+
 def of(history: History, tariff: Tariff, period: Period, zone: tzinfo, read: Read) -> list[Line]:
     pricing, lines, grants, ungranted = Pricing(history, tariff, period, zone), _Lines(read), defaultdict(list), []
     for piece in pricing.pieces():
@@ -62,7 +67,7 @@ def of(history: History, tariff: Tariff, period: Period, zone: tzinfo, read: Rea
                 lines.add(use, pricing, piece)
     for use, piece in ungranted:
         if use.scheduler == "none":
-            is_trespass = not is_retired(use.node, tariff.unscheduled_nodes)
+            is_trespass = is_outside_the_scheduler(use, tariff)
         else:
             # Most of it, so that a job is not let off for the moment in which the last one's grant lingered.
             theirs = (

@@ -61,6 +61,8 @@ def accounts(page: PageOf) -> Response:
 @router.get("/accounts/{name:path}")
 def account(name: str, page: PageOf) -> Response:
     """It has only the jobs that the reader may see. So it looks the same for an account that does not exist."""
+    if not name:
+        return accounts(page)
     period, stored = page.use_period("30d"), "" if name == NO_NAME else name
     member = Field("user", "Member", link=lambda row: page.url("users", row["user"], **page.typed_period))
     fields = [member, *weeks.sum_fields(page, lambda row: {"account": name, "user": row["user"]})]
@@ -79,6 +81,9 @@ def account(name: str, page: PageOf) -> Response:
         else f"No job of {'it' if is_whole else 'yours in it'} held a GPU from {when}."
     )
     month = Period(page.clock.month_start(page.clock.now), page.clock.now)
+    spending = page.own(("spending", stored, month.since), lambda: _spending(page, stored, month), TEN_MINUTES)
+    if spending and spending["cost"]:
+        answer += f" This month's use comes to {spending['cost']:,.2f} {page.site.currency} so far."
     return page.render(
         "account.j2",
         f"Account {name}",
@@ -88,7 +93,8 @@ def account(name: str, page: PageOf) -> Response:
         when=when,
         listing=listing,
         weeks=weeks.of(page, period.until, "account", stored),
-        spending=page.own(("spending", stored, month.since), lambda: _spending(page, stored, month), TEN_MINUTES),
+        spending=spending,
+        spending_fields=_spending_fields(page, name),
         statements=_statements(page, stored or UNASSIGNED),
         statement_fields=_statement_fields(page, stored or UNASSIGNED),
     )
@@ -98,7 +104,19 @@ def _spending(page: Page, account: str, month: Period) -> Row | None:
     """None at a site with no prices."""
     if not (tariff := Tariff.of(page.site)).prices:
         return None
-    return dict(Costs(page.history, tariff, month, {"account": [account]}, page.clock.zone).by([])[()])
+    costs = Costs(page.history, tariff, month, {"account": [account]}, page.clock.zone)
+    members = [{"user": user, **own} for (user,), own in costs.by(["user"]).items()]
+    return {**costs.by([])[()], "members": sorted(members, key=lambda row: -float(row["cost"] or 0))}
+
+
+def _spending_fields(page: Page, account: str) -> list[Field]:
+    def amount(key: str, heading: str, sort: str) -> Field:
+        def link(row: Any) -> str:
+            return page.url("jobs", account=account, user=row["user"], since="this month", sort=sort)
+
+        return Field(key, f"{heading}, {page.site.currency}", "{:,.2f}".format, link)
+
+    return [Field("user", "Member"), amount("cost", "So far", "allocated"), amount("wasted_cost", "Wasted", "wasted")]
 
 
 def _statements(page: Page, account: str) -> list[Row]:
@@ -138,4 +156,6 @@ def statement(page: PageOf) -> Response:
     if page.asked.get("format") == "csv":
         return download(f"statement-{month}", document["lines"], ["account", "job", "amount"])
     values = statements.values(document)
-    return page.render("portal_statement.j2", values.pop("title"), **values)
+    return page.render(
+        "portal_statement.j2", values.pop("title"), listed_as=NO_NAME if account == UNASSIGNED else account, **values
+    )

@@ -26,7 +26,6 @@ _MOST_JOBS = 10
 _COLOURS = charts.COLOURS | {DOWN: "#8a5a3c", DOWN_UNREAD: "#b99a84", RESERVED: "#17a2b0", JOBS_WAITED: "#2a5db0"}
 _COLOURS |= {NOTHING_WAITED: "#9cc6ee", UNEXPLAINED: charts.COLOURS["free"]}
 _SORTED_BY = {
-    "installed_hours": "allocated",
     "busy_hours": "allocated",
     "idle_hours": "idle",
     "unmeasured_hours": "allocated",
@@ -52,7 +51,7 @@ def gpus_now(page: Page) -> tuple[list[CardState], list[Row]]:
     def read() -> tuple[list[CardState], list[Row]]:
         seats = page.history.seats()
         if not any(seat.up for seat in seats):
-            return [CardState(d.node, d.gpu, d.model, "unknown") for d, *_ in seats if not d.mig], []
+            return list(dict.fromkeys(CardState(d.node, d.gpu, d.model, "unknown") for d, *_ in seats)), []
         now = status.document(seats, None)
         if page.view.is_admin:
             return status.cards(now["rows"]), list(user.needing_a_look(now))

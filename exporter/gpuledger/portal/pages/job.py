@@ -6,7 +6,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from gpuledger.analysis import advice_query, job_search, stragglers
+from gpuledger.analysis import advice_query, job_search, status, stragglers
+from gpuledger.analysis.bills.lines import is_outside_the_scheduler
 from gpuledger.analysis.costs import Costs
 from gpuledger.analysis.job_summary import Devices, JobSummary
 from gpuledger.analysis.prices import Tariff
@@ -19,7 +20,7 @@ from gpuledger.history.records import UsageRecord
 from gpuledger.hub.job_list import JobQuery
 from gpuledger.inputs import durations
 from gpuledger.inputs.times import Period
-from gpuledger.portal.pages import jobs
+from gpuledger.portal.pages import jobs, user
 from gpuledger.portal.pages.listing import Listing
 from gpuledger.portal.pages.owners_history import OwnersHistory
 from gpuledger.portal.pages.page import TEN_MINUTES, Page, PageOf
@@ -53,13 +54,15 @@ def job(id: str, page: PageOf) -> Response:
     )
     if len(summary["runs"]) > 1:
         rows = [row | {"gpu": f"{row['gpu']}, run {row['run']}"} for row in rows]
+    need = _need_now(page, summary)
     return page.render(
         "portal_job.j2",
         f"Job {summary['job']}",
         job=summary,
-        answer=_answer(summary),
+        answer=_answer(summary, need),
+        need=need,
         slurm=summary["state"] and diagnosis_sentences.slurm_sentence(summary),
-        tiles=[*job_page.tiles(summary), *_cost(page, summary, life)],
+        tiles=[*job_page.tiles(summary), *_cost(page, summary, life, found[0])],
         causes=[cause | {"text": diagnosis_sentences.headline(cause)} for cause in summary["diagnosis"]],
         findings=diagnosis_sentences.other_findings(summary),
         charts=list(_charts(page, summary, found[0], devices)),
@@ -88,19 +91,32 @@ def _several(page: Page, typed: str, found: list[list[UsageRecord]], searched: P
     return page.render("jobs.j2", f"Job {typed}", answer=answer, listing=listing, filter_names=None)
 
 
-def _answer(job: Row) -> str:
+def _need_now(page: Page, job: Row) -> Row | None:
+    seats = (
+        [seat for seat in page.history.seats_of(job["user"]) if seat.jobid == job["jobid"]] if job["running"] else []
+    )
+    return next(user.needing_a_look(status.document(seats, None)), None) if seats else None
+
+
+def _answer(job: Row, need: Row | None) -> str:
     held = f"{run_sentences.hours(job['allocated_hours'])} of GPU time on {counted(job['gpus_allocated'], 'GPU')}"
     told = f"It is still running, and has had {held}." if job["running"] else f"It had {held}."
     if job["efficiency"] is None:
         return f"{told} None of that could be measured."
     told += f" It worked for {units.percent(job['efficiency'])} of the time that was measured."
+    if need:
+        return f"It {need['text']} {need['advice']} {told}"
     if job["diagnosis"]:
         return f"{told} {job['diagnosis'][0]['text']}"
     return f"{told} {job['findings'][0]['text'] if job['findings'] else 'Nothing stands out.'}"
 
 
-def _cost(page: Page, job: Row, life: Period) -> Iterator[tuple[str, str, str]]:
-    if (tariff := Tariff.of(page.site)).prices:
+def _cost(page: Page, job: Row, life: Period, uses: list[UsageRecord]) -> Iterator[tuple[str, str, str]]:
+    if not (tariff := Tariff.of(page.site)).prices:
+        return
+    if all(is_outside_the_scheduler(use, tariff) for use in uses):
+        yield "Cost", "Not charged", "work outside the scheduler is trespass"
+    else:
         filters = {field: [job[field]] for field in ("jobid", "user", "cluster")}
         costs = Costs(page.history, tariff, Period(life.since - 1, life.until + 1), filters, page.clock.zone, True).by(
             []
@@ -108,7 +124,11 @@ def _cost(page: Page, job: Row, life: Period) -> Iterator[tuple[str, str, str]]:
         if costs["cost"] is None:
             yield "Cost", "No price", "the site has none for this GPU"
         else:
-            yield "Cost", f"{costs['cost']:,.2f} {tariff.currency}", f"{costs['idle_cost']:,.2f} of it while idle"
+            yield (
+                "Cost",
+                f"{costs['cost']:,.2f} {tariff.currency}",
+                f"{costs['wasted_cost']:,.2f} of it while dormant or stuck",
+            )
 
 
 def _charts(page: Page, job: Row, stretches: list[UsageRecord], devices: Devices) -> Iterator[Row]:
@@ -117,11 +137,21 @@ def _charts(page: Page, job: Row, stretches: list[UsageRecord], devices: Devices
     shown = sorted(summary.gpus, key=lambda name: sum(use.busy for use in summary.gpus[name]))[:_MOST_CHARTS]
     for name, uses in ((name, uses) for name, uses in summary.gpus.items() if name in shown):
         activity = job_page.activity(stragglers.activity(uses, summary.life, _STEPS), job, page.clock)
+        stuck = stragglers.activity(
+            [use._replace(busy=use.stuck, idle=use.idle + use.busy - use.stuck) for use in uses], summary.life, _STEPS
+        )
+        activity["columns"] = list(map(_with_stuck, activity["columns"], stuck))
         readings, device = _memory(uses, summary.life), devices.get((uses[0].uuid, uses[0].mig))
         top = max((device and device.memory_bytes) or 0, *(each or 0 for each in readings)) / _GIB
         columns = [{} if each is None else {"free": each / _GIB} for each in readings]
         memory = activity | {"axis": charts.axis(top or 1), "columns": columns}
         yield {"gpu": name, "activity": activity, "memory": memory if any(readings) else None, "is_read": any(columns)}
+
+
+def _with_stuck(column: Row, share: float | None) -> Row:
+    if not share:
+        return column
+    return {"busy": column["busy"] - 100 * share, "stuck": 100 * share, "idle": column["idle"]}
 
 
 def _memory(uses: Sequence[UsageRecord], life: Period) -> list[float | None]:
@@ -141,4 +171,6 @@ def _advice(page: Page, job: Row) -> Row | None:
     subjects = advice_query.document(OwnersHistory(page, job["user"]), period, page.site, page.clock, **asked)[
         "subjects"
     ]
-    return next(iter(subjects), None)
+    if not subjects:
+        return None
+    return dict(subjects[0]) | {"rows": [row for row in subjects[0]["rows"] if row["gpu_hours_saved"] > 0]}

@@ -10,7 +10,8 @@ from gpuledger.common.text import counted, listed
 from gpuledger.common.units import hours
 from gpuledger.history.base import FILTER_FIELDS, Filters
 from gpuledger.hub.job_list import JobQuery, JobRow
-from gpuledger.portal.pages.listing import ROWS_ON_A_PAGE, Field, Listing
+from gpuledger.portal.pages import owners_history
+from gpuledger.portal.pages.listing import ROWS_ON_A_PAGE, Field, Listing, download
 from gpuledger.portal.pages.page import Page, PageOf
 
 router = APIRouter()
@@ -18,6 +19,7 @@ MOST_IN_A_DOWNLOAD = 100_000
 NO_NAME = "(none)"
 """Stands in a URL for an empty account, partition or application."""
 FILTER_NAMES = {name: name.capitalize() for name in FILTER_FIELDS} | {"app": "Application", "model": "GPU model"}
+_COLUMNS = [*(name for name in JobRow._fields if name != "running"), "state"]
 _STATES = {"": None, "running": True, "ended": False}
 
 
@@ -30,6 +32,7 @@ def fields(page: Page) -> list[Field]:
         Field("wasted_hours", "Wasted, h", hours, sort="wasted"),
         Field("efficiency", "Efficiency", units.percent),
         Field("idle_hours", "Idle, h", hours, sort="idle"),
+        Field("busy_hours", "Busy, h", hours, sort=None),
         Field("gpus", "GPUs", str, sort=None),
         Field("user", "User", link=lambda row: page.url("users", row["user"], **period), sort=None),
         Field("account", "Account", link=lambda row: page.url("accounts", row["account"], **period), sort=None),
@@ -59,11 +62,12 @@ def jobs(page: PageOf) -> Response:
     found = page.history.jobs(query) if listing.wants_csv else page.own(page.here(), lambda: page.history.jobs(query))
     listing.rows, listing.total = [as_row(page, job) for job in found.rows], found.total
     if listing.wants_csv:
-        return listing.download()
+        return download("jobs", listing.rows, _COLUMNS)
     conditions = [f"{FILTER_NAMES[name].lower().replace('gpu', 'GPU')} {page.asked[name]}" for name in filters]
     conditions += [f"“{listing.search}” in a name"] * bool(listing.search)
     what = f"{state} job".strip()
     answer = f"{counted(found.total, what) if found.total else f'No {what}'}"
     answer += f" with {listed(conditions)}" if conditions else ""
     answer += f" held a GPU from {page.clock.describe(period)}."
-    return page.render("jobs.j2", "Jobs", answer=answer, listing=listing, filter_names=FILTER_NAMES)
+    models = sorted({device.model for device in owners_history.devices(page, period)})
+    return page.render("jobs.j2", "Jobs", answer=answer, listing=listing, filter_names=FILTER_NAMES, models=models)

@@ -31,7 +31,7 @@ def mine(page: PageOf) -> Response:
 @router.get("/users/{name:path}")
 def anothers(name: str, page: PageOf) -> Response:
     """It has only those of their jobs that the reader may see. So it looks the same for a user who does not exist."""
-    return _of(page, name)
+    return _of(page, name or page.view.user)
 
 
 def _of(page: Page, user: str) -> Response:
@@ -50,14 +50,13 @@ def _of(page: Page, user: str) -> Response:
         Field("memory_bytes", "GPU memory", units.size),
         Field("efficiency", "Efficiency", units.percent),
     ]
+    who = "You have" if is_mine else f"{'' if page.view.is_admin else 'Among the jobs that you may see, '}{user} has"
     return page.render(
         "user.j2",
         "My GPUs" if is_mine else f"GPUs of {user}",
         user=user,
         is_mine=is_mine,
-        answer=_answer(
-            "You have" if is_mine else f"{user} has", running, needs, any(node.is_missing for node in page.nodes_here)
-        ),
+        answer=_answer(who, running, needs, any(node.is_missing for node in page.nodes_here)),
         needs=needs[:MOST_SHOWN],
         running=running[:MOST_SHOWN],
         more_running=len(running[MOST_SHOWN:]),
