@@ -63,7 +63,9 @@ def test_ctrl_z_fg_and_ctrl_c_in_a_shell():
     ours, theirs = pty.openpty()
     environment = os.environ | {"PS1": "prompt> ", "TERM": "dumb", "HISTFILE": ""}
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    shell = subprocess.Popen(["setsid", "--ctty", "bash", "--norc", "-i"], env=environment, **streams)
+    # Tests that were started in the background inherit an ignored SIGINT.
+    command = ["env", "--default-signal=INT", "setsid", "--ctty", "bash", "--norc", "-i"]
+    shell = subprocess.Popen(command, env=environment, **streams)
     shown = bytearray()
 
     def type_and_await(keys, answer):
