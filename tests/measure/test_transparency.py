@@ -78,6 +78,9 @@ def test_ctrl_z_fg_and_ctrl_c_in_a_shell():
     try:
         type_and_await(f"{' '.join(MEASURE)} sed s/^/got-/\nfirst\n", b"got-first")
         type_and_await("\x1a", b"Stopped")
+        # Until it has been scheduled to take its signal, it could still read what is typed for the shell.
+        (sed,) = (each for each in psutil.Process(shell.pid).children(True) if each.name() == "sed")
+        until(lambda: sed.status() == psutil.STATUS_STOPPED)
         type_and_await("fg\nsecond\n", b"got-second")
         type_and_await("\x03", b"prompt> ")
         assert b"Ended by SIGINT" in shown
