@@ -152,6 +152,17 @@ def test_a_file_deleted_from_a_full_disk_is_rebuilt_once_there_is_room(rig, tmp_
     assert booked(tmp_path) == {"alice": 40, "bob": 10 * OLD_JOBS, "carol": 5}
 
 
+def test_a_stop_within_a_second_of_a_failed_commit_keeps_the_counters(tmp_path, monkeypatch):
+    rig = Rig(tmp_path)
+    rig.run(10, BUSY, HELD)
+    with full_disk(monkeypatch):
+        rig.step(BUSY, HELD, seconds=0.98)
+    before = rig.scrape()
+    rig.store.close()
+    rig.restart()
+    assert rig.run(0, BUSY, HELD).counters() == before.counters()
+
+
 def test_a_job_that_ended_unsaved_does_not_come_back_lower(tmp_path, monkeypatch):
     rig = Rig(tmp_path)
     rig.run(10, BUSY, HELD)

@@ -140,6 +140,8 @@ class Store:
             self.end_span()
             if error := self._save(self._last, self._published):
                 log.warning("%s", error)
+            else:  # a commit that failed may have put the mark ahead of its interval
+                published_mark.write(self._state_dir, self._last.wall)
         self._file.close()
 
     def _read(self) -> tuple[SavedState, list[int]]:
