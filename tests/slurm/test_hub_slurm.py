@@ -45,6 +45,15 @@ def reading(accounting, hub, service, node_defaults):
     defaults.write_text(before)
 
 
+@pytest.fixture
+def accounts(accounting):
+    """Slurm gives a user with a default account that one, so the other tests need them gone."""
+    sh(ACCOUNTS)
+    yield
+    cancel_all()
+    until(lambda: not sh("sacctmgr -i delete user alice,bob >/dev/null 2>&1; sacctmgr -n show user alice,bob"))
+
+
 def ask(path):
     """Through the API, since a command takes seconds to start here."""
     token = Path("/etc/gpuledger/admin-token").read_text().strip()
@@ -64,8 +73,7 @@ def runs(service, count):
     service.when(lambda scrape: len(scrape.holdings()) == count)
 
 
-def test_a_morning_gives_a_bill_that_agrees_with_sacct_job_by_job(reading, service):
-    sh(ACCOUNTS)
+def test_a_morning_gives_a_bill_that_agrees_with_sacct_job_by_job(reading, accounts, service):
     since = next_second()
     requeued = sbatch("alice", "-A physics --qos high -t 30 --gres=gpu:2")
     runs(service, 2)
