@@ -132,6 +132,7 @@ NAMES = {
 
 ADAPTERS = {
     "analysis.report:Reporter": "history",
+    "assets.health_alerts:cards": "assets.card_alerts:cards",
     "cli.sources:clock": "commands",
     "cli.sources:history": "commands",
     "cli.sources:moment": "commands",
