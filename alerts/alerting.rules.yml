@@ -367,6 +367,44 @@ groups:
       advice: A bill may be wrong by that much. Look for a node whose daemon was down, or that is not a target.
       command: gpuledger report --reconcile --since 7d
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubdiffersfromslurm
+  - alert: GpuledgerHubPolicyFailing
+    expr: |
+      gpuledger_hub_working{part=~"policy|enforce"} == 0
+      unless on (instance) gpuledger_hub_working{part="database"} == 0
+    for: 900s
+    labels:
+      severity: warning
+      category: hub
+    annotations:
+      summary: The hub cannot send its mail, or nothing carries out the policy.
+      description: The hub on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} reports that its part `{{ $labels.part }}` fails.
+      advice: For `policy`, look at the mail server and the webhook. For `enforce`, see that gpuledger-enforce runs and is an Operator in Slurm. Meanwhile no job is cancelled without its warnings.
+      command: journalctl -u gpuledger-hub -u gpuledger-enforce -n 20
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubpolicyfailing
+  - alert: GpuledgerHubPolicyPaused
+    expr: max(gpuledger_hub_policy_paused) == 1
+    for: 86400s
+    labels:
+      severity: info
+      category: hub
+    annotations:
+      summary: The policy on idle jobs has been paused for a day.
+      description: Nobody is warned, and no job is cancelled.
+      advice: The command says why. When that is dealt with, run `gpuledger policy resume`.
+      command: gpuledger policy status
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubpolicypaused
+  - alert: GpuledgerHubCardReported
+    expr: max by (cluster, node, uuid) (gpuledger_hub_card_reported) == 1
+    for: 0s
+    labels:
+      severity: critical
+      category: hub
+    annotations:
+      summary: A GPU is broken, and the hub has mailed the admins about it.
+      description: '{{ $labels.node }} has a fault on {{ $labels.uuid }}.'
+      advice: The hub's mail has the jobs that were hit, and the commands. This alert goes to the webhook alone, and holds back the card's other alerts.
+      command: gpuledger policy log --since 1d
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhubcardreported
   - alert: GpuledgerHubTargetsWrong
     expr: gpuledger_hub_working{part="targets"} == 0
     for: 300s

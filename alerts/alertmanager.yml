@@ -34,6 +34,9 @@ route:
     group_wait: 2m
     group_interval: 4h
     routes: []
+  - matchers:
+    - alertname="GpuledgerHubCardReported"
+    receiver: webhook
 inhibit_rules:
 - source_matchers:
   - alertname=~"GpuledgerExporterDown|GpuledgerDriverFailing"
@@ -61,6 +64,18 @@ inhibit_rules:
   - instance
   - gpu
   - remedy
+- source_matchers:
+  - alertname="GpuledgerHubCardReported"
+  target_matchers:
+  - remedy!=""
+  equal:
+  - uuid
+- source_matchers:
+  - alertname="GpuledgerHubCardReported"
+  target_matchers:
+  - alertname="GpuledgerRowRemapFailed"
+  equal:
+  - uuid
 receivers:
 - name: admins
   email_configs:
@@ -71,4 +86,6 @@ receivers:
     text: '{{ template "gpuledger.admin.text" . }}'
     html: ''
     send_resolved: false
+  webhook_configs: []
+- name: webhook
   webhook_configs: []

@@ -13,6 +13,7 @@ NAMES = (
     "hub",
     "hub_pair",
     "portal",
+    "policy",
     "cluster",
     "trends",
     "backfill",

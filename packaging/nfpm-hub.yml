@@ -9,6 +9,7 @@ description: Keeps one record of all of gpuledger's nodes
 contents:
   - {src: "hub-${PYTHON}", dst: /usr/lib/gpuledger-hub, type: tree, expand: true}
   - {src: source/deploy/systemd/gpuledger-hub.service, dst: /usr/lib/systemd/system/}
+  - {src: source/deploy/systemd/gpuledger-enforce.service, dst: /usr/lib/systemd/system/}
   - {src: source/deploy/systemd/gpuledger-hub.default, dst: /etc/default/gpuledger-hub, type: config|noreplace}
 scripts:
   postinstall: source/packaging/hub-postinstall

@@ -6,6 +6,7 @@ Each call returns what the command of the same name prints as JSON, and raises `
 import getpass
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime
 from functools import cached_property, partial, wraps
 from typing import Any, TypeVar, cast
 
@@ -24,11 +25,13 @@ from gpuledger.analysis import (
 from gpuledger.analysis.bills import document as bill_document
 from gpuledger.analysis.bills import draft
 from gpuledger.analysis.differences import MIN_DIFFERENCE
+from gpuledger.analysis.policy import record as policy_record
 from gpuledger.analysis.prices import Tariff
 from gpuledger.analysis.replay import Policy
 from gpuledger.analysis.report import ReportBuilder, ReportQuery, keys_in
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.history.base import FILTER_FIELDS, Filters, History, Progress
+from gpuledger.history.hub_calls import KEEP_PATH, POLICY_PATH
 from gpuledger.history.masking import MaskedHistory, masked_seats
 from gpuledger.history.sources import open_history, without_others_token
 from gpuledger.inputs import durations
@@ -45,7 +48,7 @@ Document = dict[str, Any]
 Path = str | os.PathLike[str]
 Names = str | Iterable[str] | None
 _Call = TypeVar("_Call", bound=Callable[..., Any])
-_USUAL_PERIOD = "30d"
+_USUAL_PERIOD, _MOST_WITH_POLICY = "30d", 10
 
 
 def connect(
@@ -210,7 +213,38 @@ class Connection:
         jobs = list(job_search.summaries(self.history, str(job), user, period, self.site, clock))
         if not jobs:
             raise Problem(f"no job {job} belongs to {user}")
+        for each in jobs:
+            since = datetime.fromisoformat(each["since"]).timestamp()
+            each["policy"] = (
+                policy_record.of_job(self.history, each, since, clock) if len(jobs) <= _MOST_WITH_POLICY else None
+            )
         return jobs[0] if len(jobs) == 1 else {"jobs": jobs, "rows": [row for each in jobs for row in each["rows"]]}
+
+    @_naming_damage
+    def policy_replay(self, *, since: Time | None = None, until: Time = "now", compare: Names = None) -> Document:
+        """By the policy in this connection's site.yml. `compare` has other thresholds, such as "30m/1h"."""
+        from gpuledger.analysis.policy import replay
+
+        clock, others = self.clock(), () if compare is None else _names(compare)
+        period = clock.period(since, until, _USUAL_PERIOD)
+        return self._answer(period, partial(replay.document, self.history, period, self.site, clock, others))
+
+    def policy_log(self, *, since: Time | None = None, until: Time = "now", **filters: Names) -> Document:
+        """`filters` are job, user, account and partition."""
+        for unknown in sorted(filters.keys() - {"job", *policy_record.FILTER_FIELDS}):
+            raise UsageError(f"the policy's record has no filter {unknown!r}")
+        clock, chosen = self.clock(), {name: _names(given) for name, given in filters.items() if given is not None}
+        period = clock.period(since, until, _USUAL_PERIOD)
+        return self._answer(period, partial(policy_record.log, self.history, period, chosen, clock))
+
+    def keep(self, job: str | int, seconds: float | None = None) -> Document:
+        return self.history.order(KEEP_PATH, {"job": str(job), "seconds": seconds})
+
+    def pause_policy(self, reason: str = "") -> Document:
+        return self.history.order(f"{POLICY_PATH}/pause", {"reason": reason})
+
+    def resume_policy(self) -> Document:
+        return self.history.order(f"{POLICY_PATH}/resume", {})
 
     @_naming_damage
     def top(self, *, user: str | None = None, sort: str = "node", only: str | Collection[str] = ()) -> Document:

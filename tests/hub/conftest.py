@@ -7,6 +7,8 @@ from gpuledger.hub.database import Database
 from scripts.postgresql import PostgreSQL
 from tests.support.hub import Site
 from tests.support.hub_server import HubServer
+from tests.support.mail import smtp_server
+from tests.support.policy import PolicedSite
 
 
 @pytest.fixture(scope="session")
@@ -49,3 +51,9 @@ def hubs(tmp_path):
     for hub in (hub for hub in made if hub.process):
         hub.stop()
         assert "Traceback" not in hub.log, hub.log
+
+
+@pytest.fixture
+def policed(database, tmp_path):
+    with smtp_server() as mailbox:
+        yield PolicedSite(database, tmp_path, mailbox)

@@ -12,6 +12,13 @@ from tests.support.daemon import Exporter, get
 if not os.path.exists("/etc/systemd/system/slurm-vm.service"):
     pytest.exit("these tests reconfigure the machine: run them with `make test-slurm`", 2)
 
+SITE = """
+hub_url: http://127.0.0.1:19401
+hub_token_file: /etc/gpuledger/admin-token
+prices:
+  - {model: "*", per_gpu_hour: 100}
+  - {qos: high, per_gpu_hour: 250}
+"""
 START_SLURMDBD = """
 set -e
 systemctl stop slurmctld
@@ -140,3 +147,21 @@ def node_defaults(service):
     path.write_text(before)
     sh(f"rm -f /etc/gpuledger/config.yml /etc/gpuledger/web.yml {DROP_INS}/credential.conf")
     service.restart()
+
+
+@pytest.fixture
+def reading(accounting, hub, service, node_defaults):
+    sh("systemctl stop gpuledger-hub gpuledger; rm -rf /var/lib/gpuledger-hub/* /var/lib/gpuledger/*")
+    Path("/etc/gpuledger/site.yml").write_text(SITE)
+    Path("/etc/gpuledger/targets.yml").write_text("- targets: ['127.0.0.1:19400']")
+    Path("/etc/gpuledger/config.yml").write_text("hub_token_file: /etc/gpuledger/hub-token")
+    node_defaults.write_text('ARGS="--config /etc/gpuledger/config.yml"')
+    defaults = Path("/etc/default/gpuledger-hub")
+    before = defaults.read_text()
+    defaults.write_text('ARGS="--targets /etc/gpuledger/targets.yml --poll-interval 3"')
+    service.restart()
+    sh("gpuledger hub token root --admin >/etc/gpuledger/admin-token; systemctl start gpuledger-hub")
+    hub.wait_until_ready()
+    yield hub
+    sh("systemctl stop gpuledger-hub; rm /etc/gpuledger/site.yml; scontrol update node=node1 state=resume || true")
+    defaults.write_text(before)

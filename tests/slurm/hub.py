@@ -1,8 +1,10 @@
 """The hub's package in the guest, and the lines of docs/hub-install.md."""
 
+import json
 import re
 import sys
 import textwrap
+from pathlib import Path
 
 from tests.slurm.guest import DEPLOY, PATIENCE, PAUSE, sh, until
 from tests.support.daemon import Exporter, get
@@ -21,6 +23,12 @@ def documented(words):
 
 def follow(words):
     return sh(f"set -eo pipefail\n{documented(words)}")
+
+
+def ask(path):
+    """Through the API, since a command takes seconds to start here."""
+    token = Path("/etc/gpuledger/admin-token").read_text().strip()
+    return json.loads(sh(f"curl -s -H 'Authorization: Bearer {token}' 'http://127.0.0.1:19401/api/v1/{path}'"))
 
 
 class Hub(Exporter):

@@ -44,6 +44,7 @@ GUESTS = {
 PYTHONS = {"bookworm": "3.11", "trixie": "3.13", "forky": "3.14"}
 IN_CI = ["bookworm-v1", "trixie-v2"]
 MODULES = ["prometheus_client", "psutil", "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"]
+MODULES += ["aiosmtpd", "attr", "public"]
 IN_THE_GUEST = """
 echo "$(slurmd -V), $(python3 -V), $(systemctl --version | head -1), Linux $(uname -r)"
 tar -C /opt -xf payload.tar && cd /opt/payload &&

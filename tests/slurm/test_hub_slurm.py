@@ -3,20 +3,13 @@
 import json
 import time
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 from pytest import approx
 
 from tests.slurm.guest import cancel_all, next_second, sbatch, sh, until
+from tests.slurm.hub import ask
 
-SITE = """
-hub_url: http://127.0.0.1:19401
-hub_token_file: /etc/gpuledger/admin-token
-prices:
-  - {model: "*", per_gpu_hour: 100}
-  - {qos: high, per_gpu_hour: 250}
-"""
 ACCOUNTS = """
 sacctmgr -i add account physics,biology
 sacctmgr -i add qos high
@@ -28,36 +21,12 @@ SLACK_SECONDS = 10
 
 
 @pytest.fixture
-def reading(accounting, hub, service, node_defaults):
-    sh("systemctl stop gpuledger-hub gpuledger; rm -rf /var/lib/gpuledger-hub/* /var/lib/gpuledger/*")
-    Path("/etc/gpuledger/site.yml").write_text(SITE)
-    Path("/etc/gpuledger/targets.yml").write_text("- targets: ['127.0.0.1:19400']")
-    Path("/etc/gpuledger/config.yml").write_text("hub_token_file: /etc/gpuledger/hub-token")
-    node_defaults.write_text('ARGS="--config /etc/gpuledger/config.yml"')
-    defaults = Path("/etc/default/gpuledger-hub")
-    before = defaults.read_text()
-    defaults.write_text('ARGS="--targets /etc/gpuledger/targets.yml --poll-interval 3"')
-    service.restart()
-    sh("gpuledger hub token root --admin >/etc/gpuledger/admin-token; systemctl start gpuledger-hub")
-    hub.wait_until_ready()
-    yield hub
-    sh("systemctl stop gpuledger-hub; rm /etc/gpuledger/site.yml; scontrol update node=node1 state=resume || true")
-    defaults.write_text(before)
-
-
-@pytest.fixture
 def accounts(accounting):
     """Slurm gives a user with a default account that one, so the other tests need them gone."""
     sh(ACCOUNTS)
     yield
     cancel_all()
     until(lambda: not sh("sacctmgr -i delete user alice,bob >/dev/null 2>&1; sacctmgr -n show user alice,bob"))
-
-
-def ask(path):
-    """Through the API, since a command takes seconds to start here."""
-    token = Path("/etc/gpuledger/admin-token").read_text().strip()
-    return json.loads(sh(f"curl -s -H 'Authorization: Bearer {token}' 'http://127.0.0.1:19401/api/v1/{path}'"))
 
 
 def report_when(since, condition):

@@ -21,6 +21,7 @@ from gpuledger.jobs.records import HostUsage
 from gpuledger.ledger import migrations
 from gpuledger.ledger.accounts import SECOND, GpuAccount, Holding, Moment, States
 from gpuledger.ledger.store import Store
+from gpuledger.outputs.feed_route import with_the_present
 from gpuledger.settings.config import Config
 from gpuledger.settings.site import SiteSettings
 from sqlalchemy import func, select
@@ -86,6 +87,8 @@ class SimulatedNode:
         self.cards = [Card(f"GPU-{name}-{index}", index, index, "A100") for index in range(gpus)]
         self.jobs, self.busy = {}, {}
         """By UUID."""
+        self.xids, self.changed_readings = [], {}
+        """Those of the next interval; and by UUID, a function that returns another reading, or None for none."""
         self.boot, self.booked, self.store = f"boot {site.now}", [], None
 
     def start(self):
@@ -121,9 +124,11 @@ class SimulatedNode:
             else reading(card, 0)
             for card in self.cards
         ]
+        readings = [self.changed_readings.get(each.card.uuid, lambda same: same)(each) for each in readings]
+        sample, self.xids = DeviceSample(tuple(filter(None, readings)), xids=tuple(self.xids)), []
         hosts = {key(each): HostUsage(cpu=round((self.site.now - START) * SECOND), cores=4) for each in own.values()}
         now = Moment(self.boot, round((self.site.now - START + 1) * SECOND), self.site.now + self.site.clock_error)
-        self._pipeline.enter(now, DeviceSample(tuple(readings)), census(*own.values(), pids=own), {}, hosts)
+        self.snapshot = self._pipeline.enter(now, sample, census(*own.values(), pids=own), {}, hosts)
 
     def back_up(self):
         path = self.site.new_directory() / "ledger.db"
@@ -146,6 +151,10 @@ class SimulatedNode:
             page = pages.read(db, cursor, size)
         here = {card.uuid for card in self.cards}
         return page._replace(cards=[c._replace(is_present=c.uuid in here and not c.is_retired) for c in page.cards])
+
+    def page_now(self, cursor):
+        """As the daemon serves it."""
+        return with_the_present(self.page(cursor), self.snapshot)
 
 
 def in_format_1(backup):

@@ -11,6 +11,7 @@ from gpuledger.analysis.costs import Costs, at_rate
 from gpuledger.analysis.coverage import GPU_FILTERS, Coverage
 from gpuledger.analysis.filter_values import FilterValues
 from gpuledger.analysis.hours_by_model import HoursByModel
+from gpuledger.analysis.policy import record as policy_record
 from gpuledger.analysis.prices import Tariff
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.common.text import listed
@@ -191,6 +192,7 @@ class _Report:
             "hours_by_model": self._table.document(),
             "queue": self._table.queue(),
             "differences": self._table.differences(),
+            "policy": policy_record.of_report(self._history, question.period, question.filters),
             "silent_nodes": [{"node": n.name, "cluster": n.record.cluster, "gpus": n.gpus} for n in chosen.silent],
             "gaps": [{"node": gap.node, "kind": gap.kind, **self._edges(gap.period)} for gap in chosen.gaps()],
             "earlier": self._named(before.coverage) if before else None,

@@ -3,10 +3,13 @@
 from typing import Any
 
 from gpuledger.assets.card_alerts import REBOOT, REMEDY, RESET
+from gpuledger.assets.hub_alerts import CARD_REPORTED
 from gpuledger.common.promql import quoted
 from gpuledger.definitions import wasted
 from gpuledger.settings.addresses import NO_MAILBOX, distinct
 from gpuledger.settings.site import ANY_LOGIN, PLAIN_LOGIN, SiteSettings
+
+_OF_A_BROKEN_CARD = f'{REMEDY}!=""', 'alertname="GpuledgerRowRemapFailed"'
 
 
 def _mail(address: str, reader: str) -> dict[str, Any]:
@@ -68,6 +71,9 @@ def config(site: SiteSettings) -> dict[str, Any]:
             "routes": [
                 {"matchers": ['alertname="GpuledgerUserLowEfficiency"'], "repeat_interval": "4d", **waste},
                 {"matchers": ['category="waste"'], **waste},
+                {"matchers": [f'alertname="{CARD_REPORTED}"'], "receiver": "webhook"},
+                # The hub's mail says more, so it is given the time to come first.
+                *({"matchers": [matcher], "group_wait": "5m"} for matcher in _OF_A_BROKEN_CARD if site.hub_url),
             ],
         },
         "inhibit_rules": [
@@ -87,6 +93,14 @@ def config(site: SiteSettings) -> dict[str, Any]:
                 "target_matchers": ['alertname!="GpuledgerHardwareXid"', f'{REMEDY}!=""'],
                 "equal": ["cluster", "instance", "gpu", REMEDY],
             },
+            *(
+                {"source_matchers": [f'alertname="{CARD_REPORTED}"'], "target_matchers": [matcher], "equal": ["uuid"]}
+                for matcher in _OF_A_BROKEN_CARD
+            ),
         ],
-        "receivers": [admins, *({"name": name, "email_configs": [_mail(to, "owner")]} for name, _, to in owners)],
+        "receivers": [
+            admins,
+            {"name": "webhook", "webhook_configs": admins["webhook_configs"]},
+            *({"name": name, "email_configs": [_mail(to, "owner")]} for name, _, to in owners),
+        ],
     }

@@ -4,6 +4,7 @@ from gpuledger.assets.alert import NODE, Alert
 from gpuledger.common.promql import quoted
 from gpuledger.settings.site import SiteSettings
 
+CARD_REPORTED = "GpuledgerHubCardReported"
 _JOB = "gpuledger-hub"
 _HUB = f"The hub on {NODE}"
 _ITS_NODE = "{{ $labels.node }}, the target {{ $labels.target }},"
@@ -78,6 +79,38 @@ def itself(site: SiteSettings) -> list[Alert]:
             "The last week's jobs in the cluster '{{ $labels.cluster }}' differ by {{ $value | humanize }} GPU-hours.",
             "A bill may be wrong by that much. Look for a node whose daemon was down, or that is not a target.",
             "gpuledger report --reconcile --since 7d",
+        ),
+        Alert(
+            "GpuledgerHubPolicyFailing",
+            "warning",
+            f'gpuledger_hub_working{{part=~"policy|enforce"}} == 0\nunless on (instance) {_fails("database")}\n',
+            max(site.down_after, 900),
+            "The hub cannot send its mail, or nothing carries out the policy.",
+            _HUB + " reports that its part `{{ $labels.part }}` fails.",
+            "For `policy`, look at the mail server and the webhook. For `enforce`, see that gpuledger-enforce runs and "
+            "is an Operator in Slurm. Meanwhile no job is cancelled without its warnings.",
+            "journalctl -u gpuledger-hub -u gpuledger-enforce -n 20",
+        ),
+        Alert(
+            "GpuledgerHubPolicyPaused",
+            "info",
+            "max(gpuledger_hub_policy_paused) == 1",
+            86400,
+            "The policy on idle jobs has been paused for a day.",
+            "Nobody is warned, and no job is cancelled.",
+            "The command says why. When that is dealt with, run `gpuledger policy resume`.",
+            "gpuledger policy status",
+        ),
+        Alert(
+            CARD_REPORTED,
+            "critical",
+            "max by (cluster, node, uuid) (gpuledger_hub_card_reported) == 1",
+            0,
+            "A GPU is broken, and the hub has mailed the admins about it.",
+            "{{ $labels.node }} has a fault on {{ $labels.uuid }}.",
+            "The hub's mail has the jobs that were hit, and the commands. This alert goes to the webhook alone, and "
+            "holds back the card's other alerts.",
+            "gpuledger policy log --since 1d",
         ),
         Alert(
             "GpuledgerHubTargetsWrong",

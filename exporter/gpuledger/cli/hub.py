@@ -12,6 +12,7 @@ DEFAULT_LISTEN_ADDRESS = "127.0.0.1:19401"
 SYSTEM_STATE_DIR = "/var/lib/gpuledger-hub"
 _SUBCOMMANDS = {
     "serve": "pull the nodes' records into one database, and answer from it",
+    "enforce": "carry out the policy's cancellations, with Slurm's operator rights",
     "import": "read ledger files into the hub",
     "token": "print a new token for the commands and the API",
     "tokens": "list the tokens and sessions",
@@ -21,7 +22,7 @@ _SUBCOMMANDS = {
     "backup": "copy the SQLite database, while the hub runs",
     "erase": "take a user's name out of the record, and keep the hours",
 }
-_MODULES = {"serve": "serve", "token": "tokens", "tokens": "tokens", "revoke": "tokens"}
+_MODULES = {"serve": "serve", "enforce": "enforce", "token": "tokens", "tokens": "tokens", "revoke": "tokens"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +50,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         of[name].add_argument("user", metavar="USER")
     for name in ("nodes", "retire"):
         of[name].add_argument("--cluster", metavar="NAME")
-    for name in ("serve", "nodes"):
+    of["enforce"].add_argument(
+        "--cluster", metavar="NAME", help="the hub's name for it (default: that of Slurm's nodes)"
+    )
+    of["enforce"].add_argument("--no-slurm", action="store_true", help="run only the policy's `command`")
+    for name in ("serve", "enforce", "nodes"):
         arguments.add_site(of[name])
 
 

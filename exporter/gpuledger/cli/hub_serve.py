@@ -12,7 +12,7 @@ from contextlib import closing
 
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.history import munge
-from gpuledger.hub import maintenance, tokens
+from gpuledger.hub import tokens
 from gpuledger.hub.background import Background
 from gpuledger.hub.collector import Collector
 from gpuledger.hub.database import Database
@@ -26,6 +26,7 @@ from gpuledger.portal import app, munge_check, proxy_socket, server
 from gpuledger.portal.browser_routes import link_to
 from gpuledger.portal.settings import PortalSettings, Proxy
 from gpuledger.settings import site as site_file
+from gpuledger.settings.policy import CANCEL, OFF, WARN
 from gpuledger.settings.site import SiteSettings
 from gpuledger.settings.tokens import read_token
 from gpuledger.simulate.slurm import SimulatedSlurm
@@ -48,15 +49,17 @@ def run_serve(options: argparse.Namespace) -> None:
         if getattr(options, name) and not getattr(options, needed):
             raise UsageError(f"{flag} needs {needed_flag}")
     site = site_file.load(options.site)
-    credentials = Credentials(NodeAccess(*(getattr(options, f"node_{name}") for name in NodeAccess._fields)))
+    access = NodeAccess(*(getattr(options, f"node_{name}") for name in NodeAccess._fields))
+    credentials = Credentials(access, checks_loopback=site.policy.mode != OFF)
+    if site.policy.mode in (WARN, CANCEL) and not site.addresses:
+        log.warning("`addresses` in site.yml names nobody, so the policy can warn nobody, and cancels nothing")
     guard = server.guard_from(options.web_config) if options.web_config else None
     listener, has_tls = web.listen(*options.listen_address), bool(guard and guard.config().tls)
     settings = _settings(options, munge_check.own_names(site.hub_url, listener, has_tls))
     for_proxy = proxy_socket.listen(options.proxy_socket) if options.proxy_socket else None
     with closing(Database.open(options.state_dir, options.database)) as database:
         collector = Collector(database, site, options.targets, credentials, options.poll_interval)
-        interval = maintenance.interval(options.poll_interval)
-        background = Background(database, site, options.state_dir, _scheduler(options, site), interval)
+        background = Background(database, site, options.state_dir, _scheduler(options, site), options.poll_interval)
         background.copy_closed_months()  # before anyone can ask for one that a restore has lost
         log.info("the hub serves on %s port %d, with its record in %s", *listener.getsockname()[:2], database.name)
         collect_garbage_less_often()

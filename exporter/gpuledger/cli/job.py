@@ -9,9 +9,11 @@ from rich.console import RenderableType
 from rich.padding import Padding
 
 from gpuledger.analysis.job_search import SEARCHED
+from gpuledger.analysis.policy import record
 from gpuledger.cli import printing, sources
 from gpuledger.common import units
 from gpuledger.common.units import Column
+from gpuledger.documents import policy_sentences
 from gpuledger.documents.diagnosis_sentences import headline, host_sentence, other_findings, slurm_sentence
 from gpuledger.documents.report_sentences import held_shares
 from gpuledger.inputs.times import Clock, Period
@@ -90,6 +92,7 @@ def _in_full(job: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
     yield f"{job['period']}{state}: {units.amount(job['allocated_hours'])} GPU-hours, {_shares(job)}"
     if job["state"]:
         yield slurm_sentence(job)
+    yield from _of_the_policy(job["policy"], clock) if job["policy"] else ()
     if job["reaches_the_periods_edge"]:
         yield "All of this is about the part within --since and --until. Leave them out to see the whole job."
     rows = job["rows"]
@@ -105,6 +108,12 @@ def _in_full(job: dict[str, Any], clock: Clock) -> Iterator[RenderableType]:
         yield f"The {_MOST_GPUS} least busy of its {len(job['rows'])} GPUs; --format csv has all:"
     yield _table(_GPUS, rows, spare=("energy_kwh", "dormant_hours", "peak_memory_bytes"))
     yield from below_the_table(job, rows, clock)
+
+
+def _of_the_policy(found: dict[str, Any], clock: Clock) -> Iterator[str]:
+    for row in found["rows"][-_MOST_STRETCHES:]:
+        yield f"{policy_sentences.shown(row['at'], clock)}: {policy_sentences.of_entry(record.as_entry(row))}"
+    yield from (f"It {policy_sentences.of_pending(each, clock, found['paused'])}" for each in found["pending"])
 
 
 def below_the_table(job: dict[str, Any], rows: list[dict[str, Any]], clock: Clock) -> Iterator[RenderableType]:

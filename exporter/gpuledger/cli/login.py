@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from gpuledger.cli import arguments, sources
+from gpuledger.cli import sources
 from gpuledger.common.errors import UsageError
 from gpuledger.common.text import printable
 from gpuledger.history.hub_session import LINKS_PATH, HubSession
@@ -12,9 +12,7 @@ from gpuledger.settings import site as site_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--hub", metavar="URL", help="the site's hub (default: site.yml's hub_url)")
-    sources.add_hub_files(parser)
-    arguments.add_site(parser)
+    sources.add_hub(parser, with_cluster=False)
 
 
 def run(options: argparse.Namespace) -> None:

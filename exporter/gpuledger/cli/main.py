@@ -21,6 +21,8 @@ COMMANDS = {
     "job": "show how a job used its GPUs",
     "report": "show where the GPU-hours went",
     "bill": "show what each account owes for a month, and close it",
+    "policy": "rehearse the policy on idle jobs, see what it did, or pause it",
+    "keep": "leave one of your idle jobs alone for a while",
     "digest": "mail last week's idle jobs to their users, and a summary to the admins",
     "advise": "say what a job should ask for next time",
     "run": "start a program on the right free GPU",

@@ -11,7 +11,7 @@ from gpuledger.analysis.report import BY, keys_in
 from gpuledger.cli import arguments, printing, reconcile, sources
 from gpuledger.common.errors import UsageError
 from gpuledger.common.text import listed
-from gpuledger.documents import model_tables, report_columns, report_sentences
+from gpuledger.documents import model_tables, policy_sentences, report_columns, report_sentences
 from gpuledger.history.base import FILTER_FIELDS
 
 _JOBS_SHOWN = 50
@@ -85,5 +85,6 @@ def _tables(document: dict[str, Any]) -> Iterator[RenderableType | None]:
     yield report_sentences.change(document)
     yield report_sentences.rates(document)
     yield from report_sentences.capacities(document)
+    yield from policy_sentences.of_summary(document["policy"])
     yield from document["notes"]
     yield from model_tables.differences(document)

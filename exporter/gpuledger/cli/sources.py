@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from gpuledger import api
 from gpuledger.cli import arguments
+from gpuledger.common.errors import UsageError
 from gpuledger.inputs.times import Period
 from gpuledger.settings.site import SiteSettings
 
@@ -39,6 +40,23 @@ def add_source(parser: argparse.ArgumentParser, beside_prometheus: bool = False)
         help="with --pseudonyms: replace every account and pod name too (recommended)",
     )
     arguments.add_site(parser)
+
+
+def add_hub(parser: argparse.ArgumentParser, with_cluster: bool = True) -> None:
+    """For a command that only a hub can answer."""
+    parser.add_argument("--hub", metavar="URL", help="the site's hub (default: site.yml's hub_url)")
+    if with_cluster:
+        parser.add_argument("--cluster", metavar="NAME", help="of those that the hub has")
+    parser.set_defaults(cluster=None, prometheus=None, state_dir=None, pseudonyms=None)
+    add_hub_files(parser)
+    arguments.add_site(parser)
+
+
+def connect_to_hub(options: argparse.Namespace) -> api.Connection:
+    books = connect(options)
+    if not (options.hub or books.site.hub_url):
+        raise UsageError("give --hub, or set hub_url in site.yml")
+    return books
 
 
 def add_hub_files(flags: argparse._ActionsContainer) -> None:

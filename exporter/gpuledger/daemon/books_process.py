@@ -56,7 +56,8 @@ def run(
         if settings.hub_token:
             from gpuledger.outputs.feed_route import FeedRoute
 
-            feeds[FEED_PATH] = FeedRoute(store.path, settings.hub_token, routes.newest).answer
+            # Always the latest snapshot, under real names.
+            feeds[FEED_PATH] = FeedRoute(store.path, settings.hub_token, lambda: snapshot.current()).answer
         web.HttpServer(listener, routes.answer, settings.guard, feeds).start()
         for channel in settings.ganglia:
             from gpuledger.outputs.ganglia import sender

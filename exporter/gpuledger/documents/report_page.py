@@ -8,7 +8,7 @@ from gpuledger.analysis.report_notes import SIMULATED, on_stuck
 from gpuledger.common import units
 from gpuledger.common.text import counted
 from gpuledger.common.units import Column
-from gpuledger.documents import charts, model_tables, report_columns, report_sentences, time_axis
+from gpuledger.documents import charts, model_tables, policy_sentences, report_columns, report_sentences, time_axis
 from gpuledger.history.periods import united
 from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Clock, Period
@@ -64,6 +64,7 @@ def render(report: Report, period: Period, clock: Clock) -> str:
         rankings=[_ranking(report["charts"][key], key) for key in ("user", "app")],
         tables=_tables(report),
         model_tables=model_tables.tables(report),
+        policy=list(policy_sentences.of_summary(report["policy"])),
         differences=model_tables.differences(report),
         rows=report_columns.rows_and_total(report),
         sentences=report_sentences,

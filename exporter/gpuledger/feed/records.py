@@ -3,6 +3,7 @@
 The order of each record's fields is part of the format: to change it, raise VERSION.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 VERSION = 1
@@ -108,6 +109,19 @@ class FeedReading(NamedTuple):
     power_watts: float | None
 
 
+class FeedFault(NamedTuple):
+    """A card that shows a fault now, cannot be read while others can, or has had a hardware Xid within a day."""
+
+    uuid: str
+    xids: list[tuple[int, int]]
+    """Each a code, and when it last came."""
+    is_lost: bool = False
+    is_faulty: bool = False
+    recovery_action: int = 0
+    has_memory_errors: bool = False
+    has_failed_remapping: bool = False
+
+
 class Page(NamedTuple):
     version: int
     node: str
@@ -122,3 +136,7 @@ class Page(NamedTuple):
     holdings: list[FeedHolding]
     spans: list[FeedSpan]
     readings: list[FeedReading]
+    suspended: Sequence[int] = ()
+    """Runs."""
+    faults: Sequence[FeedFault] = ()
+    boot: str = ""

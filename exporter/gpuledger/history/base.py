@@ -4,8 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from types import MappingProxyType
 from typing import Any, Protocol
 
+from gpuledger.common.errors import UsageError
 from gpuledger.history.grouping import GroupedTotals
 from gpuledger.history.periods import equal_parts
+from gpuledger.history.policy_records import PolicyRecord
 from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
@@ -80,6 +82,18 @@ class History(Protocol):
 
     def job(self, job_id: str, period: Period) -> JobHistory:
         """In stretches of a few minutes. The ID may be an array's, or one of its tasks'."""
+
+    def stretches(self, jobids: Sequence[str], period: Period) -> list[UsageRecord]:
+        """Those of `job` for several jobs, by the IDs of their records."""
+        return [use for jobid in jobids for use in self.job(jobid, period).stretches if use.jobid == jobid]
+
+    def policy_record(self, period: Period, filters: Filters, with_evidence: bool = False) -> PolicyRecord | None:
+        """The filters are by a field of its entries. None from a source that has no policy."""
+        return None
+
+    def order(self, path: str, request: Mapping[str, Any]) -> dict[str, Any]:
+        """Asks a hub to change something."""
+        raise UsageError("only the hub has a policy: give --hub, and no --pseudonyms")
 
     def faults(self, period: Period) -> list[Fault]:
         """Of the jobs that ran in the period."""

@@ -15,6 +15,7 @@ from gpuledger.history.base import EVERYTHING, Filters, History
 from gpuledger.history.client import root_cause
 from gpuledger.history.grouping import GroupedTotals
 from gpuledger.history.hub_session import HubSession
+from gpuledger.history.policy_records import PolicyRecord
 from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
@@ -89,6 +90,21 @@ class Hub(History):
 
     def job(self, job_id: str, period: Period) -> JobHistory:
         return self._call("job", hub_calls.job, job_id=job_id, period=period)
+
+    def stretches(self, jobids: Sequence[str], period: Period) -> list[UsageRecord]:
+        return self._call("stretches", hub_calls.stretches, some_jobids=list(jobids), period=period)
+
+    def policy_record(self, period: Period, filters: Filters, with_evidence: bool = False) -> PolicyRecord:
+        asked = {"period": period, "of_entries": dict(filters), "with_evidence": with_evidence}
+        return self._call("policy_record", hub_calls.policy_record, **asked)
+
+    def order(self, path: str, request: Mapping[str, Any]) -> dict[str, Any]:
+        own = {"cluster": self._cluster} if path == hub_calls.KEEP_PATH else {}
+        with self._session.post(path, {**request, **own}) as reply:
+            try:
+                return dict(reply.json())
+            except (OSError, ValueError, TypeError) as error:
+                raise self._session.no_hub(reply) from error
 
     def faults(self, period: Period) -> list[Fault]:
         return self._call("faults", hub_calls.faults, period=period)

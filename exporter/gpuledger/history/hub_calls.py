@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gpuledger.history.grouping import GroupedTotals
+from gpuledger.history.policy_records import Entry, Pending, PolicyRecord
 from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
@@ -30,6 +31,8 @@ from gpuledger.history.scheduler_records import (
 from gpuledger.inputs.times import Period
 
 PATH = "/api/v1/history"
+KEEP_PATH, POLICY_PATH = "/api/v1/keep", "/api/v1/policy"
+MOST_JOBS_IN_DETAIL = 200
 MOST_IDS = 10_000
 """For more jobs than these, all of the period's records are read."""
 OF_PRICES = ("prices", "price_per_gpu_hour", "currency", "charge_faulty_gpus")
@@ -66,9 +69,18 @@ def faults(sent: Any) -> list[Fault]:
     return [Fault(tuple(job), uuid, xid) for job, uuid, xid in sent]
 
 
+def stretches(sent: Any) -> list[UsageRecord]:
+    return [record(UsageRecord, use) for use in sent]
+
+
+def policy_record(sent: Any) -> PolicyRecord:
+    found: PolicyRecord = record(PolicyRecord, sent)
+    return found._replace(entries=[record(Entry, e) for e in sent[2]], pending=[record(Pending, p) for p in sent[3]])
+
+
 def job(sent: Any) -> JobHistory:
-    stretches, found, running = sent
-    return JobHistory([record(UsageRecord, use) for use in stretches], faults(found), set(map(tuple, running)))
+    uses, found, running = sent
+    return JobHistory(stretches(uses), faults(found), set(map(tuple, running)))
 
 
 def scheduled(sent: Any) -> SchedulerRecords | None:

@@ -58,6 +58,8 @@ class ScheduledRun(NamedTuple):
     """The waiting tasks of an array are one record."""
     replaced_account: str = ""
     """What the job's environment had named, if that was another."""
+    is_interactive: bool = False
+    """Known only of a run that the hub has seen running."""
     cluster: str = ""
 
 

@@ -1,10 +1,13 @@
 """A copy of the SQLite database as it was at one moment, made while the hub runs."""
 
 import os
+import sqlite3
 import tempfile
+from contextlib import closing
 
 from gpuledger.common.errors import Problem
 from gpuledger.hub.database import Database
+from gpuledger.hub.policy.state import BACKUP
 
 
 def write(database: Database, path: str) -> None:
@@ -18,7 +21,16 @@ def write(database: Database, path: str) -> None:
             with open(unfinished := os.path.join(folder, "hub.db"), "xb") as file, database.connection() as db:
                 os.fchmod(file.fileno(), 0o600)
                 db.exec_driver_sql("VACUUM INTO ?", (unfinished,))
+                _mark_as_a_copy(unfinished)
                 os.fsync(file.fileno())
             os.replace(unfinished, path)
+    except sqlite3.Error as error:
+        raise Problem(f"cannot write {path}: {error}") from error
     except OSError as error:
         raise Problem(f"cannot write {path}: {error.strerror}") from error
+
+
+def _mark_as_a_copy(path: str) -> None:
+    """So that the policy starts paused on it, wherever it is restored."""
+    with closing(sqlite3.connect(path)) as copy, copy:
+        copy.execute("UPDATE policy_state SET place = ? WHERE place != ''", (BACKUP,))

@@ -22,6 +22,9 @@ from gpuledger.hub.schema import (
     holdings,
     node_status,
     nodes,
+    outbox,
+    policy_cases,
+    policy_log,
     runs,
     scheduled_runs,
     tokens,
@@ -57,6 +60,8 @@ def erase_user(database: Database, user: str, now: int) -> tuple[int, int]:
         running = db.scalar(select(func.count(runs.c.jobid.distinct())).where(runs.c.user == user))
         upsert(db, erasures, replaced, [{"digest": _digest(user), "erased_at": now}])
         db.execute(tokens.delete().where((tokens.c.user == user) | (tokens.c.looks_as == user)))
+        db.execute(outbox.delete().where(outbox.c.user == user))
+        db.execute(policy_log.update().where(policy_log.c.by == user, policy_log.c.user != user).values(by=ERASED))
         db.execute(coordinators.delete().where(coordinators.c.user == user))
     database.flush_log()
     return erased, running or 0
@@ -119,7 +124,8 @@ def _erase_records(db: Connection, chosen: ColumnElement[bool]) -> int:
 def _rename(db: Connection, table: Table, chosen: ColumnElement[bool], key: bytes) -> int:
     """Returns the number of jobs."""
     jobs = select(table.c.jobid, table.c.user).where(chosen)
-    db.execute(differences.delete().where(tuple_(differences.c.jobid, differences.c.user).in_(jobs)))
+    for other in (differences, policy_log, policy_cases):
+        db.execute(other.delete().where(tuple_(other.c.jobid, other.c.user).in_(jobs)))
     rows = [
         _erased(row, key) | {f"own_{column.name}": row[column.name] for column in table.primary_key}
         for row in db.execute(select(table).where(chosen)).mappings()

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import ColumnElement, Connection, Double, and_, cast, false, func, or_, select, true
 
+from gpuledger.analysis.faults import Incident
 from gpuledger.common.errors import Problem
 from gpuledger.common.text import listed
 from gpuledger.devices.records import Card
@@ -13,6 +14,7 @@ from gpuledger.history.grouping import GroupedTotals
 from gpuledger.history.hub_calls import MOST_IDS
 from gpuledger.history.ledger_file import devices_of
 from gpuledger.history.periods import equal_parts
+from gpuledger.history.policy_records import PolicyRecord
 from gpuledger.history.records import (
     Capacity,
     DeviceInfo,
@@ -28,16 +30,19 @@ from gpuledger.history.records import (
 )
 from gpuledger.history.scheduler_records import Difference, SchedulerRecords, SchedulerView
 from gpuledger.history.visibility import SOMEONE_ELSE
-from gpuledger.hub import capacity, freshness, hosts, job_list, status, summaries, usage
+from gpuledger.hub import capacity, freshness, hosts, job_list, schema, status, summaries, usage
 from gpuledger.hub.database import Database, now
 from gpuledger.hub.freshness import NodeState
 from gpuledger.hub.ingest import validation
 from gpuledger.hub.job_list import JobPage, JobQuery
+from gpuledger.hub.policy import incidents, record
 from gpuledger.hub.schema import cards, holding_spans, holdings, node_status, nodes, runs, scheduled_runs
+from gpuledger.hub.scope import Scope
 from gpuledger.hub.slurm import reconciliation, schedulers, store, view
 from gpuledger.hub.stretches import Window
 from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES, SECOND
+from gpuledger.settings.policy import OFF
 
 
 def window_of(period: Period) -> Window:
@@ -45,9 +50,12 @@ def window_of(period: Period) -> Window:
 
 
 class HubHistory(History):
-    def __init__(self, database: Database, cluster: str | None = None, retired: tuple[str, ...] = ()) -> None:
-        """`retired` are the names in site.yml."""
-        self.name = "the hub"
+    def __init__(
+        self, database: Database, cluster: str | None = None, retired: tuple[str, ...] = (), policy_mode: str = OFF
+    ) -> None:
+        """The last two are from site.yml."""
+        self.name, self._policy_mode = "the hub", policy_mode
+        self._scope: Scope | None = None
         self._database, self._cluster, self._retired = database, cluster, retired
         self._in_cluster: ColumnElement[bool] = true() if cluster is None else usage.passing({"cluster": [cluster]})
         if cluster is not None:
@@ -148,6 +156,23 @@ class HubHistory(History):
                 if run.is_running:
                     found.running.add(name)
         return found
+
+    def stretches(self, jobids: Sequence[str], period: Period) -> list[UsageRecord]:
+        with self._database.reading() as db:
+            return usage.stretches(db, and_(usage.passing({"jobid": jobids}), self._runs()), window_of(period))
+
+    def policy_record(self, period: Period, filters: Filters, with_evidence: bool = False) -> PolicyRecord:
+        # A pause is of no cluster.
+        own = {} if self._cluster is None or "cluster" in filters else {"cluster": [self._cluster, ""]}
+        with self._database.reading() as db:
+            return record.of(db, self._policy_mode, period, {**filters, **own}, self._scope, with_evidence)
+
+    def incidents(self, period: Period) -> list[Incident]:
+        """The broken cards that are not mended, and those that were in the period."""
+        columns = schema.incidents.c
+        then = columns.closed_at.is_(None) | ((columns.closed_at > period.since) & (columns.since < period.until))
+        with self._database.reading() as db:
+            return list(incidents.listed(db, then, self._in_cluster))
 
     def faults(self, period: Period, filters: Filters = EVERYTHING) -> list[Fault]:
         query = select(runs.c.jobid, runs.c.user, nodes.c.cluster, runs.c.xids).select_from(usage.JOINED).distinct()

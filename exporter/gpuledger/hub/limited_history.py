@@ -16,6 +16,7 @@ from gpuledger.hub.schema import runs
 from gpuledger.hub.scope import Scope
 from gpuledger.hub.timed_database import TimedDatabase
 from gpuledger.inputs.times import Period
+from gpuledger.settings.policy import OFF
 
 _RECORDS_BETWEEN_CHECKS = 1000
 _CAUSES = {freshness.BEHIND: "its latest records have not arrived", freshness.ABSENT: "it has never answered"}
@@ -57,8 +58,17 @@ def _without_address(node: NodeState) -> str:
 class LimitedHistory(PublicHistory):
     """Each answer about jobs has only those in the scope. What the GPUs did stays whole."""
 
-    def __init__(self, database: TimedDatabase, cluster: str | None, retired: tuple[str, ...], scope: Scope) -> None:
-        super().__init__(database, cluster, retired)
+    _scope: Scope
+
+    def __init__(
+        self,
+        database: TimedDatabase,
+        cluster: str | None,
+        retired: tuple[str, ...],
+        scope: Scope,
+        policy_mode: str = OFF,
+    ) -> None:
+        super().__init__(database, cluster, retired, policy_mode)
         self._scope, self._check_time = scope, database.check_time
 
     def visible(self) -> Visible:

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import ssl
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -12,6 +12,7 @@ from gpuledger.common.errors import Problem
 from gpuledger.common.text import label
 from gpuledger.feed.records import TOKEN_HEADER, VERSION
 from gpuledger.history.client import root_cause
+from gpuledger.hub import loopback
 from gpuledger.hub.targets import Target
 from gpuledger.settings.tokens import read_token
 from gpuledger.settings.yaml_file import read_bytes
@@ -42,8 +43,9 @@ class NodeAccess(NamedTuple):
 class Credentials:
     """Read once, for all nodes."""
 
-    def __init__(self, access: NodeAccess) -> None:
-        self._access = access
+    def __init__(self, access: NodeAccess, checks_loopback: bool = False) -> None:
+        """Only the policy needs to know who answers on loopback."""
+        self._access, self.checks_loopback = access, checks_loopback and not access.insecure
         self.headers = {"Accept-Encoding": "gzip"}
         if access.token_file:
             self.headers[TOKEN_HEADER] = read_token(access.token_file)
@@ -91,13 +93,24 @@ class Body(NamedTuple):
 class NodeClient:
     def __init__(self, target: Target, credentials: Credentials) -> None:
         self._target, self._credentials = target, credentials
+        self._last_peer: tuple[object, bool] = None, False
+        """A connection on loopback, and whether a daemon serves it."""
         # The transport alone follows no redirect and uses no proxy, so the token goes to the target and nowhere else.
         limits = httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS)
         self._transport = httpx.AsyncHTTPTransport(verify=credentials.tls, limits=limits, trust_env=False)
 
     @property
     def is_verified(self) -> bool:
-        return self._credentials.verifies and self._credentials.scheme_for(self._target) == "https"
+        """Of the last page."""
+        has_tls = self._credentials.scheme_for(self._target) == "https"
+        return self._credentials.verifies if has_tls else self._last_peer[1]
+
+    def _check_peer(self, stream: Any) -> None:
+        if self._credentials.checks_loopback and self._target.is_loopback and stream is not self._last_peer[0]:
+            self._last_peer = None, False
+            ends = [stream.get_extra_info(name) for name in ("client_addr", "server_addr")]
+            if all(ends):
+                self._last_peer = stream, loopback.is_served_by_a_daemon(*(end[:2] for end in ends))
 
     async def close(self) -> None:
         await self._transport.aclose()
@@ -117,6 +130,7 @@ class NodeClient:
     async def _exchange(self, request: httpx.Request) -> Body:
         reply, content = await self._transport.handle_async_request(request), bytearray()
         try:
+            self._check_peer(reply.extensions["network_stream"])
             async for chunk in reply.aiter_raw():
                 content += chunk
                 if len(content) > MAX_PAGE_BYTES:

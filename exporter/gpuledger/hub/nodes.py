@@ -120,6 +120,10 @@ def note_page(db: Connection, node: Row, page: Page, poll: Poll | None) -> None:
         values |= {"cursor": page.cursor, "error": "", "polled_at": poll.at, "is_verified": poll.is_verified}
         values |= {"hub": poll.hub, "retired_at": None, "name": _free_name(db, node, page.node)}
         values |= {"caught_up_at": node["caught_up_at"] if page.more else poll.at}
+        values |= {
+            "has_faults": bool(page.faults),
+            "unverified_at": node["unverified_at"] if poll.is_verified else until,
+        }
     elif node["address"] is None:
         values["name"] = page.node
     db.execute(_UPDATE, values)

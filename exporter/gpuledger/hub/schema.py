@@ -50,6 +50,9 @@ nodes = Table(
     *_required(Boolean, "simulated", "is_verified"),
     # `until` is the end of its records. `caught_up_at` is when it last had no more to give.
     *_optional(BigInteger, "until", "polled_at", "caught_up_at", "poll_interval", "retired_at"),
+    # The end of the last records that came unverified.
+    *_optional(BigInteger, "unverified_at"),
+    Column("has_faults", Boolean, nullable=False, server_default=false()),
     Index("nodes_by_address", "address", "cluster", unique=True),
     Index("nodes_by_name", "name"),
 )
@@ -138,6 +141,8 @@ holdings = Table(
     *_required(Double, "share"),
     *_optional(BigInteger, "memory_peak_bytes", "other_work_at"),
     Column("profile", Text, nullable=False, server_default=""),
+    # The end of the last time in which it was not measured, or was suspended.
+    *_optional(BigInteger, "doubt_at"),
     Index("holdings_by_run", "run"),
     Index("holdings_by_card", "card", "since"),
 )
@@ -219,6 +224,7 @@ scheduled_runs = Table(
     *_optional(BigInteger, "eligible", "start", "end", "time_limit"),
     *_required(Double, "gpus"),
     *_required(Boolean, "is_reconciled"),
+    Column("is_interactive", Boolean, nullable=False, server_default=false()),
     Index("scheduled_runs_by_jobid", "jobid"),
     Index("scheduled_runs_by_time", "last", "submit"),
     Index("named_scheduled_runs", "last", sqlite_where=text("uid >= 0"), postgresql_where=text("uid >= 0")),
@@ -312,4 +318,54 @@ spent_credentials = Table("spent_credentials", metadata, *_key(_NAME, "digest"),
 # Slurm's coordinators, as last read. A row counts until `valid_until`, so none outlasts a Slurm that cannot be read.
 coordinators = Table(
     "coordinators", metadata, *_key(_NAME, "user", "cluster", "account"), *_required(BigInteger, "valid_until")
+)
+
+
+def _numbered(name: str, *parts: Column[Any] | Index) -> Table:
+    """An ID is never given twice, since other rows may still name it. Times in these tables are seconds."""
+    return Table(name, metadata, *_key(_ID, "id"), *parts, sqlite_autoincrement=True)
+
+
+# One row. `paused` says why. `place` and `round_at` tell a restored database, and one hub at a time is the `decider`.
+policy_state = _numbered(
+    "policy_state",
+    *_required(Text, "paused", "place", "decider", "enforce_error"),
+    *_required(Double, "resumed_at", "round_at", "claimed_until", "enforced_at"),
+)
+
+# A running job that was warned, held or kept. `runs` are its rows on each node, `state` is a decision's Case, and
+# `facts` is what Slurm told `hub enforce`. A decision is stored only if `version` is still the one that it was made on.
+policy_cases = _numbered(
+    "policy_cases",
+    *_required(_NAME, "cluster", "jobid", "job", "user", "account", "stage"),
+    *_required(Text, "runs", "state", "reason", "facts"),
+    *_required(Double, "kept_until", "kept_for"),
+    *_required(BigInteger, "version"),
+)
+
+# `subject` is the ID of a case, or of an incident.
+policy_log = _numbered(
+    "policy_log",
+    *_required(Double, "at"),
+    *_required(_NAME, "action", "result", "cluster", "jobid", "job", "user", "account", "partition", "rule", "by"),
+    *_required(Text, "reason", "evidence"),
+    *_optional(Double, "deadline", "won"),
+    *_optional(BigInteger, "subject"),
+    Index("policy_log_by_time", "at"),
+    Index("policy_log_by_jobid", "jobid"),
+)
+
+# Mail that is still to be sent, and the webhook's messages, which have no address.
+outbox = _numbered(
+    "outbox", *_required(Double, "at"), *_required(Text, "address", "subject", "text"), *_required(_NAME, "user")
+)
+
+# A broken card. `told` is the remedy that the admins were last told.
+incidents = _numbered(
+    "incidents",
+    *_required(BigInteger, "node"),
+    *_required(_NAME, "uuid"),
+    *_required(Text, "boot", "card", "signs", "remedy", "told"),
+    *_required(Double, "since", "noticed_at", "last_xid_at"),
+    *_optional(Double, "closed_at"),
 )

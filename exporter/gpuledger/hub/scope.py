@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, and_, or_, select, true
+from sqlalchemy import ColumnElement, Table, and_, or_, select, true
 
 from gpuledger.history.visibility import Visible
-from gpuledger.hub.schema import bill_lines, nodes, runs, scheduled_runs
+from gpuledger.hub.schema import nodes, runs, scheduled_runs
 
 Condition = ColumnElement[bool]
 
@@ -39,8 +39,9 @@ class Scope(NamedTuple):
             ways.append(and_(account.in_(self.accounts_in(cluster)), there))
         return or_(*(way if near is None else and_(way, near) for way in ways))
 
-    def bill_lines(self) -> Condition:
-        lines = bill_lines.c
+    def rows(self, table: Table) -> Condition:
+        """Of a table that has each job's user, account and cluster."""
+        lines = table.c
         led = (
             (lines.account == account) & (true() if cluster is None else lines.cluster == cluster)
             for account, cluster in self.led

@@ -4,17 +4,20 @@ import hmac
 import json
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from urllib.parse import parse_qs
 
+from gpuledger.devices.sensors import Sensor
+from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
 from gpuledger.feed import pages
-from gpuledger.feed.records import VERSION, FeedReading, Page
+from gpuledger.feed.records import VERSION, FeedFault, FeedReading, Page
 from gpuledger.ledger import database, inspection, migrations, salvage
+from gpuledger.ledger.accounts import SECOND
 from gpuledger.outputs.routes import Reply
 from gpuledger.outputs.snapshot import Snapshot
 
-_WAIT_SECONDS = 5
+_WAIT_SECONDS, _XIDS_SENT_SECONDS = 5, 86400
 
 
 class FeedRoute:
@@ -32,7 +35,7 @@ class FeedRoute:
         if not self._reading.acquire(timeout=_WAIT_SECONDS):
             return Reply(503, b"The feed is busy.\n")
         try:
-            page = self._with_readings(self._page(asked.get("cursor", "")))
+            page = with_the_present(self._page(asked.get("cursor", "")), self._snapshot())
             return Reply(200, json.dumps(page._asdict(), separators=(",", ":")).encode(), "application/json")
         except (sqlite3.Error, database.Damaged, *inspection.SYMPTOMS) as error:
             return Reply(503, f"The ledger cannot be read: {error}\n".encode(errors="replace"))
@@ -48,14 +51,37 @@ class FeedRoute:
                 raise database.Damaged("it still waits for its upgrade")
             return pages.read(db, cursor)
 
-    def _with_readings(self, page: Page) -> Page:
-        snapshot = self._snapshot()
-        readings = snapshot.readings if snapshot else {}
-        return page._replace(
-            cards=[card._replace(is_present=not card.is_retired and card.uuid in readings) for card in page.cards],
-            readings=[
-                FeedReading(uuid, mig, activity.busy, None if mig else reading.power_watts)
-                for uuid, reading in readings.items()
-                for mig, activity in reading.activity.items()
-            ],
-        )
+
+def with_the_present(page: Page, snapshot: Snapshot | None) -> Page:
+    """What ledger.db does not keep."""
+    readings = snapshot.readings if snapshot else {}
+    page = page._replace(
+        cards=[card._replace(is_present=not card.is_retired and card.uuid in readings) for card in page.cards],
+        readings=[
+            FeedReading(uuid, mig, activity.busy, None if mig else reading.power_watts)
+            for uuid, reading in readings.items()
+            for mig, activity in reading.activity.items()
+        ],
+    )
+    if not snapshot:
+        return page
+    suspended = [run.id for run in page.runs if run.is_running and (run.jobid, run.uid) in snapshot.suspended]
+    return page._replace(suspended=suspended, faults=list(_faults(snapshot)), boot=snapshot.boot)
+
+
+def _faults(snapshot: Snapshot) -> Iterator[FeedFault]:
+    for uuid, gpu in snapshot.accounts.gpus.items():
+        health, reading = snapshot.accounts.health.get(uuid), snapshot.readings.get(uuid)
+        recent = (xid for xid in (health.xids if health else ()) if snapshot.wall - xid.last < _XIDS_SENT_SECONDS)
+        xids = [(xid.code, round(xid.last * SECOND)) for xid in recent if xid.code in HARDWARE_XIDS]
+        fault = FeedFault(uuid, xids, is_lost=not reading and bool(snapshot.readings) and gpu.boot == snapshot.boot)
+        if reading and reading.faulty:
+            values = reading.values
+            fault = fault._replace(
+                is_faulty=True,
+                recovery_action=int(values.get((Sensor.RECOVERY_ACTION,), 0)),
+                has_memory_errors=bool(values.get((Sensor.RECENT_ECC_ERRORS, "uncorrected"))),
+                has_failed_remapping=bool(values.get((Sensor.REMAP_FAILED,))),
+            )
+        if any(fault[1:]):
+            yield fault

@@ -1,7 +1,7 @@
 """Who sees what. No route reaches the record in any other way than through a View."""
 
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
@@ -11,6 +11,8 @@ from sqlalchemy import Connection, select
 
 from gpuledger import api
 from gpuledger.common.errors import UsageError
+from gpuledger.common.text import printable
+from gpuledger.history.policy_records import PAUSE, Entry
 from gpuledger.hub import leaders, tokens
 from gpuledger.hub.billing.bills import Bills, Terms
 from gpuledger.hub.billing.limited import Forbidden, LimitedBills, OpenMonths
@@ -18,9 +20,11 @@ from gpuledger.hub.database import Database
 from gpuledger.hub.history import HubHistory
 from gpuledger.hub.job_list import JobPage, JobQuery
 from gpuledger.hub.limited_history import LimitedHistory
+from gpuledger.hub.policy import keeping, record, state
 from gpuledger.hub.schema import nodes, runs
 from gpuledger.hub.scope import Scope
 from gpuledger.hub.timed_database import TimedDatabase
+from gpuledger.inputs.times import Clock
 from gpuledger.portal import callers
 from gpuledger.portal.callers import Identity
 from gpuledger.portal.limits import TURNS, Limits
@@ -74,8 +78,8 @@ class View:
 
     def history(self, cluster: str | None = None) -> HubHistory:
         if self.is_admin:
-            return HubHistory(self._access.database, cluster, self.site.retired_nodes)
-        return LimitedHistory(self._timed, cluster, self.site.retired_nodes, self._scope)
+            return HubHistory(self._access.database, cluster, self.site.retired_nodes, self.site.policy.mode)
+        return LimitedHistory(self._timed, cluster, self.site.retired_nodes, self._scope, self.site.policy.mode)
 
     def books(self, cluster: str | None = None, timezone: str | None = None) -> api.Connection:
         """For the commands' documents."""
@@ -91,6 +95,33 @@ class View:
         if terms:
             raise Forbidden("only an admin may give a `tariff`, `tolerance` or `timezone` of their own")
         return LimitedBills(self._timed, self.site, self._scope, access.open_months)
+
+    def keep(self, job: str, cluster: str | None, seconds: float | None) -> dict[str, Any]:
+        """A leader sees an account's jobs, but only their owners and the admins may keep them."""
+        clock, site = Clock.in_zone(self.site.timezone or None), self.site
+        kept = keeping.keep(self._access.database, site, job, cluster, seconds, self.user, self.is_admin, clock.now)
+        rows = [
+            {name: getattr(case, name) for name in ("job", "user", "cluster")}
+            | {"kept_until": clock.iso(case.kept_until)}
+            | {"left_seconds": None if self.is_admin else max(0, site.policy.keep_in_all - case.kept_for)}
+            for case in kept
+        ]
+        return {"rows": rows}
+
+    def pause_policy(self, reason: str) -> dict[str, Any]:
+        entry = Entry(time.time(), PAUSE, printable(reason.strip().rstrip(".")), by=self.user)
+        return self._change_policy(lambda db: state.pause(db, self.site, entry))
+
+    def resume_policy(self) -> dict[str, Any]:
+        return self._change_policy(lambda db: state.resume(db, self.site, self.user, time.time()))
+
+    def _change_policy(self, change: Callable[[Connection], None]) -> dict[str, Any]:
+        if not self.is_admin:
+            raise Forbidden("only an admin may pause or resume the policy")
+        with state.writing(self._access.database) as db:
+            change(db)
+            paused, mode = state.update(db).paused, self.site.policy.mode
+            return {"mode": mode, "paused": paused or None, "trouble": record.enforcers_trouble(db, mode) or None}
 
     def role_choices(self) -> dict[str, list[str]]:
         """In the demo, by each user that one can look as, the accounts that they lead. Elsewhere it is empty."""

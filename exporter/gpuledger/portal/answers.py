@@ -14,7 +14,7 @@ _FAILURES = {
     401: "The caller is not known",
     403: "Only an admin may do that, or the request came from another site's page",
     404: "There is nothing of that kind that the caller may see",
-    409: "The ID names several jobs, or the month cannot be closed",
+    409: "The ID names several jobs, the month cannot be closed, or the job cannot be kept",
     413: "The body is too large",
     422: "A parameter has the wrong form, or the question is too large",
     429: "The caller has had their share for now. Retry-After tells for how long",
@@ -157,3 +157,36 @@ class NewToken(BaseModel):
 class NewLink(BaseModel):
     path: str = Field(description="Below the hub's URL")
     expires_in_seconds: int
+
+
+class PolicyState(BaseModel):
+    mode: Literal["off", "observe", "warn", "cancel"]
+    paused: str | None = Field(description="Why")
+    trouble: str | None = Field(description="For admins: why nothing is carried out")
+
+
+class Decision(_Open):
+    job: str
+    user: str
+    action: str
+    at: str
+    result: str
+    reason: str
+    evidence: dict[str, Any] | None
+
+
+class PolicyLog(_OfJobs, PolicyState):
+    rows: list[Decision]
+    pending: list[dict[str, Any]] = Field(description="The running jobs that are warned or kept")
+
+
+class KeptJob(BaseModel):
+    job: str
+    user: str
+    cluster: str
+    kept_until: str
+    left_seconds: float | None = Field(description="For how much longer its owner may keep it. Null for an admin")
+
+
+class KeptJobs(BaseModel):
+    rows: list[KeptJob]

@@ -17,7 +17,7 @@ from gpuledger.hub.collector import Collector
 from gpuledger.hub.database import Database
 from gpuledger.hub.metrics import HubMetrics
 from gpuledger.outputs.web_auth import WebAuth
-from gpuledger.portal import api_routes, browser_routes, errors, history_routes, pages, sign_in_routes
+from gpuledger.portal import api_routes, browser_routes, errors, history_routes, pages, policy_routes, sign_in_routes
 from gpuledger.portal.access import Access
 from gpuledger.portal.guards import Guards
 from gpuledger.portal.settings import PortalSettings
@@ -52,10 +52,11 @@ def create(
     errors.install(app)
     app.include_router(api_routes.router)
     app.include_router(history_routes.router)
+    app.include_router(policy_routes.router)
     app.include_router(sign_in_routes.router)
     app.include_router(browser_routes.router)
     pages.install(app)
-    _add_open_routes(app, database, HubMetrics(database, collector, background, site.retired_nodes), collector, guard)
+    _add_open_routes(app, database, HubMetrics(database, collector, background, site), collector, guard)
     return app
 
 

@@ -20,7 +20,7 @@ async def _form(request: Request) -> dict[str, str]:
     return dict(parse_qsl((await request.body()).decode(errors="replace")))
 
 
-_Form = Annotated[dict[str, str], Depends(_form)]
+Form = Annotated[dict[str, str], Depends(_form)]
 
 
 def link_to(secret: str) -> str:
@@ -86,7 +86,7 @@ def sign_out(request: Request) -> Response:
 
 
 @router.post("/look-as")
-def look_as(form: _Form, view: Viewer, request: Request) -> Response:
+def look_as(form: Form, view: Viewer, request: Request) -> Response:
     """For the demo. The form has `user`, which is empty for the admin's own view, and perhaps the `next` path."""
     view.look_as(form.get("user", ""))
     return _redirect(request, form["next"] if is_local(form.get("next", "")) else "/")

@@ -14,11 +14,21 @@ from gpuledger.history import hub_calls
 from gpuledger.hub.billing.bills import Refused
 from gpuledger.hub.billing.limited import Busy, Forbidden
 from gpuledger.hub.database import DatabaseProblem
+from gpuledger.hub.policy.keeping import NotKept
 from gpuledger.hub.timed_database import TooLarge
 from gpuledger.portal import small_pages
 from gpuledger.portal.urls import prefix_of
 
-_STATUS = {UsageError: 400, Forbidden: 403, Refused: 409, TooLarge: 422, Busy: 503, DatabaseProblem: 503, Problem: 404}
+_STATUS = {
+    UsageError: 400,
+    Forbidden: 403,
+    Refused: 409,
+    NotKept: 409,
+    TooLarge: 422,
+    Busy: 503,
+    DatabaseProblem: 503,
+    Problem: 404,
+}
 _FOR_PROGRAMS = ("/api/", "/openapi.json", "/metrics", "/-/")
 _FLAG = r"(?<![\w'\"-])--(by|since|until|split|limit|month|timezone|cluster|user)\b"
 

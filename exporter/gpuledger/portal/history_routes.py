@@ -36,6 +36,7 @@ _LINES = "application/x-ndjson"
 _Time = Annotated[float, Field(ge=-1e10, le=1e10, strict=True)]
 _Period = Annotated[tuple[_Time, _Time], AfterValidator(Period._make)]
 _Field = Literal["jobid", "array_id", "user", "account", "partition", "app", "model", "node", "cluster"]
+_EntrysField = Literal["jobid", "job", "user", "account", "partition", "cluster", "action"]
 
 
 class Question(BaseModel):
@@ -53,6 +54,9 @@ class Question(BaseModel):
     job_id: str = ""
     jobid: str = ""
     jobids: list[str] | None = Field(None, max_length=hub_calls.MOST_IDS)
+    some_jobids: list[str] = Field([], max_length=hub_calls.MOST_JOBS_IN_DETAIL)
+    of_entries: dict[_EntrysField, Annotated[list[str], Field(max_length=10_000)]] = {}
+    with_evidence: bool = Field(False, strict=True)
     queued_in: list[str] | None = Field(None, max_length=10_000)
 
 
@@ -155,6 +159,8 @@ _add_route("trend", "period", "steps", "filters")
 _add_route("nodes_of", "partitions", "period")
 _add_route("missing", "period")
 _add_route("job", "job_id", "period")
+_add_route("stretches", "some_jobids", "period")
+_add_route("policy_record", "period", "of_entries", "with_evidence")
 _add_route("faults", "period")
 _add_route("scheduled", "period", "jobids")
 _add_route("scheduler_view", "period", "queued_in")

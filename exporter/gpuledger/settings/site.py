@@ -9,9 +9,11 @@ from typing import NamedTuple
 from gpuledger.common.errors import Problem
 from gpuledger.common.promql import literal
 from gpuledger.inputs.spelling import zone_named
+from gpuledger.inputs.times import Clock
 from gpuledger.settings import yaml_file as read
 from gpuledger.settings.addresses import NO_MAILBOX
 from gpuledger.settings.config import Config
+from gpuledger.settings.policy import PolicySettings, policy
 from gpuledger.settings.prices import Price, prices
 
 DEFAULT_PATH = "/etc/gpuledger/site.yml"
@@ -80,6 +82,7 @@ class SiteSettings(NamedTuple):
     grafana_url: str = ""
     admins: tuple[str, ...] = ("root",)
     account_leaders: Mapping[str, tuple[str, ...]] = {}
+    policy: PolicySettings = PolicySettings()
 
     def for_hub(self, url: str) -> "SiteSettings":
         """The site's token goes to the site's own hub alone."""
@@ -192,6 +195,7 @@ _READERS = {
     "prices": prices,
     "admins": read.each(_login),
     "account_leaders": _leaders,
+    "policy": lambda value: value,  # read last, since its days are those of `timezone`
 }
 
 
@@ -203,6 +207,8 @@ def load(path: str | None) -> SiteSettings:
     for key in sorted((settings.keys() - _READERS.keys()) & set(Config._fields)):
         raise Problem(f"{path}: {key} belongs in the daemon's config, and the commands follow what the daemon booked")
     site = SiteSettings(**read.checked(settings, _READERS | {"prices": partial(prices, where=path)}, path))
+    if "policy" in settings:
+        site = site._replace(policy=policy(settings["policy"], path, Clock.in_zone(site.timezone or None).zone))
     if site.mail_owners and not site.addresses:
         raise Problem(f"{path}: mail_owners is on, but `addresses` names nobody")
     return site

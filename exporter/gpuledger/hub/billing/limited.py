@@ -12,7 +12,7 @@ from gpuledger.common.errors import Problem, UsageError
 from gpuledger.hub.billing.bills import Bills, Terms
 from gpuledger.hub.database import Database, DatabaseProblem
 from gpuledger.hub.limited_history import PublicHistory
-from gpuledger.hub.schema import closed_months, erasures
+from gpuledger.hub.schema import bill_lines, closed_months, erasures
 from gpuledger.hub.scope import Scope
 from gpuledger.settings.site import SiteSettings
 
@@ -100,7 +100,7 @@ class LimitedBills(Bills):
         self._scope, self._open_months = scope, open_months
 
     def _visible(self) -> ColumnElement[bool]:
-        return self._scope.bill_lines()
+        return self._scope.rows(bill_lines)
 
     def of(self, month: str, account: str | None = None) -> Bill:
         scope, visible = self._scope, self._scope.visible()

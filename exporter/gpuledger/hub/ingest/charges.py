@@ -12,12 +12,19 @@ from gpuledger.hub.schema import holdings
 from gpuledger.hub.stretches import Stretch, Window, is_within
 from gpuledger.ledger.live_record import USAGE_COLUMNS
 
+_UNMEASURED = USAGE_COLUMNS.index("unmeasured")
+
 
 class Charge(NamedTuple):
     holding: int
     part: NewPart
     piece: Stretch
     memory_bytes: int | None
+
+    @property
+    def is_unmeasured(self) -> bool:
+        """In part, at least."""
+        return bool(self.piece.amounts[_UNMEASURED])
 
 
 def of(parts: Sequence[NewPart]) -> list[Charge]:

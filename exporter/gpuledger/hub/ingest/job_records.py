@@ -23,7 +23,8 @@ _NAMED = select(*_COLUMNS).where(
 )
 _UPDATE = runs.update().where(runs.c.id == bindparam("row"))
 _OF_A_HOLDING = ("id", "run", "card", "mig", "since", "until", "quiet", "source", "share")
-_HOLDINGS = select(*(holdings.c[name] for name in (*_OF_A_HOLDING, "memory_peak_bytes", "other_work_at"))).where(
+_HIGHEST = ("memory_peak_bytes", "other_work_at", "doubt_at")
+_HOLDINGS = select(*(holdings.c[name] for name in (*_OF_A_HOLDING, *_HIGHEST))).where(
     holdings.c.run.in_(bindparam("runs", expanding=True))
 )
 
@@ -87,7 +88,12 @@ def _row(run: FeedRun, is_newest: bool) -> Row:
 
 
 def store_holdings(
-    db: Connection, page: Page, charged: Mapping[int, Window], run_ids: Mapping[int, int], card_ids: Mapping[int, int]
+    db: Connection,
+    page: Page,
+    charged: Mapping[int, Window],
+    unmeasured: Mapping[int, Window],
+    run_ids: Mapping[int, int],
+    card_ids: Mapping[int, int],
 ) -> tuple[dict[int, int], dict[int, Row]]:
     """The hub's IDs by the page's, and by the hub's what is to be written with each holding's gain."""
     given = [holding for holding in page.holdings if holding.id in charged]
@@ -100,14 +106,15 @@ def store_holdings(
         until = max(until, min(holding.until, page.until))  # its last interval may have no charge
         if key not in stored:
             first: Row = dict(zip(("run", "card", "mig"), key, strict=True), since=since, until=until)
-            stored[key] = new[key] = first | {"memory_peak_bytes": None, "other_work_at": None}
+            stored[key] = new[key] = first | dict.fromkeys(_HIGHEST)
             new[key]["profile"] = _profile(page, holding) if holding.mig else ""
         row = stored[key]
         if until >= row["until"]:
             row |= {"until": until, "quiet": holding.quiet, "source": holding.source, "share": holding.share}
         row["since"] = min(row["since"], since)
-        for name in ("memory_peak_bytes", "other_work_at"):
-            row[name] = max((v for v in (row[name], getattr(holding, name)) if v is not None), default=None)
+        doubt_at = until if holding.run in page.suspended else unmeasured.get(holding.id, (None, None))[1]
+        for name, value in zip(_HIGHEST, (holding.memory_peak_bytes, holding.other_work_at, doubt_at), strict=True):
+            row[name] = max((v for v in (row[name], value) if v is not None), default=None)
     if new:
         rows = [row | dict.fromkeys(USAGE_COLUMNS, 0) for row in new.values()]
         inserted = db.scalars(holdings.insert().returning(holdings.c.id, sort_by_parameter_order=True), rows)

@@ -70,7 +70,8 @@ def _store(
     charged_runs = {holding.run for holding in page.holdings if holding.id in charged} | {host.run for host in hosts}
     run_ids = job_records.store_runs(db, node["id"], page, charged_runs, is_newest)
     card_ids = {number: record.row["id"] for number, record in records.own.items()}
-    holding_ids, of_holdings = job_records.store_holdings(db, page, charged, run_ids, card_ids)
+    unmeasured = charges.windows([use for use in uses if use.is_unmeasured])
+    holding_ids, of_holdings = job_records.store_holdings(db, page, charged, unmeasured, run_ids, card_ids)
     writer = SpanWriter()
     added = sum(_add_card(writer, records.own[part.span.card], part) for part in parts)
     for holding, part, piece, memory in charges.capped(db, uses, page, holding_ids):

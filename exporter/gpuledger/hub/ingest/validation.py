@@ -13,6 +13,7 @@ from gpuledger.devices.records import Card
 from gpuledger.feed.records import VERSION, FeedCard, FeedHolding, FeedRun, FeedSpan, Page
 from gpuledger.ledger.accounts import SECOND
 from gpuledger.ledger.clock import MOST_MOVED_SECONDS
+from gpuledger.ledger.health import MAX_XID_SERIES
 from gpuledger.ledger.live_record import HOST_COLUMNS, STATE_COLUMNS, USAGE_COLUMNS
 
 MAX_CARDS, MAX_ACCOUNTS, MAX_SPANS = 256, 4_000, 2_500
@@ -82,6 +83,11 @@ def _faults(page: Page) -> Iterator[str]:
     records: Iterator[NamedTuple] = chain([page], page.cards, page.runs, page.holdings)
     if not _are_possible([value for record in records for value in record if type(value) is int]):
         yield "a number is out of range"
+    if len(page.faults) > MAX_CARDS or not all(
+        len(fault.xids) <= MAX_XID_SERIES and _are_possible([fault.recovery_action, *chain(*fault.xids)])
+        for fault in page.faults
+    ):
+        yield "a card's fault is out of range"
     for holding in page.holdings:
         if holding.run not in runs or holding.card not in cards:
             yield "a holding is of a run or a card that is not listed"

@@ -36,6 +36,7 @@ def keep_runs(db: Connection, scheduler: Scheduler, found: Sequence[ScheduledRun
         old = stored.get(key, {"scheduler": scheduler.id, "key": key, "model": "", "replaced_account": "", "uid": 0})
         row = old | dict(zip(_FIELDS, run, strict=False)) | {"last": run.end or FOREVER}
         row |= {name: old[name] for name in (NAMES if old["uid"] < 0 else ["replaced_account"])}
+        row["is_interactive"] |= old.get("is_interactive", False)
         if row != old:
             changed.append(row | {"is_reconciled": False})
         if run.start and any(row[name] != old.get(name) for name in _OF_THE_PAYER):

@@ -22,6 +22,10 @@ _LIMIT = re.compile("Assoc|QOS|Max.*Per|JobArrayTaskLimit")
 _OF_A_WAIT = ("model", "partition", "gpu_type", "eligible", "start", "last", "tasks", "reason")
 
 
+def is_a_limit(reason: str) -> bool:
+    return bool(_LIMIT.match(reason))
+
+
 def in_seconds(period: Period) -> Window:
     return math.floor(period.since), math.ceil(period.until)
 
@@ -86,7 +90,7 @@ class _Queues:
             model = model or only_model((partition, kind))
             if start and window[0] <= start < window[1]:
                 self._waits[model].append(max(0, start - (eligible or start)))
-                self._limited[model] += bool(_LIMIT.match(reason))
+                self._limited[model] += is_a_limit(reason)
             elif (eligible or FOREVER) <= end < (start or last):
                 self._waiting[model] += tasks
 

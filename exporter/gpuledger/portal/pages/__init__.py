@@ -2,11 +2,11 @@
 
 from fastapi import FastAPI
 
-from gpuledger.portal.pages import accounts, cluster, frame, job, jobs, nodes, user
+from gpuledger.portal.pages import accounts, cluster, frame, job, jobs, nodes, policy, user
 from gpuledger.portal.pages.cache import Cache
 
 
 def install(app: FastAPI) -> None:
     app.state.pages_cache, app.state.error_page = Cache(), frame.error_page
-    for module in (frame, user, jobs, job, accounts, cluster, nodes):
+    for module in (frame, user, jobs, job, accounts, cluster, nodes, policy):
         app.include_router(module.router, include_in_schema=False)

@@ -16,6 +16,7 @@ _FAILURES = {
     HTTPStatus.NOT_FOUND: ("Nothing was found", "You see your own jobs, and those of any account that you lead."),
     HTTPStatus.TOO_MANY_REQUESTS: ("That was too much at once", ""),
     HTTPStatus.SERVICE_UNAVAILABLE: ("The hub cannot answer now", "No record is lost. Try again in a few minutes."),
+    HTTPStatus.CONFLICT: ("That cannot be done", ""),
     HTTPStatus.FORBIDDEN: ("That is not allowed", ""),
 }
 _WRONG_REQUEST = "That cannot be shown", "Go back, and change what you asked for."

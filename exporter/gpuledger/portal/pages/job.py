@@ -10,6 +10,7 @@ from gpuledger.analysis import advice_query, job_search, status, stragglers
 from gpuledger.analysis.bills.lines import is_outside_the_scheduler
 from gpuledger.analysis.costs import Costs
 from gpuledger.analysis.job_summary import Devices, JobSummary
+from gpuledger.analysis.policy import record
 from gpuledger.analysis.prices import Tariff
 from gpuledger.common import units
 from gpuledger.common.errors import Problem
@@ -20,14 +21,14 @@ from gpuledger.history.records import UsageRecord
 from gpuledger.hub.job_list import JobQuery
 from gpuledger.inputs import durations
 from gpuledger.inputs.times import Period
-from gpuledger.portal.pages import jobs, user
+from gpuledger.portal.pages import jobs, policy, user
 from gpuledger.portal.pages.listing import Listing
 from gpuledger.portal.pages.owners_history import OwnersHistory
 from gpuledger.portal.pages.page import TEN_MINUTES, Page, PageOf
 
 router = APIRouter()
 Row = dict[str, Any]
-_STEPS, _MOST_CHARTS, _GIB = 48, 16, 1 << 30
+_STEPS, _MOST_CHARTS, _MOST_DECISIONS, _GIB = 48, 16, 30, 1 << 30
 _RUN_COLUMNS = [
     Column("run", "Run", str),
     Column("period", "When"),
@@ -61,6 +62,8 @@ def job(id: str, page: PageOf) -> Response:
         job=summary,
         answer=_answer(summary, need),
         need=need,
+        notices=list(policy.notices(page, decided := record.of_job(page.history, summary, life.since, page.clock))),
+        decisions=list(policy.told(page, decided["rows"][-_MOST_DECISIONS:] if decided else [])),
         slurm=summary["state"] and diagnosis_sentences.slurm_sentence(summary),
         tiles=[*job_page.tiles(summary), *_cost(page, summary, life, found[0])],
         causes=[cause | {"text": diagnosis_sentences.headline(cause)} for cause in summary["diagnosis"]],

@@ -7,12 +7,14 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from gpuledger.analysis import slurm_differences
+from gpuledger.analysis.faults import Incident
 from gpuledger.common import units
 from gpuledger.common.errors import UsageError
 from gpuledger.common.text import counted, listed
 from gpuledger.common.units import hours
 from gpuledger.devices.xid_catalogue import FELL_OFF_THE_BUS, HARDWARE_XIDS, IF_LOST, TO_RESET
-from gpuledger.documents import model_tables
+from gpuledger.documents import incident_letters, model_tables
+from gpuledger.history.policy_records import FAULT, FAULTY_CARD
 from gpuledger.history.scheduler_records import Downtime
 from gpuledger.hub import freshness, node_list
 from gpuledger.inputs.times import Period
@@ -49,8 +51,13 @@ def nodes(page: PageOf) -> Response:
         return listing.download()
     faults = [
         *_missing(rows),
-        *_unreadable(page),
-        *page.own(("xids", *page.typed_period.items()), lambda: list(_xids(page, period))),
+        *_broken(page, broken := [each for each in page.history.incidents(period) if each.closed_at is None]),
+        *_unreadable(page, broken),
+        *(
+            row
+            for row in page.own(("xids", *page.typed_period.items()), lambda: list(_xids(page, period)))
+            if all(row["uuid"] != each.uuid for each in broken)
+        ),
     ]
     report = cluster.table_by_model(page, period)
     return page.render(
@@ -84,10 +91,32 @@ def _missing(rows: list[Row]) -> Iterator[Row]:
         yield {"node": row["node"], "text": f"It is {row['state']}: {row['cause']}.", "advice": _IF_MISSING, "jobs": []}
 
 
-def _unreadable(page: Page) -> Iterator[Row]:
+def _broken(page: Page, incidents: list[Incident]) -> Iterator[Row]:
+    for each in incidents[:_MOST_FAULTS]:
+        since = Period(each.since, page.clock.now)
+        found = page.history.policy_record(since, {"action": [FAULT, FAULTY_CARD]}, with_evidence=True).entries
+        own = [entry for entry in found if (entry.evidence or {})["uuid"] == each.uuid]
+        hit, placed = ([(e.job, e.user, e.cluster) for e in own if e.action == kind] for kind in (FAULT, FAULTY_CARD))
+        yield {
+            "node": each.node,
+            "text": f"GPU {each.gpu} has a fault since {page.clock.show(each.since)}: {listed(each.signs)}.",
+            "advice": " ".join(
+                f"{text} {' '.join(f'`{command}`' for command in commands)}"
+                for text, commands in incident_letters.steps(each, page.site, own)
+            ),
+            "jobs": hit,
+            "placed": placed,
+        }
+
+
+def _unreadable(page: Page, broken: list[Incident]) -> Iterator[Row]:
     fresh = {node.name for node in page.nodes_here if node.state == freshness.FRESH}
     for card in cluster.gpus_now(page)[0]:
-        if card.state == "unknown" and card.node in fresh:
+        if (
+            card.state == "unknown"
+            and card.node in fresh
+            and all((card.node, card.gpu) != (b.node, b.gpu) for b in broken)
+        ):
             yield {"node": card.node, "text": f"GPU {card.gpu} cannot be read.", "advice": IF_LOST, "jobs": []}
 
 
@@ -102,6 +131,7 @@ def _xids(page: Page, period: Period) -> Iterator[Row]:
             advice = IF_LOST if xid == FELL_OFF_THE_BUS else TO_RESET
             yield {
                 "node": device.node,
+                "uuid": uuid,
                 "text": text,
                 "advice": f"Unless that has been dealt with: {advice}",
                 "jobs": sorted(own),

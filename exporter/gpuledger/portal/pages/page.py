@@ -19,6 +19,7 @@ from gpuledger.portal.access import Viewer
 from gpuledger.portal.guards import HEADERS
 from gpuledger.portal.pages.cache import Cache
 from gpuledger.portal.urls import prefix_of
+from gpuledger.settings.policy import OBSERVE, OFF
 
 _Value = TypeVar("_Value")
 MINUTE, TEN_MINUTES = 60, 600
@@ -94,6 +95,10 @@ class Page:
     def own(self, key: Hashable, make: Callable[[], _Value], longest: float = MINUTE) -> _Value:
         """Cached for those who see the same jobs as this reader."""
         return self.shared((key, self.view.audience), make, longest)
+
+    @property
+    def has_policy(self) -> bool:
+        return self.site.policy.mode not in ((OFF,) if self.view.is_admin else (OFF, OBSERVE))
 
     @cached_property
     def nodes(self) -> list[NodeState]:

@@ -13,7 +13,7 @@ from gpuledger.common.text import counted
 from gpuledger.definitions import idle
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
 from gpuledger.inputs.times import Period
-from gpuledger.portal.pages import weeks
+from gpuledger.portal.pages import policy, weeks
 from gpuledger.portal.pages.listing import Field
 from gpuledger.portal.pages.owners_history import OwnersHistory
 from gpuledger.portal.pages.page import TEN_MINUTES, Page, PageOf
@@ -39,6 +39,9 @@ def _of(page: Page, user: str) -> Response:
     seats = page.history.seats_of(user)
     now = status.document(seats, user) if seats else {"rows": [], "wasteful_jobs": []}
     running, needs = _running(now["rows"]), [*_faults(page, user, now["rows"]), *needing_a_look(now)]
+    notices = policy.notices_of(page, user) if running and page.has_policy else []
+    warned = [each for each in notices if each["reason"]]
+    needs = [need for need in needs if need["job"] not in {each["job"] for each in warned}]
     total = page.own(
         ("total", user, *page.typed_period.items()), lambda: page.history.totals(period, {"user": [user]}).total()
     )
@@ -56,7 +59,8 @@ def _of(page: Page, user: str) -> Response:
         "My GPUs" if is_mine else f"GPUs of {user}",
         user=user,
         is_mine=is_mine,
-        answer=_answer(who, running, needs, any(node.is_missing for node in page.nodes_here)),
+        answer=_answer(who, running, [*warned, *needs], any(node.is_missing for node in page.nodes_here)),
+        notices=notices[:MOST_SHOWN],
         needs=needs[:MOST_SHOWN],
         running=running[:MOST_SHOWN],
         more_running=len(running[MOST_SHOWN:]),

@@ -1,0 +1,84 @@
+"""The mail on a broken card."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from gpuledger.analysis import faults
+from gpuledger.analysis.faults import Incident
+from gpuledger.analysis.reconcile_pairs import short_name
+from gpuledger.common.text import listed
+from gpuledger.documents.plain_text import bullets, joined, paragraph
+from gpuledger.documents.policy_letters import Letter, link
+from gpuledger.history.policy_records import FAULT, Entry
+from gpuledger.inputs.times import Clock
+from gpuledger.settings.site import SiteSettings
+
+_NEEDS = {faults.RESET: "needs a reset", faults.REBOOT: "needs a reboot", faults.REPLACE: "needs replacing"}
+
+
+def _card(incident: Incident) -> str:
+    return f"{incident.node} GPU {incident.gpu}"
+
+
+def _when(incident: Incident, site: SiteSettings) -> str:
+    return Clock.in_zone(site.timezone or None).show(incident.since)
+
+
+def _jobs(entries: Sequence[Entry], site: SiteSettings) -> str:
+    told = {True: "whose owner is being told", False: "whose owner has no address in site.yml"}
+    return bullets(f"job {entry.job} of {entry.user}, {told[bool(site.address_of(entry.user))]}" for entry in entries)
+
+
+def steps(incident: Incident, site: SiteSettings, entries: Sequence[Entry] = ()) -> Iterator[tuple[str, list[str]]]:
+    """Slurm's commands are left out where the card's jobs were another scheduler's."""
+    schedulers = {(entry.evidence or {}).get("scheduler") for entry in entries}
+    has_slurm = "slurm" in schedulers or not (schedulers or "*" in site.unscheduled_nodes)
+    names = {"node": shlex.quote(short_name(incident.node).lstrip("-")), "uuid": shlex.quote(incident.uuid)}
+    for text, commands in faults.commands(incident, has_slurm):
+        yield text, [command.format(**names) for command in commands]
+
+
+def _steps(incident: Incident, entries: Sequence[Entry], site: SiteSettings) -> Iterator[str]:
+    for number, (text, commands) in enumerate(steps(incident, site, entries), 1):
+        yield "\n".join([paragraph(text, f"{number}. ", "   "), *(f"     {command}" for command in commands)])
+
+
+def to_admins(incident: Incident, entries: Sequence[Entry], site: SiteSettings, is_simulated: bool) -> Letter:
+    hit, placed = ([entry for entry in entries if (entry.action == FAULT) == was_hit] for was_hit in (True, False))
+    where = f"{_card(incident)}{incident.cluster and f' in {incident.cluster}'}"
+    text = joined(
+        "This is simulated data: the GPU does not exist." * is_simulated,
+        paragraph(f"{where} has a fault since {_when(incident, site)}: {listed(incident.signs)}."),
+        paragraph(f"The card: {incident.model}, {incident.uuid}"),
+        f"It hit:\n{_jobs(hit, site)}" if hit else "No job was on it.",
+        f"Placed on it afterwards:\n{_jobs(placed, site)}" if placed else "",
+        "What to do, in this order:",
+        *_steps(incident, entries, site),
+        link(site, "nodes"),
+    )
+    return Letter(f"[gpuledger] {where} {_NEEDS[incident.remedy]}: {incident.signs[0]}", text)
+
+
+def still_in_use(incident: Incident, placed: Sequence[Entry], site: SiteSettings) -> Letter:
+    text = joined(
+        paragraph(f"{_card(incident)} ({incident.uuid}) still {_NEEDS[incident.remedy]}, and is given to new jobs:"),
+        _jobs(placed, site),
+        paragraph("Later ones are listed by `gpuledger policy log`, with no further mail to you."),
+        *_steps(incident, placed, site),
+    )
+    return Letter(f"[gpuledger] Jobs are placed on {_card(incident)}, which has a fault", text)
+
+
+def to_owner(incident: Incident, entry: Entry, site: SiteSettings) -> Letter:
+    was_hit = entry.action == FAULT
+    what = "was on a GPU that had" if was_hit else "was placed on a GPU that had had"
+    text = joined(
+        paragraph(f"Your job {entry.job} {what} a hardware fault at {_when(incident, site)}. This is not your fault."),
+        paragraph(f"The card is {incident.describe()}. The admins have been told."),
+        paragraph(
+            "If the job has failed or hangs, submit it again. If it went on, check its results, or go back to a "
+            "checkpoint from before that time. It will not be cancelled for being idle on a card that has a fault."
+        ),
+        link(site, "jobs", entry.job, cluster=entry.cluster),
+    )
+    return Letter(f"Your job {entry.job} {'was hit by' if was_hit else 'is on'} a broken GPU", text)

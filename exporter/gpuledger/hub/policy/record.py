@@ -1,0 +1,66 @@
+"""The policy's record, as far as a caller may see it."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from sqlalchemy import ColumnElement, Connection, Table, or_, true
+
+from gpuledger.analysis.policy.decision import ACTING, DONE
+from gpuledger.history.policy_records import OBSERVED, Pending, PolicyRecord
+from gpuledger.hub.policy import cases, log, state
+from gpuledger.hub.schema import policy_cases, policy_log
+from gpuledger.hub.scope import Scope
+from gpuledger.inputs.times import Period
+from gpuledger.settings.policy import ACTIONS, CANCEL, OBSERVE, OFF
+
+_ENFORCER_MISSED_SECONDS, _MOST_ARRAYS = 180, 200
+
+
+def of(
+    db: Connection,
+    mode: str,
+    period: Period,
+    filters: Mapping[str, Sequence[str]],
+    scope: Scope | None,
+    with_evidence: bool,
+) -> PolicyRecord:
+    """`filters` are by a field of an Entry. What was only observed is for the admins, and so is why all is paused."""
+
+    def passing(table: Table) -> Iterator[ColumnElement[bool]]:
+        for field in filters.keys() & table.c.keys():
+            values = [value for value in filters[field] if value.isprintable()]
+            named: ColumnElement[bool] = table.c[field].in_(values)
+            if field == "job":  # also by its raw ID, or by its array's
+                tasks = (table.c.job.startswith(f"{value}_", autoescape=True) for value in values[:_MOST_ARRAYS])
+                named = or_(named, table.c.jobid.in_(values), *tasks)
+            yield named
+        yield scope.rows(table) if scope else true()
+
+    within = policy_log.c.at.between(*period), policy_log.c.result != OBSERVED if scope else true()
+    entries = [entry for _, _, entry in log.entries(db, *within, *passing(policy_log), with_evidence=with_evidence)]
+    pending = list(_pending(cases.Cases(db, *passing(policy_cases)), time.time()))
+    paused = current.paused if (current := state.of(db)) else ""
+    if scope:
+        shown = [entry._replace(by="an admin") if entry.by not in ("", entry.user) else entry for entry in entries]
+        return PolicyRecord(OFF if mode == OBSERVE else mode, paused and "an admin has to resume it", shown, pending)
+    return PolicyRecord(mode, paused, entries, pending, enforcers_trouble(db, mode))
+
+
+def _pending(found: cases.Cases, now: float) -> Iterator[Pending]:
+    for case in found.all:
+        own, kept_until = case.state, case.kept_until if case.kept_until > now else None
+        names = case.cluster, case.jobid, case.job, case.user
+        if own.stage and own.stage not in (ACTING, DONE) and not own.is_observed:
+            deadline = max(own.deadline, case.kept_until) if own.action in ACTIONS else None
+            yield Pending(*names, case.reason, own.action, deadline, kept_until, own.held)
+        elif kept_until:
+            yield Pending(*names, "", "", None, kept_until, "")
+
+
+def enforcers_trouble(db: Connection, mode: str, clock: Callable[[], float] = time.time) -> str:
+    if mode != CANCEL:
+        return ""
+    current = state.of(db)
+    if not current or clock() > current.enforced_at + _ENFORCER_MISSED_SECONDS:
+        return "`gpuledger hub enforce` does not run"
+    return current.enforce_error and f"`gpuledger hub enforce` fails: {current.enforce_error}"
