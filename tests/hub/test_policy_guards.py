@@ -1,4 +1,4 @@
-"""A job is cancelled only when all of the conditions hold. Here a warning comes after 5 minutes, and the end after 10."""
+"""A job is cancelled only when all of the conditions hold. It is warned after 5 minutes, and ends after 10."""
 
 import shutil
 import subprocess

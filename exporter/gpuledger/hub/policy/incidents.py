@@ -140,11 +140,8 @@ class _Node:
         for run in self._db.execute(query.where(*chosen).order_by(holdings.c.since)):
             has_xid = any(uuid == incident.uuid for uuid, _ in json.loads(run.xids))
             is_later = run.since > since
-            if (
-                (run.until < earliest and not has_xid)
-                or (is_later and is_mended and run.since > mended_at)
-                or (run.jobid, run.user) in seen
-            ):
+            is_spared = is_mended and run.since > mended_at if is_later else run.until < earliest and not has_xid
+            if is_spared or (run.jobid, run.user) in seen:
                 continue
             seen.add((run.jobid, run.user))
             names = {name: getattr(run, name) for name in ("jobid", "user", "account", "partition")}
