@@ -32,7 +32,7 @@
 #rule_shards: 1                # up to 8: splits the costly recording rules. Use about 1 for each 300 nodes
 #runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md
 
-## Mail, for Alertmanager and the weekly digest
+## Mail, for Alertmanager, the hub and the weekly digest
 #smtp_server: localhost:25
 #smtp_tls: false               # true demands STARTTLS
 #smtp_user: gpuledger          # example
@@ -78,6 +78,9 @@
 ## For the hub: who sees more than their own jobs. Slurm's coordinators also lead their accounts.
 #admins: [root]
 #account_leaders: {physics: [alice]}  # example
+
+## For the hub: warn the owners of idle jobs, and then cancel those. docs/policy.md has all of its keys.
+#policy: {mode: observe, warn_after: 1h, cancel_after: 2h}  # example; the mode is off, observe, warn or cancel
 
 ## For the hub: when a job has been over for this long, its names are erased. Its hours stay.
 #personal_data_retention: 2y

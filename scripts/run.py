@@ -25,6 +25,7 @@ RUN = servers.REPOSITORY / ".run"
 DEMO_DAYS = 14
 DEMO_SITE = """\
 account_leaders: {vision: [sim-vision], physics: [sim-climate]}
+policy: {mode: observe}
 prices:  # made up, as the cluster is
   - {model: "*A100*", per_gpu_hour: 1.10}
   - {model: "*H100*", per_gpu_hour: 2.40}

@@ -13,7 +13,8 @@ from tests.support.waiting import until
 def test_the_rules_fit_what_prometheus_scrapes(hubs, serve, tmp_path):
     without_feed, down = serve().address, servers.free_address()
     targets = [{"targets": [without_feed, down], "labels": {"cluster": "lab"}}]
-    hub = hubs(f"sqlite:///{tmp_path}/hub.db", targets).start()
+    (site := tmp_path / "site.yml").write_text("policy: {mode: observe}")
+    hub = hubs(f"sqlite:///{tmp_path}/hub.db", targets, "--site", site).start()
     assert gpuledger("assets", tmp_path).returncode == 0
     folder, rules = tmp_path / "deploy/prometheus", tmp_path / "alerts/alerting.rules.yml"
     rules.write_text(re.sub(r"\b(interval|for): \w+", r"\1: 1s", rules.read_text()))
@@ -38,7 +39,8 @@ def test_the_rules_fit_what_prometheus_scrapes(hubs, serve, tmp_path):
             ("lab", down),
         }
         names = set(re.findall(r"gpuledger_hub_\w+(?:\{.*?\})?", rules.read_text()))
-        assert names and all(prometheus.query(name) for name in names if "slurm" not in name)  # test_demo.py has those
+        # test_demo.py has those of Slurm, and tests/rules/test_delivery.py that of a broken card.
+        assert names and all(prometheus.query(name) for name in names if not re.search("slurm|card", name))
 
         hub.targets_file.write_text("nonsense")
         wrong = "GpuledgerHubTargetsWrong", "The hub on 127.0.0.1 keeps the list that it had."

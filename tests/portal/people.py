@@ -4,14 +4,17 @@ import time
 from contextlib import contextmanager
 
 import requests
+from gpuledger.history.policy_records import Entry
 from gpuledger.history.scheduler_records import Downtime, ScheduledRun, SchedulerNode
 from gpuledger.hub import nodes, schema, tokens
 from gpuledger.hub.billing.bills import Bills, Terms
+from gpuledger.hub.policy import cases, log, state
 from gpuledger.hub.schema import DAY
 from gpuledger.hub.slurm.reader import Reader
 from gpuledger.hub.targets import Target
 from gpuledger.inputs.times import Clock
 from gpuledger.settings import site as site_file
+from gpuledger.settings.site import SiteSettings
 
 from tests.support.hub import Site
 from tests.support.hub_server import HubServer
@@ -19,6 +22,7 @@ from tests.support.hub_server import HubServer
 SITE = """
 timezone: UTC
 admins: [adminuser]
+policy: {mode: warn}
 account_leaders: {physicsacct: [leaderuser]}
 prices: [{per_gpu_hour: 1}, {account: biologyacct, per_gpu_hour: 7}]
 """
@@ -36,7 +40,7 @@ SEES = {
     "newuser": set(),
 }
 """By each role's user, whose jobs they see."""
-FOR_ADMINS = ("drainreason", "pollerror", ":19400", "absenthost")
+FOR_ADMINS = ("drainreason", "pollerror", ":19400", "absenthost", "pausereason")
 
 
 def words_of(user):
@@ -103,6 +107,13 @@ def _fill(site, slurm):
     site.pull()
     with site.database.writing() as db:
         db.execute(schema.runs.update().values(xids='[["GPU-gpu1-0", 13]]'))
+        for user, (account, partition, _, start) in JOBS.items():
+            names = {"jobid": f"{start}003", "job": f"{start}003", "user": user, "account": account, "cluster": ""}
+            log.add(
+                db, SiteSettings(), Entry(site.now, "keep", "for 1 h", by="adminuser", partition=partition, **names)
+            )
+            cases.save(db, cases.StoredCase(**names, runs=[], kept_until=site.now + 86400))
+        state.pause(db, SiteSettings(), Entry(site.now, "pause", "pausereason", by="adminuser"))
     absent = Target("absenthost:19400")
     nodes.set_targets(site.database, "hub", [node.target, absent], DAY)
     nodes.note_failure(site.database, nodes.Poll("hub", absent, 0, DAY), "pollerror")

@@ -24,6 +24,7 @@ from tests.support.waiting import until
 
 PAGES = ("/users/sim-climate", "/jobs", "/jobs/500006", "/accounts", "/accounts/physics", "/cluster", "/nodes")
 PAGES += ("/differences", "/statement?month=this+month&account=physics", "/jobs/1", "/jobs?since=soon", "/sign-in")
+PAGES += ("/policy",)
 FORMS = {"phone": (390, "screen", "light"), "dark": (1200, "screen", "dark"), "paper": (720, "print", "light")}
 MARKUP = '<img src=x id="injected">=1+1'
 

@@ -16,7 +16,9 @@ from tests.portal.people import JOBS, SEES, client, secrets_from, words_of
 OPEN, NO_JOBS, OWN_JOBS = "open", "no jobs", "own jobs"
 """It needs no sign-in; it needs one, and need name no job; it names the user of each job that the caller sees."""
 REFUSED, MUNGE_ALONE = "refused", "MUNGE alone"
-_STATUS = {NO_JOBS: 200, REFUSED: 403, MUNGE_ALONE: 401}
+ADMINS_ORDER, OWNERS_ORDER = "an admin's order", "an owner's order"
+"""They change the record, so here they are given only by those who may not. test_policy.py has the others."""
+_STATUS = {NO_JOBS: 200, REFUSED: 403, MUNGE_ALONE: 401, ADMINS_ORDER: 403, OWNERS_ORDER: 404}
 
 
 class Rule(NamedTuple):
@@ -75,6 +77,16 @@ RULES = {
     "GET /cluster": Rule(NO_JOBS, _with_downloads({})),
     "GET /nodes": Rule(NO_JOBS, _with_downloads({}, {"search": "host"}, {"state": "absent"})),
     "GET /differences": Rule(NO_JOBS, _with_downloads({}, {"search": "user"})),
+    "GET /policy": Rule(OWN_JOBS, _with_downloads({}, {"search": "77"})),
+    "GET /api/v1/policy/log": Rule(
+        OWN_JOBS, _since_ever({}, {"job": "{job}"}, {"user": "{user}"}, {"account": "{account}"})
+    ),
+    **dict.fromkeys(("POST /policy/pause", "POST /policy/resume", "POST /api/v1/policy/pause"), Rule(ADMINS_ORDER)),
+    "POST /api/v1/policy/resume": Rule(ADMINS_ORDER),
+    "POST /keep": Rule(OWNERS_ORDER, ({"job": "{job}", "for": "1h"},)),
+    "POST /api/v1/keep": Rule(OWNERS_ORDER, ({"job": "{job}"},)),
+    "POST /api/v1/history/stretches": Rule(OWN_JOBS, (_EVER | {"some_jobids": ["{job}"]},)),
+    "POST /api/v1/history/policy_record": Rule(OWN_JOBS, (_EVER, _EVER | {"of_entries": {"job": ["{job}"]}})),
     "GET /api/v1/me": Rule(NO_JOBS),
     "GET /api/v1/nodes": Rule(NO_JOBS),
     "GET /api/v1/report": Rule(
@@ -148,7 +160,8 @@ def _send(session, portal, route, asked):
     in_path = re.findall(r"\{(\w+)", path)
     rest = {name: value for name, value in asked.items() if name not in in_path}
     url = portal.hub.url + re.sub(r"\{(\w+)[^}]*\}", lambda match: asked[match[1]], path)
-    return session.request(method, url, allow_redirects=False, **{"params" if method == "GET" else "json": rest})
+    part = "params" if method == "GET" else "json" if path.startswith("/api/") else "data"
+    return session.request(method, url, allow_redirects=False, **{part: rest})
 
 
 def _told(reply, words, asked):
@@ -173,9 +186,12 @@ def test_a_route_shows_each_role_its_own_and_no_more(portal, route):
             assert not _told(reply, secrets_from("newuser"), asked)
             assert reply.headers["Content-Security-Policy"].startswith("default-src 'none'")
     for viewer, visible in SEES.items():
+        if viewer == "adminuser" and rule.kind in (ADMINS_ORDER, OWNERS_ORDER):
+            continue
         told, codes = set(), set()
+        own = words_of(viewer) if rule.kind == OWNERS_ORDER and viewer in JOBS else ()
         with portal.browser(viewer) as session:
-            for asked in requests:
+            for asked in (asked for asked in requests if asked.get("job") not in own):
                 codes.add((reply := _send(session, portal, route, asked)).status_code)
                 assert not _told(reply, secrets_from(viewer), asked), (viewer, asked)
                 told |= _told(reply, JOBS, asked) if reply.ok else set()
@@ -187,6 +203,9 @@ def test_a_route_shows_each_role_its_own_and_no_more(portal, route):
 
 def test_the_site_has_every_secret_that_is_searched_for(portal):
     with portal.browser("adminuser") as session:
-        replies = [_send(session, portal, f"GET /api/v1/{route}", {"since": "70d"}) for route in ("report", "jobs")]
+        replies = [
+            _send(session, portal, f"GET /api/v1/{route}", {"since": "70d"})
+            for route in ("report", "jobs", "policy/log")
+        ]
     found = set().union(*(_told(reply, secrets_from("newuser"), {}) for reply in replies))
     assert found >= secrets_from("newuser") - SEES.keys() | words_of("aliceuser")

@@ -9,8 +9,10 @@ import pytest
 
 from scripts import servers, tools
 from tests.fake_nvml.driver import RECOVERY_EVENT
+from tests.hub.conftest import hubs  # noqa: F401
 from tests.support import mail
 from tests.support.daemon import get, gpuledger
+from tests.support.hub_server import NODE_TOKEN
 from tests.support.node import ALICE, BOB
 from tests.support.waiting import until
 
@@ -47,11 +49,13 @@ def stack(tmp_path):
         yield start, address, mailbox, hooked
 
 
-def prometheus(directory, daemon, alertmanager):
+def prometheus(directory, daemon, alertmanager, hub=None):
     config = servers.scraping(daemon.address) | {
         "rule_files": [f"{directory}/alerts/*.rules.yml"],
         "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]},
     }
+    if hub:
+        config["scrape_configs"].append({"job_name": "gpuledger-hub", "static_configs": [{"targets": [hub.address]}]})
     return servers.prometheus(directory / "prom", config)
 
 
@@ -124,6 +128,32 @@ def test_a_broken_card_makes_one_mail_with_its_jobs_and_its_remedy(stack, driver
         (False, True),
         (True, False),
     ]
+
+
+def test_with_a_hub_its_mail_is_the_only_one_and_the_webhook_still_hears(stack, driver, node, serve, hubs, tmp_path):  # noqa: F811
+    start, address, mailbox, hooked = stack
+    lost = driver.cards[0]
+    node.slurm_task(11, 100, ALICE, gpus="0")
+    daemon = serve(config=f"hub_token_file: {node.write(tmp_path / 'token', NODE_TOKEN)}")
+    daemon.when(lambda scrape: scrape.holdings())
+
+    def faults():
+        return [each for each in json.loads(get(f"http://{address}/api/v2/alerts")[1]) if "remedy" in each["labels"]]
+
+    with start(False, group_wait=8):
+        hub = hubs(f"sqlite:///{tmp_path}/hub.db", [daemon.address], "--site", tmp_path / "site.yml").start()
+        with prometheus(tmp_path, daemon, address, hub):
+            with driver.changing():
+                lost.break_down(79, channels=1)
+            until(lambda: len(faults()) == 2 and "GpuledgerHubCardReported" in repr(hooked))
+            time.sleep(10)  # in which any further mail would come
+    (text,) = (
+        text for subject, text in mailbox.of("admins@example.org").items() if not subject.startswith("[warning]")
+    )
+    assert lost.uuid in text and f"job 11 of {ALICE}" in text and "sudo reboot" in text and "--gpu-reset" not in text
+    assert "not your fault" in " ".join(mailbox.of("alice@example.org")["Your job 11 was hit by a broken GPU"].split())
+    page = hub.get("/nodes").text
+    assert "Xid 79" in page and "sudo reboot" in page and page.count("GPU 0") == 2  # the fault, and the drain's reason
 
 
 def test_a_dead_node_inhibits_its_gpus_alerts_and_logins_map_to_addresses(stack):

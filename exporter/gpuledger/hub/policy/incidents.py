@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, select, true
 from gpuledger.analysis import faults
 from gpuledger.analysis.faults import Incident
 from gpuledger.documents import incident_letters
+from gpuledger.documents.policy_letters import Letter
 from gpuledger.feed.records import FeedFault, Page
 from gpuledger.history.policy_records import FAULT, FAULTY_CARD, Entry
 from gpuledger.hub import freshness
@@ -123,11 +124,16 @@ class _Node:
         placed = [entry for entry in new if entry.action == FAULTY_CARD]
         if row["told"] != row["remedy"]:
             letter = incident_letters.to_admins(incident, [*known, *new], site, self._node.simulated)
-            outbox.to_admins(db, site, now, letter)
+            self._mail(letter)
             outbox.to_webhook(db, site, Entry(now, FAULT, cluster=incident.cluster), letter.subject)
             row["told"] = row["remedy"]
         elif placed and all(entry.action != FAULTY_CARD for entry in known):
-            outbox.to_admins(db, site, now, incident_letters.still_in_use(incident, placed, site))
+            self._mail(incident_letters.still_in_use(incident, placed, site))
+
+    def _mail(self, letter: Letter) -> None:
+        """The demo must not write to the root of whoever tries it."""
+        if not (self._node.simulated and self._site.smtp_server == SiteSettings().smtp_server):
+            outbox.to_admins(self._db, self._site, self._now, letter)
 
     def _jobs(self, incident: Incident, row: dict[str, Any], is_mended: bool) -> Iterator[Entry]:
         since = round(incident.since * SECOND)
