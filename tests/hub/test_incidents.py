@@ -56,6 +56,10 @@ def test_a_card_that_falls_off_the_bus(policed, node):
     policed.slurm.begin(3, "bob", (node, 0), busy=1)
     policed.go(3)
     assert [bool(each.closed_at) for each in policed.history.incidents(EVER)] == [True]
+    node.changed_readings["GPU-gpu1-0"] = lambda _: None  # for one reading, which must not bring the old Xid back
+    policed.go()
+    node.changed_readings.clear()
+    policed.go(4)
     assert len(policed.mailbox.received) == 2
     node.xids.append(Xid("GPU-gpu1-0", 79))
     policed.go(2)
@@ -77,7 +81,7 @@ def test_several_signs_make_one_mail_and_later_jobs_are_flagged(policed, node):
         policed.go(2)
     assert policed.actions(3) == policed.actions(4) == ["faulty_card"]
     assert policed.subjects("admin")[1:] == ["[gpuledger] Jobs are placed on gpu1 GPU 0, which has a fault"]
-    assert policed.subjects("bob") == [f"Your job {jobid} is on a broken GPU" for jobid in (3, 4)]
+    assert policed.subjects("bob") == ["Your job 3 is on a broken GPU"]
 
 
 def test_a_free_card_counts_and_a_remedy_that_grows_is_told(policed, node):

@@ -7,11 +7,12 @@ from contextlib import closing
 import pytest
 from gpuledger.devices.records import Activity, Process, Xid
 from gpuledger.history.policy_records import PAUSE, Entry
-from gpuledger.hub import backup
+from gpuledger.hub import backup, erasure
 from gpuledger.hub.database import Database
 from gpuledger.hub.policy import state
 from gpuledger.hub.policy.keeping import NotKept
 from gpuledger.hub.policy.rounds import Rounds
+from gpuledger.ledger.accounts import SECOND
 
 from scripts import tools
 from tests.support.policy import Killed, set_busy, set_suspended
@@ -352,3 +353,87 @@ def test_a_restored_database_starts_paused(idle, url, tmp_path, request, way):
 def test_a_restart_is_no_restore(idle):
     idle.configure()
     assert cancelled_after(idle) == 2
+
+
+@pytest.mark.parametrize("reads_slurm", [False, True])
+def test_a_keep_holds_for_the_new_run_after_a_node_has_died(policed, node, reads_slurm):
+    other, policed.reads_slurm = policed.add("gpu2"), reads_slurm
+    policed.slurm.begin(1, "alice", (node, 0))
+    policed.go(7)
+    node.kill()
+    policed.slurm.finish(1, "NODE_FAIL")
+    policed.go(2)
+    policed.slurm.begin(1, "alice", (other, 0))
+    policed.go(2)
+    policed.keep(1, 30)
+    node.reboot()
+    node.start()
+    assert 30 < cancelled_after(policed) <= 37
+
+
+def test_a_keep_ends_with_its_run(idle, node):
+    idle.keep(1, 120)
+    idle.slurm.finish(1, "REQUEUED")
+    idle.go(3)
+    idle.slurm.begin(1, "alice", (node, 0))
+    assert cancelled_after(idle) == 11
+
+
+def test_erasing_an_earlier_run_leaves_the_present_ones_keep(idle, node):
+    idle.slurm.finish(1, "REQUEUED")
+    idle.go(3)
+    before = round(idle.now * SECOND)
+    idle.slurm.begin(1, "alice", (node, 0))
+    idle.go(2)
+    idle.keep(1, 60)
+    assert erasure.erase_older(idle.database, before)
+    assert cancelled_after(idle, 15) is None
+
+
+def test_the_breaker_counts_only_jobs_that_can_be_warned(policed, node):
+    policed.configure("breaker_jobs: 2, exemptions: [{user: bob}]")
+    for index in range(8):
+        policed.slurm.begin(index, "alice" if index < 4 else "bob", (node, index), busy=float(index > 1))
+    policed.go()
+    for jobid in (0, 1):
+        policed.keep(jobid, 60)
+    policed.go(6)
+    assert not policed.record().paused
+    for jobid in range(8):
+        set_busy(policed, jobid, 0)
+    policed.go(4)
+    assert policed.record().paused == "2 of 2 running jobs look idle or stuck at once"
+
+
+def test_a_job_that_is_placed_on_a_card_just_after_its_fault_is_left_alone(policed, node):
+    node.xids.append(Xid(node.cards[0].uuid, 119))
+    policed.go(3)
+    policed.slurm.begin(1, "alice", (node, 0))
+    assert cancelled_after(policed, 15) is None and policed.actions(1) == ["faulty_card", "hold"]
+
+
+def test_a_ledger_that_stands_still_is_no_fresh_report(idle, node):
+    idle.has_enforcer = False
+    idle.go(2)
+    node.step = lambda: None
+    idle.go(2)
+    idle.has_enforcer = True
+    assert cancelled_after(idle, 5) is None
+
+
+def test_a_hold_that_is_over_is_no_longer_shown(idle, node):
+    idle.unreachable.add(node)
+    idle.go()
+    assert idle.record().pending[0].held
+    idle.unreachable.clear()
+    idle.has_enforcer = False
+    idle.go()
+    assert not idle.record().pending[0].held
+
+
+def test_a_keep_outlasts_the_loss_of_the_nodes_ledger(idle, node):
+    idle.keep(1, 60)
+    node.restore(None)
+    idle.wait(1)
+    node.start()
+    assert cancelled_after(idle, 30) is None

@@ -120,7 +120,7 @@ def test_only_while_jobs_wait_for_that_kind_of_gpu(policed, node):
     policed.slurm.submit(4, "bob", reason="QOSMaxGRESPerUser")
     policed.go(30)
     assert not policed.slurm.orders and policed.reasons(1) == ["no job waits for its GPUs"]
-    assert "or once other jobs wait" in policed.texts("alice")[0]
+    assert "or later if no other job waits" in policed.texts("alice")[0]
     policed.slurm.submit(5, "bob")
     policed.go(3)
     assert policed.actions(1) == ["warn", "hold", "last_warning", "cancel"]
@@ -280,3 +280,34 @@ def test_reports_show_repeat_offenders_and_the_hours_won_until_a_user_is_erased(
     policed.now += 86400
     policed.go(2)
     assert policed.rows(schema.policy_cases) == policed.rows(schema.outbox) == 0
+
+
+def test_an_override_beats_a_rules_own_times(policed, node):
+    policed.configure("idle: {cancel_after: 8m}, overrides: [{user: alice, warn_after: 12h, cancel_after: 24h}]")
+    policed.slurm.begin(1, "alice", (node, 0))
+    policed.slurm.begin(2, "bob", (node, 1))
+    policed.go(15)
+    assert minutes_of(policed, "cancel") == {"2": 9} and not policed.subjects("alice")
+
+
+def test_a_slower_rule_does_not_shield_a_job_that_falls_silent(policed, node):
+    policed.configure("low_use: {mode: cancel, share: 20%, cancel_after: 90m}")
+    policed.slurm.begin(1, "alice", (node, 0), busy=0.01)
+    policed.go(6)
+    set_busy(policed, 1, 0)
+    policed.go(12)
+    assert [entry.rule for entry in policed.record(action="warn").entries] == ["low_use", "idle"]
+    assert minutes_of(policed, "cancel") == {"1": 17}
+
+
+def test_a_queue_that_comes_and_goes_brings_one_last_warning(policed, node):
+    policed.configure("only_while_jobs_wait: true", usual="mode: cancel, warn_after: 10m, cancel_after: 40m")
+    policed.reads_slurm = True
+    policed.slurm.begin(1, "alice", (node, 0))
+    policed.go(45)
+    for jobid in (2, 3):
+        policed.slurm.submit(jobid, "bob")
+        policed.go(2)
+        policed.slurm.change(jobid, end=policed.slurm.now, state="CANCELLED")
+        policed.go(20)
+    assert [action for action in policed.actions(1) if action != "hold"] == ["warn", "last_warning", "cancel"]

@@ -28,7 +28,7 @@ policy:
 def mailbox(reading):
     with smtp_server() as mailbox:
         Path("/etc/gpuledger/site.yml").write_text(SITE.format(smtp=mailbox.address))
-        sh("systemctl restart gpuledger-hub")
+        sh("chmod 600 /etc/gpuledger/admin-token; systemctl restart gpuledger-hub")  # so users sign in by MUNGE
         reading.wait_until_ready()
         follow("gpuledger-enforce")
         yield mailbox
@@ -66,7 +66,7 @@ def test_an_idle_job_is_warned_and_cancelled_and_its_neighbours_survive(mailbox,
     until(lambda: ask(f"policy/log?job={resumes}")["rows"])
     work(driver, gpu, pid)
     assert "is left alone until" in sh(f"gpuledger keep {kept} --for 20m", "bob")
-    assert "no running job" in sh(f"gpuledger keep {idle} 2>&1 || true", "bob")
+    assert "of yours" in sh(f"gpuledger keep {idle} 2>&1 || true", "bob")
 
     rows = decided(idle, "warn", "last_warning", "cancel")
     assert rows[-1]["result"] == "done" and 0.9 < rows[-1]["won_hours_at_most"] < 1

@@ -69,16 +69,19 @@ def still_in_use(incident: Incident, placed: Sequence[Entry], site: SiteSettings
     return Letter(f"[gpuledger] Jobs are placed on {_card(incident)}, which has a fault", text)
 
 
-def to_owner(incident: Incident, entry: Entry, site: SiteSettings) -> Letter:
+def to_owner(incident: Incident, entries: Sequence[Entry], site: SiteSettings) -> Letter:
+    entry, others = entries[0], [each.job for each in entries[1:]]
     was_hit = entry.action == FAULT
     what = "was on a GPU that had" if was_hit else "was placed on a GPU that had had"
     text = joined(
         paragraph(f"Your job {entry.job} {what} a hardware fault at {_when(incident, site)}. This is not your fault."),
         paragraph(f"The card is {incident.describe()}. The admins have been told."),
+        paragraph(f"The same goes for {listed(others)}.") if others else "",
         paragraph(
             "If the job has failed or hangs, submit it again. If it went on, check its results, or go back to a "
             "checkpoint from before that time. It will not be cancelled for being idle on a card that has a fault."
         ),
+        paragraph("If more of your jobs land on it, `gpuledger policy log` lists them, with no further mail."),
         link(site, "jobs", entry.job, cluster=entry.cluster),
     )
     return Letter(f"Your job {entry.job} {'was hit by' if was_hit else 'is on'} a broken GPU", text)

@@ -50,8 +50,8 @@ def _item(job: JobEvidence, step: Step, site: SiteSettings) -> str:
     if not (step.case.action and step.rule):
         return told
     when = _when(step.case.deadline, site)
-    if step.rule.terms.only_while_jobs_wait and step.kind != LAST_WARNING:
-        when += ", or once other jobs wait for its GPUs after that"
+    if step.rule.terms.only_while_jobs_wait:
+        when += ", or later if no other job waits for its GPUs by then"
     return f"{told} Unless that changes, it will be {DONE_TO[step.case.action]} at {when}."
 
 

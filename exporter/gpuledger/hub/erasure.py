@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, false, func, literal_column, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, false, func, literal_column, select, true, tuple_
 
 from gpuledger.analysis.slurm_differences import ERASED_PREFIX
 from gpuledger.history.scheduler_records import FOREVER
@@ -124,8 +124,11 @@ def _erase_records(db: Connection, chosen: ColumnElement[bool]) -> int:
 def _rename(db: Connection, table: Table, chosen: ColumnElement[bool], key: bytes) -> int:
     """Returns the number of jobs."""
     jobs = select(table.c.jobid, table.c.user).where(chosen)
-    for other in (differences, policy_log, policy_cases):
-        db.execute(other.delete().where(tuple_(other.c.jobid, other.c.user).in_(jobs)))
+    db.execute(differences.delete().where(tuple_(differences.c.jobid, differences.c.user).in_(jobs)))
+    going_on = select(runs.c.jobid, runs.c.user).where(runs.c.is_running, ~chosen if table is runs else true())
+    for other in (policy_log, policy_cases):  # a requeued job's present run still needs them
+        names = tuple_(other.c.jobid, other.c.user)
+        db.execute(other.delete().where(names.in_(jobs), names.not_in(going_on)))
     rows = [
         _erased(row, key) | {f"own_{column.name}": row[column.name] for column in table.primary_key}
         for row in db.execute(select(table).where(chosen)).mappings()

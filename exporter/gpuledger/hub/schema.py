@@ -339,7 +339,7 @@ policy_cases = _numbered(
     "policy_cases",
     *_required(_NAME, "cluster", "jobid", "job", "user", "account", "stage"),
     *_required(Text, "runs", "state", "reason", "facts"),
-    *_required(Double, "kept_until", "kept_for"),
+    *_required(Double, "kept_at", "kept_until", "kept_for"),
     *_required(BigInteger, "version"),
 )
 

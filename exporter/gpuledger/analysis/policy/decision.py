@@ -12,7 +12,7 @@ WARNED, LAST_WARNED, DUE, ACTING, DONE = "warned", "last_warned", "due", "acting
 WARNING, LAST_WARNING, CLEAR, HOLD = "warn", "last_warning", "clear", "hold"
 """The kinds of step, beside DUE. A warning's step counts only once the mail server has accepted it."""
 PAUSED, CHANGED = "the policy is paused", "other rules apply to it now"
-_LEAST_GRACE_SECONDS, _RECENT_SECONDS = 600, 600
+_LEAST_GRACE_SECONDS, _RECENT_SECONDS, _LATEST_SPAN_SECONDS = 600, 600, 1
 _WARNINGS_APART = 24
 """Times `warn_after`, between two mails on a rule that comes and goes, and only warns."""
 
@@ -67,9 +67,14 @@ def next_step(
     windows = rule.terms.warn_after, max(rule.terms.warn_after, 0 if job.doubt else job.until - case.seen_at)
     if not all(rule.holds(job, seconds) for seconds in windows):
         return Step(CLEAR, case.cleared(), "the rule no longer holds", rule)
-    if (other := _broken(case, job, rules, now)) and other.weight > rule.weight:
+    if (other := _broken(case, job, rules, now)) and _outranks(other, rule, case, now):
         return _first(case, job, other, now, kept_until, obstacle)
     return _toward_action(case, job, rule, now, kept_until, obstacle) if rule.action and case.stage != DONE else None
+
+
+def _outranks(other: Rule, rule: Rule, case: Case, now: float) -> bool:
+    is_sooner = other.name == IDLE != rule.name and now + other.notice < case.deadline
+    return other.weight > rule.weight or (other.weight == rule.weight and is_sooner)
 
 
 def _broken(case: Case, job: JobEvidence, rules: Mapping[str, Rule], now: float) -> Rule | None:
@@ -110,27 +115,33 @@ def _toward_action(
     promised = max(case.deadline, kept_until)
     deadline = max(promised, job.until + window - job.measured_for)
     if now < promised - last:
-        return Step("", case._replace(stage=LAST_WARNED)) if case.stage == DUE else None
+        return _waiting(case, case.held if obstacle else "")
     if not obstacle and rule.terms.only_while_jobs_wait and not job.jobs_wait:
         obstacle = "the hub does not know whether jobs wait" if job.jobs_wait is None else "no job waits for its GPUs"
     if obstacle:
         return held(case, obstacle, rule)
     # A last warning whose time is long past no longer prepares anyone.
-    grace = max(last, _LEAST_GRACE_SECONDS, 4 * job.poll_interval)
+    grace = max(last, _LEAST_GRACE_SECONDS, 4 * job.poll_interval, window * rule.terms.only_while_jobs_wait)
     is_outdated = max(deadline, now) > max(case.deadline, case.due_at) + grace
     if last and (case.stage == WARNED or is_outdated):
         if now >= deadline - last:
             new = case._replace(stage=LAST_WARNED, deadline=max(deadline, now + last / 2), held="")
             return Step(LAST_WARNING, new, rule.finding(job), rule)
     elif job.reported_at >= promised and _is_proven(job, rule):
-        return Step(DUE, case._replace(stage=DUE, due_at=now), rule.finding(job), rule)
+        by_the_enforcer = case.held if case.stage == DUE else ""
+        return Step(DUE, case._replace(stage=DUE, due_at=now, held=by_the_enforcer), rule.finding(job), rule)
     if now >= promised + job.poll_interval and job.measured_for < window:
         return held(case, "its GPUs were not measured for all of the time that the rule asks", rule)
-    return Step("", case._replace(stage=LAST_WARNED)) if case.stage == DUE else None
+    return _waiting(case, "")
+
+
+def _waiting(case: Case, reason: str) -> Step | None:
+    new = case._replace(stage=LAST_WARNED if case.stage == DUE else case.stage, held=reason)
+    return None if new == case else Step("", new)
 
 
 def _is_proven(job: JobEvidence, rule: Rule) -> bool:
     """A job that has only just taken up its work is still below a share of the whole window."""
     window = rule.terms.cancel_after
-    recent = min(_RECENT_SECONDS, rule.notice) if rule.name == LOW_USE else window
-    return job.measured_for >= window and rule.holds(job, window) and rule.holds(job, recent)
+    lately = (min(_RECENT_SECONDS, rule.notice), _LATEST_SPAN_SECONDS) if rule.name == LOW_USE else ()
+    return job.measured_for >= window and all(rule.holds(job, seconds) for seconds in (window, *lately))

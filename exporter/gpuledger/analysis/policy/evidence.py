@@ -79,6 +79,8 @@ class JobEvidence(NamedTuple):
     is_verified: bool = True
     is_interactive: bool = False
     can_requeue: bool = True
+    start: float | None = None
+    """Of its run, as Slurm has it."""
     jobs_wait: bool | None = None
     """For its kind of GPU. None if that is not known."""
     quiet_elsewhere: float = math.inf

@@ -11,6 +11,11 @@ CAP_SECONDS = 3600
 CAPPED = "max_cancellations_per_hour is reached"
 
 
+def counts(rules: Mapping[str, Rule]) -> bool:
+    """A job that can never look idle must not water down the share of those that do."""
+    return IDLE in rules or STUCK in rules
+
+
 def is_suspect(case: Case, job: JobEvidence, rules: Mapping[str, Rule], now: float, resumed_at: float) -> bool:
     """It is halfway to a warning, so the breaker comes before the mail. One that is known to be idle is no news."""
     return not job.doubt and any(

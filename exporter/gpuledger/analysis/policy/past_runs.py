@@ -15,6 +15,7 @@ from gpuledger.analysis.policy.evidence import GpuEvidence, JobEvidence, Work
 from gpuledger.definitions import wasted
 from gpuledger.history.records import UsageRecord
 from gpuledger.history.scheduler_records import ScheduledRun
+from gpuledger.settings.config import Config
 
 _GAP_SECONDS, _BETWEEN_RUNS_SECONDS = 1, 90
 _NEARLY_ALL = 0.999
@@ -28,7 +29,7 @@ class _Track:
         self._starts = [use.since for use in self.stretches]
         self._before: list[tuple[float | None, float | None, float | None]] = []
         """The times quiet, stuck and measured. None for one that does not go on in this stretch."""
-        quiet = stuck = measured = 0.0
+        quiet = stuck = measured = blind = 0.0
         end = -math.inf
         for use in self.stretches:
             if use.since > end + _GAP_SECONDS:
@@ -42,8 +43,9 @@ class _Track:
             self._before.append(
                 (quiet if is_silent else None, stuck if is_stuck else None, None if use.unmeasured else measured)
             )
-            is_blind = use.unmeasured > use.idle
-            quiet = quiet + length * use.idle / use.held if is_silent and use.held and not is_blind else 0
+            # As on the node, a short blind spell does not end the quiet time.
+            blind = blind + length * use.unmeasured / (use.held or 1) if quiet else 0
+            quiet = quiet + length * use.idle / (use.held or 1) if is_silent and blind < Config().dormant_after else 0
             stuck, measured = stuck + length if is_stuck else 0, 0 if use.unmeasured else measured + length
 
     def latest(self, at: float) -> int:
@@ -118,6 +120,12 @@ class PastRun:
             quiet_elsewhere=elsewhere,
             work=self._work if self._other_work_at < at - window else None,
         )
+
+
+def sketch(use: UsageRecord) -> JobEvidence:
+    """Enough to tell which rules apply to its job."""
+    names = ("cluster", "jobid", "array_id", "user", "scheduler", "account", "partition", "qos")
+    return JobEvidence(**{name: getattr(use, name) for name in names}, gpus=[], poll_interval=0, reported_at=0)
 
 
 def runs_in(stretches: Iterable[UsageRecord]) -> Iterator[list[UsageRecord]]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gpuledger.analysis.policy import decision, entries, limits, record, rules
 from gpuledger.analysis.policy.decision import DUE, LAST_WARNING, WARNING, Case
 from gpuledger.analysis.policy.evidence import JobEvidence
-from gpuledger.analysis.policy.past_runs import Intervals, PastRun, runs_in
+from gpuledger.analysis.policy.past_runs import Intervals, PastRun, runs_in, sketch
 from gpuledger.common import units
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.common.text import counted
@@ -80,11 +80,12 @@ class _Past:
         for jobid, uses in groupby(history.uses(period), lambda use: use.jobid):
             if jobid:
                 for run in runs_in(uses):
-                    lives[run[0].cluster].append((run[0].since, max(use.until for use in run)))
+                    if limits.counts(rules.of(sketch(run[0]), site, run[0].since)):
+                        lives[run[0].cluster].append((run[0].since, max(use.until for use in run)))
                     models[run[0].cluster, jobid] = run[0].model
                     self.jobs, self.held = self.jobs + 1, self.held + sum(use.held for use in run)
                     candidates += [jobid] * any(_may_break_a_rule(use, shortest) for use in run)
-        self.running = {cluster: Intervals(own) for cluster, own in lives.items()}
+        self.running = defaultdict(lambda: Intervals(()), {cluster: Intervals(own) for cluster, own in lives.items()})
         self.scheduled = history.scheduled(period)
         records, waits = defaultdict(list), defaultdict(list)
         for each in self.scheduled.runs if self.scheduled else ():
@@ -211,7 +212,7 @@ def document(history: History, period: Period, site: SiteSettings, clock: Clock,
     own = terms.warn_after, terms.cancel_after
     others = list(map(thresholds_in, compare)) or [(own[0] * factor, own[1] * factor) for factor in (0.5, 2)]
     variants = [_Variant.of(site, times) for times in sorted({own, *others})]
-    past = _Past(history, period, site, min(variant.shortest for variant in variants))
+    past = _Past(history, period, variants[0].site, min(variant.shortest for variant in variants))
     if not past.jobs:
         raise Problem(f"{history.name} has no job from {clock.describe(period)}")
     found = {variant.times: list(_Replay(past, variant, period).rows(clock)) for variant in variants}

@@ -133,14 +133,12 @@ def of(job: JobEvidence, site: SiteSettings, now: float) -> dict[str, Rule]:
 def _rules(job: JobEvidence, policy: PolicySettings) -> Iterator[Rule]:
     """A rule does no more than its own mode, the job's and the site's allow."""
     layers = [policy.values, *(each.values for each in policy.overrides if _matches(each.conditions, job))]
-    common = Terms()
-    for layer in layers:
-        common = common.changed(layer)
+    jobs_mode = next((layer["mode"] for layer in reversed(layers) if "mode" in layer), CANCEL)
     for name in RULES:
-        terms = common._replace(mode=CANCEL if name == IDLE else WARN)
-        for layer in (layer for layer in layers if name in layer):
-            terms = terms.changed(layer[name])
-        modes = {policy.mode, common.mode, terms.mode}
+        terms = Terms(mode=CANCEL if name == IDLE else WARN)
+        for layer in layers:
+            terms = terms.changed({**layer, "mode": terms.mode}).changed(layer.get(name, {}))
+        modes = {policy.mode, jobs_mode, terms.mode}
         if OFF in modes or (name == LOW_USE and not terms.share):
             continue
         if job.is_interactive:

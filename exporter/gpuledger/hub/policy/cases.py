@@ -24,6 +24,7 @@ class StoredCase(NamedTuple):
     """What its latest warning said."""
     facts: Mapping[str, Any] = {}
     """Fields of its evidence, as Slurm told them to `hub enforce`."""
+    kept_at: float = 0
     kept_until: float = 0
     kept_for: float = 0
     """By its owner, in all."""
@@ -48,6 +49,11 @@ class Cases:
         same = self._by_job.get((blank.cluster, blank.jobid, blank.user), ())
         return next((case for case in same if not set(case.runs).isdisjoint(blank.runs)), blank)
 
+    def kept_until(self, case: StoredCase, started: float) -> float:
+        """A keep since the run's start is meant for it, even if a dead node or a lost ledger gave it other rows."""
+        same = self._by_job.get((case.cluster, case.jobid, case.user), ())
+        return max([case.kept_until, *(other.kept_until for other in same if other.kept_at >= started)])
+
 
 def _decoded(row: Any) -> StoredCase:
     state = Case(**json.loads(row.state))
@@ -63,7 +69,7 @@ def save(db: Connection, case: StoredCase) -> StoredCase | None:
         if Cases(db, policy_cases.c.jobid == case.jobid).find(case).id is not None:
             return None
         return case._replace(id=db.execute(policy_cases.insert().returning(policy_cases.c.id), row).scalar_one())
-    del row["kept_until"], row["kept_for"]
+    row = {name: value for name, value in row.items() if not name.startswith("kept_")}
     unchanged = policy_cases.c.id == case.id, policy_cases.c.version == case.version - 1
     return case if db.execute(policy_cases.update().where(*unchanged).values(row)).rowcount else None
 

@@ -85,7 +85,10 @@ class Enforcer:
         trouble = self._survey()
         for case in sorted(due, key=lambda case: case.state.deadline):
             if self._cluster in (None, case.cluster) and case.id not in self._objections and not is_stopped():
-                self._deal_with(case)
+                try:
+                    self._deal_with(case)
+                except Problem as problem:  # the other jobs need not wait for this one
+                    trouble = problem
         self._write_notes()
         if trouble:
             raise trouble
@@ -127,6 +130,7 @@ class Enforcer:
                 return
         (job, stored, _), step = due
         if job.scheduler == SLURM and job.cluster != self._slurms_cluster:
+            self._objections[case.id] = self._clock() + job.poll_interval / 2
             return
         live, objection = self._confirmed(job, step)
         if not objection and step.case.action == COMMAND:
@@ -163,7 +167,7 @@ class Enforcer:
         """In one transaction, so that no keep, pause or second copy comes between the judgement and the intent."""
         facts: dict[str, object] = {}
         if live and self._slurm:
-            facts = {name: getattr(live, name) for name in ("account", "partition", "qos", "can_requeue")}
+            facts = {name: getattr(live, name) for name in ("account", "partition", "qos", "can_requeue", "start")}
             facts |= {"is_interactive": True} if self._slurm.is_interactive(live) else {}
         with state.writing(self._database) as db:
             now = self._clock()
@@ -185,8 +189,8 @@ class Enforcer:
     def _act(self, intent: _Intent, job: JobEvidence, step: Step) -> None:
         try:  # the claim may have waited for the database
             live, objection = self._confirmed(job, step)
-        except Problem as problem:
-            live, objection = None, str(problem)
+        except Problem:
+            live, objection = None, "Slurm does not answer"
         if objection:
             self._withdraw(intent, job, step, objection)
             return

@@ -27,6 +27,8 @@ from gpuledger.settings.policy import LOW_USE
 from gpuledger.settings.site import SiteSettings
 
 _FRESH_POLLS, _FRESH_SLACK_SECONDS, _SKEW_SECONDS = 1.5, 10, 300
+_LAG_SECONDS = 30
+"""Of a ledger behind its node's answer."""
 _IDS_IN_A_QUERY = 5000
 
 
@@ -47,6 +49,8 @@ def of_jobs(db: Connection, site: SiteSettings, now: float, jobid: str | None = 
         if (own := reader.current(own)) and (job := reader.job(own)):
             case = stored.find(StoredCase.of(job, sorted(run.id for run in own)))
             job = job._replace(**case.facts)
+            started = job.start or min(run.started for run in own) / SECOND
+            case = case._replace(kept_until=stored.kept_until(case, started))
             found.append(Running(job, case, rules.of(job, site, now)))
     return [each._replace(job=reader.with_work(each)) if LOW_USE in each.rules else each for each in found]
 
@@ -55,7 +59,7 @@ class _Reader:
     def __init__(
         self, db: Connection, site: SiteSettings, now: float, chosen: ColumnElement[bool], jobid: str | None
     ) -> None:
-        self._db, self._now = db, now
+        self._db, self._now, self._xid_window = db, now, site.xid_window * SECOND
         own = select(runs.c.node).where(chosen)
         self._nodes = {node.id: node for node in db.execute(select(nodes).where(nodes.c.id.in_(own)))}
         self._states = {node.id: node.state for node in freshness.of_nodes(db, round(now * SECOND), site.retired_nodes)}
@@ -99,6 +103,7 @@ class _Reader:
             **{name: getattr(first, name) for name in ("cluster", "jobid", "array_id", "user", "uid", "scheduler")},
             **{name: getattr(record or first, name) for name in ("account", "partition", "qos")},
             gpus=gpus,
+            start=record.start if record else None,
             poll_interval=max(node.poll_interval or 0 for node in own_nodes) / SECOND,
             reported_at=min(min(node.until or 0, node.polled_at or 0) for node in own_nodes) / SECOND,
             is_verified=all(node.is_verified for node in own_nodes),
@@ -133,8 +138,11 @@ class _Reader:
     def _doubts(self, job: JobEvidence, parts: list[Any], record: Any) -> Iterator[str]:
         for node in (self._nodes[run.node] for run in parts):
             allowed = _FRESH_POLLS * (node.poll_interval or 0) / SECOND + _FRESH_SLACK_SECONDS
-            if self._states[node.id] != freshness.FRESH or self._now - node.polled_at / SECOND > allowed:
+            polled_at, until = (node.polled_at or 0) / SECOND, (node.until or 0) / SECOND
+            if self._states[node.id] != freshness.FRESH or self._now - min(polled_at, until + _LAG_SECONDS) > allowed:
                 yield f"its node {node.name} has not reported lately"
+            if until > polled_at + 2 * _LAG_SECONDS:
+                yield f"the clock of its node {node.name} is ahead"
         if record:
             slurm = self._slurm[job.cluster].scheduler
             unseen = set(expand(record.nodes)) - set(map(slurm.name_of, job.nodes))
@@ -144,7 +152,11 @@ class _Reader:
             if self._ids_in_page(run, page).intersection(page.suspended):
                 yield evidence.SUSPENDED
             for fault in (fault for fault in page.faults if fault.uuid in uuids):
-                if fault.is_lost or fault.is_faulty or any(at >= run.started for _, at in fault.xids):
+                if (
+                    fault.is_lost
+                    or fault.is_faulty
+                    or any(at >= run.started - self._xid_window for _, at in fault.xids)
+                ):
                     yield evidence.FAULTY
             for own in (each for each in page.runs if each.id in self._ids_in_page(run, page)):
                 yield from (evidence.FAULTY for uuid, code in own.xids if uuid in uuids and code in HARDWARE_XIDS)

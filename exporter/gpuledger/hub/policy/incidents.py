@@ -59,16 +59,16 @@ class _Node:
 
     def follow(self) -> None:
         query = select(incidents).where(incidents.c.node == self._node.id).order_by(incidents.c.id)
-        latest = {row.uuid: row._asdict() for row in self._db.execute(query)}
+        rows = [row._asdict() for row in self._db.execute(query)]
+        still_open = {row["uuid"]: row for row in rows if row["closed_at"] is None}
         shown = {fault.uuid: fault for fault in self._page.faults if fault.uuid in self._cards}
-        for uuid in sorted(shown.keys() | {uuid for uuid, row in latest.items() if row["closed_at"] is None}):
-            self._follow(shown.get(uuid, FeedFault(uuid, [])), latest.get(uuid))
+        for uuid in sorted(shown.keys() | still_open.keys()):
+            closed = (row["last_xid_at"] for row in rows if row["uuid"] == uuid and row["closed_at"] is not None)
+            self._follow(shown.get(uuid, FeedFault(uuid, [])), still_open.get(uuid), max(closed, default=0))
 
-    def _follow(self, fault: FeedFault, last: dict[str, Any] | None) -> None:
-        stored = last if last and last["closed_at"] is None else None
-        # An Xid of an earlier incident is no news.
-        known_until = (last["last_xid_at"] if last and not stored else stored["since"] - 1 if stored else 0) * SECOND
-        fault = fault._replace(xids=[(code, at) for code, at in fault.xids if at > known_until + 1])
+    def _follow(self, fault: FeedFault, stored: dict[str, Any] | None, known_until: float) -> None:
+        """The Xids up to `known_until` are those of earlier incidents."""
+        fault = fault._replace(xids=[(code, at) for code, at in fault.xids if at > known_until * SECOND + 1])
         is_retired = self._node.state == freshness.RETIRED
         if not stored and (is_retired or not any(fault[1:])):
             return
@@ -118,9 +118,13 @@ class _Node:
         known = [entry for _, _, entry in log.entries(db, policy_log.c.at >= row["noticed_at"], *own)]
         names = {(entry.jobid, entry.user) for entry in known}
         new = [entry for entry in self._jobs(incident, row, is_mended) if (entry.jobid, entry.user) not in names]
+        told = {(entry.user, entry.action) for entry in known}
         for entry in new:
             log.add(db, site, entry, row["id"])
-            outbox.to_owner(db, site, now, entry.user, incident_letters.to_owner(incident, entry, site))
+        # A broken card can swallow an array task by task.
+        for user, action in sorted({(entry.user, entry.action) for entry in new} - told):
+            theirs = [entry for entry in new if (entry.user, entry.action) == (user, action)]
+            outbox.to_owner(db, site, now, user, incident_letters.to_owner(incident, theirs, site))
         placed = [entry for entry in new if entry.action == FAULTY_CARD]
         if row["told"] != row["remedy"]:
             letter = incident_letters.to_admins(incident, [*known, *new], site, self._node.simulated)

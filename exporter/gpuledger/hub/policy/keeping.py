@@ -78,7 +78,7 @@ def _kept(
             advice = left if case.kept_for + 1 < policy.keep_in_all else "that is used up, so ask an admin"
             raise NotKept(f"job {case.job} can be kept for {units.duration(policy.keep_in_all)} in all: {advice}")
     number = case.id or (cases.save(db, case) or case).id
-    kept = {"kept_until": until, "kept_for": case.kept_for + added}
+    kept = {"kept_at": now, "kept_until": until, "kept_for": case.kept_for + added}
     db.execute(policy_cases.update().where(policy_cases.c.id == number).values(kept))
     names = {name: getattr(case, name) for name in ("cluster", "jobid", "job", "user", "account")}
     log.add(db, site, Entry(now, KEEP, f"for {units.duration(seconds)}", by=by, deadline=until, **names), number)

@@ -22,7 +22,7 @@ from gpuledger.settings.addresses import distinct
 from gpuledger.settings.site import SiteSettings
 
 _KEPT_SECONDS, _WEBHOOK_SECONDS = 3 * 86400, 10
-_MOST_IN_A_ROUND = 200
+_MOST_IN_A_ROUND, _NEVER_TAKEN = 200, (400, 413, 422)
 _POSTED = ("action", "result", "job", "user", "cluster", "rule", "reason")
 _MARKUP = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\N{ZERO WIDTH SPACE}", "]": "]\N{ZERO WIDTH SPACE}"}
 """So that a name makes no link in a chat, and calls nobody."""
@@ -78,8 +78,11 @@ class Postman:
             mail.send(Message("", address, *letter), self._site)
         except smtp.NotSent as failure:
             if failure.had_session:
-                return self._rest(address, 10, f"the mail server has {failure.result} the mail to {address}")
+                if address not in self._failures:
+                    log.warning("%s", failure)
+                return self._rest(address, 10, str(failure))
             return self._rest(self._site.smtp_server, 1, f"the mail server cannot be used: {failure.reason}")
+        self._failures.pop(address, None)
         return ""
 
     def _post(self, body: str) -> str:
@@ -89,6 +92,9 @@ class Postman:
         try:
             with requests.post(url, body, headers=headers, timeout=_WEBHOOK_SECONDS, allow_redirects=False) as reply:
                 cause = "" if reply.status_code < 300 else f"HTTP {reply.status_code}"
+            if reply.status_code in _NEVER_TAKEN:  # it must not hold up the later ones
+                log.warning("the webhook has refused a message: %s", cause)
+                return ""
         except (OSError, ValueError) as error:
             cause = root_cause(error)  # and not the URL, which is a secret
         return cause and self._rest(url, 2, f"the webhook fails: {cause:.200}")

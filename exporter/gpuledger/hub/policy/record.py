@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from sqlalchemy import ColumnElement, Connection, Table, or_, true
 
 from gpuledger.analysis.policy.decision import ACTING, DONE
-from gpuledger.history.policy_records import OBSERVED, Pending, PolicyRecord
+from gpuledger.history.policy_records import OBSERVED, Entry, Pending, PolicyRecord
 from gpuledger.hub.policy import cases, log, state
 from gpuledger.hub.schema import policy_cases, policy_log
 from gpuledger.hub.scope import Scope
@@ -41,9 +41,14 @@ def of(
     pending = list(_pending(cases.Cases(db, *passing(policy_cases)), time.time()))
     paused = current.paused if (current := state.of(db)) else ""
     if scope:
-        shown = [entry._replace(by="an admin") if entry.by not in ("", entry.user) else entry for entry in entries]
+        shown = list(map(_without_admins_words, entries))
         return PolicyRecord(OFF if mode == OBSERVE else mode, paused and "an admin has to resume it", shown, pending)
     return PolicyRecord(mode, paused, entries, pending, enforcers_trouble(db, mode))
+
+
+def _without_admins_words(entry: Entry) -> Entry:
+    evidence = entry.evidence and {name: value for name, value in entry.evidence.items() if name != "failure"}
+    return entry._replace(by=entry.by if entry.by in ("", entry.user) else "an admin", evidence=evidence)
 
 
 def _pending(found: cases.Cases, now: float) -> Iterator[Pending]:

@@ -23,6 +23,7 @@ from gpuledger.settings.site import SiteSettings
 
 _LONGEST_REST_SECONDS, _SHORTEST_CLAIM_SECONDS = 30, 10
 _DONE_KEPT_SECONDS = 86400
+_NO_ADDRESS = "its owner has no address in site.yml"
 
 journal = logging.getLogger(__name__)
 
@@ -105,7 +106,10 @@ class Rounds:
 
     def _trips_the_breaker(self, jobs: list[Running], now: float, resumed_at: float) -> bool:
         """Under `observe` it is only noted, as if an admin had resumed at once."""
-        running = Counter(each.job.cluster for each in jobs if not each.job.doubt)
+        jobs = [
+            each for each in jobs if limits.counts(each.rules) and not each.job.doubt and now > each.case.kept_until
+        ]
+        running = Counter(each.job.cluster for each in jobs)
         suspects = Counter(
             job.cluster for job, case, rules in jobs if limits.is_suspect(case.state, job, rules, now, resumed_at)
         )
@@ -153,7 +157,8 @@ class Rounds:
         """One mail for all of a user's jobs."""
         address, lag = self._site.address_of(user), self._clock() - decided_at
         letter = policy_letters.warning([(each.job, step.delayed(lag)) for each, step in steps], self._site)
-        failure = self.postman.send(address, letter) if address else "its owner has no address in site.yml"
+        cause = address and self.postman.send(address, letter)
+        failure = "the mail server has not accepted its warning" if cause else "" if address else _NO_ADDRESS
         now = self._clock()
         with state.writing(self._database) as db:
             for each, step in steps:

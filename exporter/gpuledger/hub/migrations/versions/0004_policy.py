@@ -34,7 +34,7 @@ def upgrade() -> None:
         "policy_cases",
         *_required(_NAME, "cluster jobid job user account stage"),
         *_required(Text, "runs state reason facts"),
-        *_required(Double, "kept_until kept_for"),
+        *_required(Double, "kept_at kept_until kept_for"),
         *_required(BigInteger, "version"),
     )
     _table(
