@@ -1,6 +1,7 @@
 """The policy on 10,000 simulated jobs, with outages and crashes."""
 
 import argparse
+import logging
 import sys
 import tempfile
 from contextlib import closing
@@ -19,6 +20,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=18)
     options = parser.parse_args()
+    logging.disable(logging.WARNING)  # of every mail that an outage holds up
     with tempfile.TemporaryDirectory() as folder, smtp_server() as mailbox, closing(Database.open(folder)) as database:
         site = PolicedSite(database, Path(folder), mailbox)
         done = Simulation(site, options.seed, nodes=12, cap=130).run(options.jobs)

@@ -129,3 +129,28 @@ tests:
         alertname: GpuledgerHubNodeBehind
         exp_alerts:
           - exp_labels: {category: hub, severity: warning, node: left, target: "left:19400"}
+
+  - name: nothing carries out the policy, it stays paused, and two hubs report one broken card
+    interval: 1m
+    input_series:
+      - {series: 'gpuledger_hub_working{instance="h", part="enforce"}', values: 0x30}
+      - {series: 'gpuledger_hub_working{instance="h", part="policy"}', values: 1x30}
+      - {series: 'gpuledger_hub_policy_paused{instance="h"}', values: 0x5 1x1500}
+      - {series: 'gpuledger_hub_card_reported{instance="h", node="n1", uuid="GPU-a"}', values: _x5 1x10}
+      - {series: 'gpuledger_hub_card_reported{instance="g", node="n1", uuid="GPU-a"}', values: _x5 1x10}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: GpuledgerHubPolicyFailing}
+      - eval_time: 16m
+        alertname: GpuledgerHubPolicyFailing
+        exp_alerts:
+          - exp_labels: {category: hub, severity: warning, instance: h, part: enforce}
+      - {eval_time: 24h, alertname: GpuledgerHubPolicyPaused}
+      - eval_time: 24h10m
+        alertname: GpuledgerHubPolicyPaused
+        exp_alerts:
+          - exp_labels: {category: hub, severity: info}
+      - {eval_time: 3m, alertname: GpuledgerHubCardReported}
+      - eval_time: 7m
+        alertname: GpuledgerHubCardReported
+        exp_alerts:
+          - exp_labels: {category: hub, severity: critical, node: n1, uuid: GPU-a}

@@ -80,7 +80,7 @@ class Postman:
             if failure.had_session:
                 if address not in self._failures:
                     log.warning("%s", failure)
-                return self._rest(address, 10, str(failure))
+                return self._rest(address, 10 if failure.result == "refused" else 2, str(failure))
             return self._rest(self._site.smtp_server, 1, f"the mail server cannot be used: {failure.reason}")
         self._failures.pop(address, None)
         return ""
