@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.slurm.guest import cancel_all, granted, pid_of, sbatch, sh, until, work
+from tests.slurm.guest import cancel_all, granted, pid_of, sbatch, sh, start, until, work
 from tests.slurm.hub import ask, follow
 from tests.support.mail import smtp_server
 
@@ -20,6 +20,7 @@ policy:
   mode: cancel
   warn_after: 15s
   cancel_after: 55s
+  interactive_extra: 1h
   overrides: [{{partition: debug, action: requeue}}]
 """
 
@@ -88,6 +89,7 @@ def test_an_idle_job_is_warned_and_cancelled_and_its_neighbours_survive(mailbox,
 
 def test_a_job_on_a_silent_node_survives_and_is_requeued_once_it_is_measured_again(mailbox, service):
     job = sbatch("alice", "--gres=gpu:1 -p debug")
+    session = start("bob", "salloc --gres=gpu:1 sleep 995")
     decided(job, "warn")
     daemon = list(map(int, sh("ps -o pid= --ppid $(systemctl show -P MainPID gpuledger)").split()))
     daemon.append(int(sh("systemctl show -P MainPID gpuledger")))
@@ -95,11 +97,13 @@ def test_a_job_on_a_silent_node_survives_and_is_requeued_once_it_is_measured_aga
         for pid in daemon:
             os.kill(pid, signal.SIGSTOP)
         time.sleep(60)
-        assert running() == {job}
+        assert running() == {job, session}
     finally:
         for pid in daemon:
             os.kill(pid, signal.SIGCONT)
     rows = decided(job, "requeue")
     assert "its node node1 has not reported lately" in [row["reason"] for row in rows]
     assert rows[-1]["result"] == "done"
+    time.sleep(10)
+    assert session in running()  # it is as idle, but interactive
     until(lambda: sh(f"squeue -h -j {job} -O State:,RestartCnt:").split() in (["PENDING1"], ["PENDING", "1"]))
