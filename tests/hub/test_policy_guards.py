@@ -289,7 +289,7 @@ def test_the_breaker_stops_all_before_a_mail_goes_out(policed, node):
         set_busy(policed, index, 0)
     assert cancelled_after(policed, 20) is None
     assert not policed.subjects("alice")
-    reason = "6 of 8 running jobs look idle or stuck at once"
+    reason = "6 of 8 watched jobs look idle or stuck at once"
     assert policed.subjects("admin") == [f"[gpuledger] The policy is paused: {reason}"]
     assert policed.record().paused == reason
     for index in range(1, 6):
@@ -402,7 +402,7 @@ def test_the_breaker_counts_only_jobs_that_can_be_warned(policed, node):
     for jobid in range(8):
         set_busy(policed, jobid, 0)
     policed.go(4)
-    assert policed.record().paused == "2 of 2 running jobs look idle or stuck at once"
+    assert policed.record().paused == "2 of 2 watched jobs look idle or stuck at once"
 
 
 def test_a_job_that_is_placed_on_a_card_just_after_its_fault_is_left_alone(policed, node):

@@ -10,7 +10,9 @@ from gpuledger.analysis.policy import record
 from gpuledger.common.errors import Problem
 from gpuledger.devices.records import Activity, Process
 from gpuledger.hub import erasure, schema
+from gpuledger.hub.policy.enforcer import Enforcer
 from gpuledger.hub.policy.keeping import NotKept
+from gpuledger.hub.policy.record import enforcers_trouble
 from gpuledger.ledger.accounts import SECOND
 
 from tests.support.hub import EVER
@@ -311,3 +313,23 @@ def test_a_queue_that_comes_and_goes_brings_one_last_warning(policed, node):
         policed.slurm.change(jobid, end=policed.slurm.now, state="CANCELLED")
         policed.go(20)
     assert [action for action in policed.actions(1) if action != "hold"] == ["warn", "last_warning", "cancel"]
+
+
+def test_the_status_names_what_keeps_the_policy_from_working(policed, node):
+    policed.mailbox.replies["bob@example.org"] = "550 No such user"
+    policed.enforcer = Enforcer(policed.database, policed.settings, "", None, clock=policed.clock)
+    for index, user in enumerate(("alice", "bob", "root")):
+        policed.slurm.begin(index, user, (node, index))
+    policed.go(15)
+    with policed.database.reading() as db:
+        assert "1 overdue job" in enforcers_trouble(db, "cancel", policed.clock)
+    trouble = policed.record().trouble
+    assert "for 1 job, the mail server has not" in trouble and "for 1 job, its owner has no address" in trouble
+
+
+def test_the_admins_hear_of_a_job_that_outlives_a_command_which_reported_success(policed, node):
+    policed.configure("command: ['true']")
+    node.run("8", "bob", 0, busy=0, scheduler="pbs")
+    policed.go(40)
+    assert policed.actions(8) == ["warn", "last_warning", "command", "hold"]
+    assert policed.subjects("admin") == ["[gpuledger] Job 8 may still run, though it was to be ended"]

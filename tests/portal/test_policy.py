@@ -74,7 +74,9 @@ def test_one_user_keeps_a_job_with_the_button_and_the_other_job_ends(lab, page):
     page.get_by_role("button", name="Sign in").click()
     for path in ("/", "/policy", f"/jobs/{alices}"):
         page.goto(lab.hub.url + path)
-        assert "Unless that changes, it will be ended at" in page.inner_text("main") and bobs not in page.content()
+        assert (
+            "Unless it goes back to work, it will be ended at" in page.inner_text("main") and bobs not in page.content()
+        )
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert not Axe().run(page).response["violations"]
     page.get_by_role("button", name=f"Keep job {alices}").click()
@@ -85,7 +87,7 @@ def test_one_user_keeps_a_job_with_the_button_and_the_other_job_ends(lab, page):
         21 * 3600, abs=99
     )
     assert "only an admin" in refusal("policy", "pause", *lab.source(BOB))
-    assert "root has paused it: a try" in gpuledger("policy", "pause", "--reason", "a try", *admin).stdout
+    assert "root has asked for that (a try)" in gpuledger("policy", "pause", "--reason", "a try", *admin).stdout
     assert lab.hub.scrape().value("hub_policy_paused") == 1
 
     copies = [subprocess.Popen(lab.enforce, stderr=subprocess.PIPE, text=True) for _ in range(2)]
@@ -101,7 +103,7 @@ def test_one_user_keeps_a_job_with_the_button_and_the_other_job_ends(lab, page):
     assert lab.ran.read_text() == f"200 {BOB}\n"
     rows = answer("policy", "log", *lab.source(BOB))["rows"]
     assert {row["job"] for row in rows} == {bobs} and (rows[-1]["action"], rows[-1]["result"]) == ("command", "done")
-    assert f"Job {bobs} of {BOB} was ended: it has done no work" in gpuledger("job", bobs, *lab.source(BOB)).stdout
+    assert f"Job {bobs} of {BOB} was ended. It had done no work" in gpuledger("job", bobs, *lab.source(BOB)).stdout
     assert "The policy warned 2 jobs, and ended 1." in gpuledger("report", *admin).stdout
     assert "The policy warned 1 job, and ended 0." in gpuledger("report", "--format", "html", *lab.source(ALICE)).stdout
     assert gpuledger("policy", "log", "--format", "csv", *admin).stdout.startswith("job,user,action,at,")

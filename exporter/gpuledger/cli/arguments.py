@@ -40,7 +40,7 @@ def duration(text: str) -> float:
 def duration_between(shortest: float, longest: float) -> Callable[[str], float]:
     def bounded(text: str) -> float:
         if not (durations.is_duration(text.lower()) and shortest <= duration(text) <= longest):
-            raise argparse.ArgumentTypeError(f"must lie between {shortest:g}s and {longest:g}s, not {text:.80}")
+            raise argparse.ArgumentTypeError(f"must lie between {shortest:.10g}s and {longest:.10g}s, not {text:.80}")
         return duration(text)
 
     return bounded

@@ -28,6 +28,8 @@ def run_enforce(options: argparse.Namespace) -> None:
         log.warning("the policy's mode is `%s` in this site.yml, so nothing will be cancelled", site.policy.mode)
     elif not (slurm or site.policy.command):
         raise Problem("there is no way to end a job here: it needs scancel on PATH, or `command` in the policy")
+    elif site.policy.command and not shutil.which(program := site.policy.command[0]):
+        raise Problem(f"the policy's command {program} is not there, or this account may not run it")
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
     with opened(options) as database:
         enforcer, last = Enforcer(database, site, options.state_dir, slurm, options.cluster), ""

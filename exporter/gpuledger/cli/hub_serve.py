@@ -10,6 +10,7 @@ import socket
 import sys
 from contextlib import closing
 
+from gpuledger.analysis.policy.rules import Terms
 from gpuledger.common.errors import Problem, UsageError
 from gpuledger.history import munge
 from gpuledger.hub import tokens
@@ -39,7 +40,7 @@ _NEEDS = {
     "--proxy.socket": ("proxy_socket", "--proxy.user-header", "proxy_user_header"),
     "--proxy.secret-file": ("proxy_secret_file", "--proxy.user-header", "proxy_user_header"),
 }
-_SHORTEST_SECRET = 20
+_SHORTEST_SECRET, _HASTY_SECONDS = 20, 600
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,8 @@ def run_serve(options: argparse.Namespace) -> None:
     credentials = Credentials(access, checks_loopback=site.policy.mode != OFF)
     if site.policy.mode in (WARN, CANCEL) and not site.addresses:
         log.warning("`addresses` in site.yml names nobody, so the policy can warn nobody, and cancels nothing")
+    if site.policy.mode == CANCEL and (after := Terms().changed(site.policy.values).cancel_after) < _HASTY_SECONDS:
+        log.warning("the policy cancels a job after only %g seconds: a time with no unit is in seconds", after)
     guard = server.guard_from(options.web_config) if options.web_config else None
     listener, has_tls = web.listen(*options.listen_address), bool(guard and guard.config().tls)
     settings = _settings(options, munge_check.own_names(site.hub_url, listener, has_tls))

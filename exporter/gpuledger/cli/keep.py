@@ -5,6 +5,14 @@ import argparse
 from gpuledger.cli import arguments, printing, sources
 from gpuledger.common import units
 from gpuledger.documents import policy_sentences
+from gpuledger.inputs import durations
+
+
+def _length(text: str) -> float:
+    """Whoever types `2` means hours, and would be given two seconds."""
+    if not (durations.has_units(text) and 1 <= arguments.duration(text) <= 366 * durations.DAY):
+        raise argparse.ArgumentTypeError(f"expected a length with its unit, such as 30m or 2h, not {text!r:.80}")
+    return arguments.duration(text)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--for",
         dest="seconds",
-        type=arguments.duration_between(1, 366 * 86400),
+        type=_length,
         metavar="TIME",
         help="from now (default: 2h, or as long as the site allows)",
     )

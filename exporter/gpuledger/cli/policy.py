@@ -26,6 +26,7 @@ _SUBCOMMANDS = {
 }
 _MOST_ROWS = 50
 _THRESHOLDS = (
+    Column("mark", "Times"),
     Column("warn_after_seconds", "Warn after", units.duration),
     Column("cancel_after_seconds", "Cancel after", units.duration),
     Column("warned", "Jobs warned", "{:,}".format),
@@ -35,7 +36,6 @@ _THRESHOLDS = (
     Column("went_back_to_work", "Went back to work", "{:,}".format),
     Column("later_busy_hours", "Their later work, h", units.amount),
     Column("breaker_trips", "Breaker trips", "{:,}".format),
-    Column("mark", ""),
 )
 _JOBS = (
     Column("job", "Job"),
@@ -125,8 +125,8 @@ def _log(found: Row, clock: Clock, limit: int) -> Iterator[RenderableType]:
 
 def _replay(found: Row, clock: Clock, limit: int) -> Iterator[RenderableType]:
     yield f"What the policy would have done, {found['period']}{', simulated data' * found['simulated']}"
-    compared = [row | {"mark": "below" * row["is_the_sites"]} for row in found["thresholds"]]
-    yield printing.table(_THRESHOLDS, compared, ["users_warned", "breaker_trips", "later_busy_hours", "mark"])
+    compared = [row | {"mark": "yours" if row["is_the_sites"] else ""} for row in found["thresholds"]]
+    yield printing.table(_THRESHOLDS, compared, ["users_warned", "breaker_trips", "later_busy_hours"])
     jobs: dict[tuple[str, ...], Row] = {}
     for row in (row for row in found["rows"] if row["action"] in (WARNING, *ACTIONS)):
         job = jobs.setdefault((row["cluster"], row["jobid"], row["user"]), {"cancelled": None, "then": ""})
@@ -135,6 +135,7 @@ def _replay(found: Row, clock: Clock, limit: int) -> Iterator[RenderableType]:
         if row["went_back_to_work"]:
             job["then"] = f"worked {units.duration(3600 * row['later_busy_hours'])} more"
     yield ""
+    yield "With your times:"
     worst = sorted(jobs.values(), key=lambda job: (not job["then"], -(job["won_hours"] or 0)))
     yield printing.table(_JOBS, worst[:limit], ["rule", "warned"]) if jobs else "No job would have been warned."
     if len(jobs) > limit:

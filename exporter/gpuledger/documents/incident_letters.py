@@ -8,7 +8,7 @@ from gpuledger.analysis.faults import Incident
 from gpuledger.analysis.reconcile_pairs import short_name
 from gpuledger.common.text import listed
 from gpuledger.documents.plain_text import bullets, joined, paragraph
-from gpuledger.documents.policy_letters import Letter, link
+from gpuledger.documents.policy_letters import SIMULATED, Letter, link
 from gpuledger.history.policy_records import FAULT, Entry
 from gpuledger.inputs.times import Clock
 from gpuledger.settings.site import SiteSettings
@@ -33,7 +33,8 @@ def steps(incident: Incident, site: SiteSettings, entries: Sequence[Entry] = ())
     """Slurm's commands are left out where the card's jobs were another scheduler's."""
     schedulers = {(entry.evidence or {}).get("scheduler") for entry in entries}
     has_slurm = "slurm" in schedulers or not (schedulers or "*" in site.unscheduled_nodes)
-    names = {"node": shlex.quote(short_name(incident.node).lstrip("-")), "uuid": shlex.quote(incident.uuid)}
+    host = short_name(incident.node.partition(" ")[0])  # a namesake has its address added
+    names = {"node": shlex.quote(host.lstrip("-")), "uuid": shlex.quote(incident.uuid)}
     for text, commands in faults.commands(incident, has_slurm):
         yield text, [command.format(**names) for command in commands]
 
@@ -47,7 +48,7 @@ def to_admins(incident: Incident, entries: Sequence[Entry], site: SiteSettings, 
     hit, placed = ([entry for entry in entries if (entry.action == FAULT) == was_hit] for was_hit in (True, False))
     where = f"{_card(incident)}{incident.cluster and f' in {incident.cluster}'}"
     text = joined(
-        "This is simulated data: the GPU does not exist." * is_simulated,
+        SIMULATED * is_simulated,
         paragraph(f"{where} has a fault since {_when(incident, site)}: {listed(incident.signs)}."),
         paragraph(f"The card: {incident.model}, {incident.uuid}"),
         f"It hit:\n{_jobs(hit, site)}" if hit else "No job was on it.",
@@ -69,11 +70,12 @@ def still_in_use(incident: Incident, placed: Sequence[Entry], site: SiteSettings
     return Letter(f"[gpuledger] Jobs are placed on {_card(incident)}, which has a fault", text)
 
 
-def to_owner(incident: Incident, entries: Sequence[Entry], site: SiteSettings) -> Letter:
+def to_owner(incident: Incident, entries: Sequence[Entry], site: SiteSettings, is_simulated: bool) -> Letter:
     entry, others = entries[0], [each.job for each in entries[1:]]
     was_hit = entry.action == FAULT
     what = "was on a GPU that had" if was_hit else "was placed on a GPU that had had"
     text = joined(
+        SIMULATED * is_simulated,
         paragraph(f"Your job {entry.job} {what} a hardware fault at {_when(incident, site)}. This is not your fault."),
         paragraph(f"The card is {incident.describe()}. The admins have been told."),
         paragraph(f"The same goes for {listed(others)}.") if others else "",

@@ -23,7 +23,7 @@ _RESULTS = {
 }
 _MODES = {
     OFF: "Idle jobs are neither warned nor cancelled here.",
-    OBSERVE: "The policy only observes: it records what it would do, and sends no mail.",
+    OBSERVE: "The policy only observes: it records what it would do, and warns nobody.",
     WARN: "The policy warns the owners of idle jobs, and cancels none.",
     CANCEL: "The policy warns the owners of idle jobs, and then cancels those jobs.",
 }
@@ -44,7 +44,7 @@ def of_entry(entry: Entry) -> str:
     job, evidence = f"Job {entry.job} of {entry.user}", entry.evidence or {}
     if entry.action in ACTIONS:
         failure = f" The cause: {evidence['failure']}." if evidence.get("failure") else ""
-        return f"{job} {_RESULTS[entry.result]} {DONE_TO[entry.action]}: it {entry.reason}.{failure}"
+        return f"{job} {_RESULTS[entry.result]} {DONE_TO[entry.action]}.{failure} It {past(entry.reason)}."
     if entry.action == records.PAUSE:
         return f"The policy was paused{entry.by and ' by '}{entry.by}{entry.reason and ': '}{entry.reason}."
     was = _RESULTS[entry.result or records.SUCCEEDED]
@@ -56,8 +56,8 @@ def of_entry(entry: Entry) -> str:
 
 def of_state(found: Mapping[str, Any]) -> str:
     if found["paused"] and found["mode"] != OFF:
-        return f"The policy is paused, so nobody is warned and no job is cancelled: {found['paused']}."
-    trouble = f" But nothing is carried out, since {found['trouble']}." if found["trouble"] else ""
+        return f"The policy is paused, since {found['paused']}. Nobody is warned, and no job is cancelled."
+    trouble = f" Something is wrong: {found['trouble']}." if found["trouble"] else ""
     return _MODES.get(found["mode"], "") + trouble
 
 
@@ -70,17 +70,22 @@ def shown(iso: str, clock: Clock) -> str:
     return clock.show(datetime.fromisoformat(iso).timestamp())
 
 
+def past(finding: str) -> str:
+    return re.sub("^has ", "had ", finding)
+
+
 def of_pending(pending: Mapping[str, Any], clock: Clock, paused: str | None = None) -> str:
     """To follow the job's name."""
     kept = f"is kept until {shown(pending['kept_until'], clock)}" if pending["kept_until"] else ""
     if not pending["reason"]:
-        return f"{kept}."
-    told = f"was warned because it {pending['reason']}.{kept and f' It {kept}.'}"
+        return f"{kept}." if kept else f"could not be warned, since {pending['held']}."
+    told = f"was warned because it {past(pending['reason'])}.{kept and f' It {kept}.'}"
     if not pending["deadline"]:
         return told
-    told += f" Unless that changes, it will be {DONE_TO[pending['action']]} at {shown(pending['deadline'], clock)}"
-    held = "the policy is paused" if paused else pending["held"]
-    return f"{told} or later. For now nothing happens, since {held}." if held else f"{told}."
+    done, when = DONE_TO[pending["action"]], shown(pending["deadline"], clock)
+    if held := "the policy is paused" if paused else pending["held"]:
+        return f"{told} For now it will not be {done}, since {held}. When that is over, it may be from {when} on."
+    return f"{told} Unless it goes back to work, it will be {done} at {when}."
 
 
 def of_summary(summary: Mapping[str, Any] | None) -> Iterator[str]:
@@ -93,7 +98,7 @@ def of_summary(summary: Mapping[str, Any] | None) -> Iterator[str]:
             f" That won back at most {units.hours(summary['won_hours_at_most'])} GPU-hours, up to their time limits."
         )
     if summary["ended_without_limit"]:
-        told += f" No hours are counted for {summary['ended_without_limit']:,} with no known time limit."
+        told += f" No hours are counted for {counted(summary['ended_without_limit'], 'job')} with no known time limit."
     yield told
     if offenders := summary["repeat_offenders"]:
         names = [f"{each['user']} ({each['warned']:,} warned, {each['ended']:,} ended)" for each in offenders]

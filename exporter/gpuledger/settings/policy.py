@@ -131,7 +131,7 @@ _OF_THE_SITE = {
 
 def _section(value: object, readers: Mapping[str, read.Reader], where: str) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise Problem(f"{where} must hold lines of the form `key: value`, such as `mode: warn`")
+        raise Problem(f"{where} must hold lines of the form `key: value`, with keys such as {listed(list(readers))}")
     values = read.checked(value, readers, where)
     if values.get("warn_after", 0) >= values.get("cancel_after", float("inf")):
         raise Problem(f"{where}: cancel_after must be longer than warn_after, since both count from the same moment")

@@ -11,7 +11,9 @@ WARNED, LAST_WARNED, DUE, ACTING, DONE = "warned", "last_warned", "due", "acting
 """The stages of a case."""
 WARNING, LAST_WARNING, CLEAR, HOLD = "warn", "last_warning", "clear", "hold"
 """The kinds of step, beside DUE. A warning's step counts only once the mail server has accepted it."""
-PAUSED, CHANGED = "the policy is paused", "other rules apply to it now"
+PAUSED, CHANGED = "the policy is paused", "the site's rules for it have changed, so that warning no longer counts"
+NO_ADDRESS, NO_MAIL = "its owner has no address in site.yml", "the mail server has not accepted its warning"
+STILL_RUNS = "it still runs, and the policy never acts twice on one run"
 _LEAST_GRACE_SECONDS, _RECENT_SECONDS, _LATEST_SPAN_SECONDS = 600, 600, 1
 _WARNINGS_APART = 24
 """Times `warn_after`, between two mails on a rule that comes and goes, and only warns."""
@@ -56,7 +58,8 @@ def next_step(
     case: Case, job: JobEvidence, rules: Mapping[str, Rule], now: float, kept_until: float = 0, is_paused: bool = False
 ) -> Step | None:
     if case.stage in (ACTING, DONE) and not case.is_observed:
-        return None
+        has_survived = case.stage == DONE and not job.doubt and job.reported_at > case.due_at + _LEAST_GRACE_SECONDS
+        return held(case, STILL_RUNS, None) if has_survived else None
     obstacle = job.doubt or (PAUSED if is_paused else "")
     if not case.stage:
         return _first(case, job, _broken(case, job, rules, now), now, kept_until, obstacle)
@@ -114,8 +117,8 @@ def _toward_action(
     window, last = rule.terms.cancel_after, rule.last_notice
     promised = max(case.deadline, kept_until)
     deadline = max(promised, job.until + window - job.measured_for)
-    if now < promised - last:
-        return _waiting(case, case.held if obstacle else "")
+    if not obstacle and now < promised - last:
+        return _waiting(case)
     if not obstacle and rule.terms.only_while_jobs_wait and not job.jobs_wait:
         obstacle = "the hub does not know whether jobs wait" if job.jobs_wait is None else "no job waits for its GPUs"
     if obstacle:
@@ -132,11 +135,11 @@ def _toward_action(
         return Step(DUE, case._replace(stage=DUE, due_at=now, held=by_the_enforcer), rule.finding(job), rule)
     if now >= promised + job.poll_interval and job.measured_for < window:
         return held(case, "its GPUs were not measured for all of the time that the rule asks", rule)
-    return _waiting(case, "")
+    return _waiting(case)
 
 
-def _waiting(case: Case, reason: str) -> Step | None:
-    new = case._replace(stage=LAST_WARNED if case.stage == DUE else case.stage, held=reason)
+def _waiting(case: Case) -> Step | None:
+    new = case._replace(stage=LAST_WARNED if case.stage == DUE else case.stage, held="")
     return None if new == case else Step("", new)
 
 

@@ -74,6 +74,8 @@ class JobEvidence(NamedTuple):
     """When the node that reported least recently did."""
     uid: int = -1
     qos: str = ""
+    app: str = ""
+    simulated: bool = False
     doubt: str = ""
     """Why it cannot be judged now."""
     is_verified: bool = True
@@ -119,5 +121,5 @@ class JobEvidence(NamedTuple):
             | {f"{name}_seconds": round(getattr(gpu, name)) for name in lengths}
             for gpu in self.gpus
         ]
-        names = ("scheduler", "qos", "reported_at", "is_verified", "is_interactive", "jobs_wait")
+        names = ("scheduler", "qos", "simulated", "reported_at", "is_verified", "is_interactive", "jobs_wait")
         return {name: getattr(self, name) for name in names} | {"gpus": gpus}

@@ -30,4 +30,4 @@ def tripped(suspects: int, running: int, cluster: str, policy: PolicySettings) -
     """Why the breaker trips, or nothing."""
     if not policy.breaker_jobs or suspects < policy.breaker_jobs or suspects < policy.breaker_share * running:
         return ""
-    return f"{suspects:,} of {running:,} running jobs{cluster and f' in {cluster}'} look idle or stuck at once"
+    return f"{suspects:,} of {running:,} watched jobs{cluster and f' in {cluster}'} look idle or stuck at once"

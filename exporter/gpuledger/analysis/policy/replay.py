@@ -214,7 +214,7 @@ def document(history: History, period: Period, site: SiteSettings, clock: Clock,
     variants = [_Variant.of(site, times) for times in sorted({own, *others})]
     past = _Past(history, period, variants[0].site, min(variant.shortest for variant in variants))
     if not past.jobs:
-        raise Problem(f"{history.name} has no job from {clock.describe(period)}")
+        raise Problem(f"there is no job in {history.name} from {clock.describe(period)}")
     found = {variant.times: list(_Replay(past, variant, period).rows(clock)) for variant in variants}
     compared = [
         _figures(variant, found[variant.times]) | {"is_the_sites": variant.times == own} for variant in variants

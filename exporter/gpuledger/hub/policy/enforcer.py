@@ -229,11 +229,12 @@ class Enforcer:
     def _settle(self, number: int, case: int | None, entry: Entry, result: str, cause: str) -> None:
         """Whatever the result, the policy never acts on that run again."""
         entry = entry._replace(result=result, evidence={**(entry.evidence or {}), "failure": cause or None})
+        held = "" if result == SUCCEEDED else decision.STILL_RUNS  # of which the admins are told here
         with state.writing(self._database) as db:
             if not log.settle(db, self._site, number, entry):
                 return
             for stored in cases.Cases(db, policy_cases.c.id == case).all:
-                cases.save(db, stored._replace(state=stored.state._replace(stage=DONE)))
+                cases.save(db, stored._replace(state=stored.state._replace(stage=DONE, held=held)))
             if result == SUCCEEDED:
                 outbox.to_owner(db, self._site, entry.at, entry.user, policy_letters.ended(entry, self._site))
             else:

@@ -103,6 +103,8 @@ class _Reader:
             **{name: getattr(first, name) for name in ("cluster", "jobid", "array_id", "user", "uid", "scheduler")},
             **{name: getattr(record or first, name) for name in ("account", "partition", "qos")},
             gpus=gpus,
+            app=first.app,
+            simulated=any(node.simulated for node in own_nodes),
             start=record.start if record else None,
             poll_interval=max(node.poll_interval or 0 for node in own_nodes) / SECOND,
             reported_at=min(min(node.until or 0, node.polled_at or 0) for node in own_nodes) / SECOND,

@@ -124,7 +124,9 @@ class _Node:
         # A broken card can swallow an array task by task.
         for user, action in sorted({(entry.user, entry.action) for entry in new} - told):
             theirs = [entry for entry in new if (entry.user, entry.action) == (user, action)]
-            outbox.to_owner(db, site, now, user, incident_letters.to_owner(incident, theirs, site))
+            outbox.to_owner(
+                db, site, now, user, incident_letters.to_owner(incident, theirs, site, self._node.simulated)
+            )
         placed = [entry for entry in new if entry.action == FAULTY_CARD]
         if row["told"] != row["remedy"]:
             letter = incident_letters.to_admins(incident, [*known, *new], site, self._node.simulated)

@@ -81,5 +81,7 @@ def _kept(
     kept = {"kept_at": now, "kept_until": until, "kept_for": case.kept_for + added}
     db.execute(policy_cases.update().where(policy_cases.c.id == number).values(kept))
     names = {name: getattr(case, name) for name in ("cluster", "jobid", "job", "user", "account")}
-    log.add(db, site, Entry(now, KEEP, f"for {units.duration(seconds)}", by=by, deadline=until, **names), number)
+    log.add(
+        db, site, Entry(now, KEEP, f"for {units.duration(round(until - now))}", by=by, deadline=until, **names), number
+    )
     return case._replace(kept_until=until, kept_for=kept["kept_for"])

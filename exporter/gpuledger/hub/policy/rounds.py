@@ -13,7 +13,7 @@ from gpuledger.analysis.policy.decision import ACTING, CLEAR, DONE, DUE, LAST_WA
 from gpuledger.documents import policy_letters, policy_sentences
 from gpuledger.history.policy_records import BREAKER, OBSERVED, Entry
 from gpuledger.hub.database import Database
-from gpuledger.hub.policy import cases, evidence, incidents, log, state
+from gpuledger.hub.policy import cases, evidence, incidents, log, outbox, state
 from gpuledger.hub.policy.cases import StoredCase
 from gpuledger.hub.policy.evidence import Running
 from gpuledger.hub.policy.outbox import Postman
@@ -23,7 +23,6 @@ from gpuledger.settings.site import SiteSettings
 
 _LONGEST_REST_SECONDS, _SHORTEST_CLAIM_SECONDS = 30, 10
 _DONE_KEPT_SECONDS = 86400
-_NO_ADDRESS = "its owner has no address in site.yml"
 
 journal = logging.getLogger(__name__)
 
@@ -152,13 +151,15 @@ class Rounds:
         if saved and step.kind not in ("", DUE):
             log.add(db, self._site, entry := entries.of_step(job, case.state, step, now), saved.id)
             journal.info("%s", policy_sentences.of_entry(entry))
+            if step.reason == decision.STILL_RUNS:
+                outbox.to_admins(db, self._site, now, policy_letters.not_ended(entry, self._site), job.user)
 
     def _warn(self, user: str, steps: list[tuple[Running, Step]], decided_at: float) -> None:
         """One mail for all of a user's jobs."""
         address, lag = self._site.address_of(user), self._clock() - decided_at
         letter = policy_letters.warning([(each.job, step.delayed(lag)) for each, step in steps], self._site)
         cause = address and self.postman.send(address, letter)
-        failure = "the mail server has not accepted its warning" if cause else "" if address else _NO_ADDRESS
+        failure = decision.NO_MAIL if cause else "" if address else decision.NO_ADDRESS
         now = self._clock()
         with state.writing(self._database) as db:
             for each, step in steps:

@@ -42,7 +42,8 @@ def update(db: Connection, **values: Any) -> Row[Any]:
 
 def pause(db: Connection, site: SiteSettings, entry: Entry) -> None:
     """The admins are told of one that none of them has asked for."""
-    update(db, paused=f"{entry.by} has paused it{entry.reason and ': '}{entry.reason}" if entry.by else entry.reason)
+    by_hand = f"{entry.by} has asked for that{entry.reason and f' ({entry.reason})'}"
+    update(db, paused=update(db).paused or (by_hand if entry.by else entry.reason))
     log.add(db, site, entry)
     if not entry.by:
         outbox.to_admins(db, site, entry.at, policy_letters.paused(entry, site))

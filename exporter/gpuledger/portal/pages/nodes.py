@@ -100,10 +100,8 @@ def _broken(page: Page, incidents: list[Incident]) -> Iterator[Row]:
         yield {
             "node": each.node,
             "text": f"GPU {each.gpu} has a fault since {page.clock.show(each.since)}: {listed(each.signs)}.",
-            "advice": " ".join(
-                f"{text} {' '.join(f'`{command}`' for command in commands)}"
-                for text, commands in incident_letters.steps(each, page.site, own)
-            ),
+            "advice": "",
+            "steps": list(incident_letters.steps(each, page.site, own)),
             "jobs": hit,
             "placed": placed,
         }

@@ -55,7 +55,6 @@ def policy(page: PageOf) -> Response:
     fields = [
         Field("at", "When", lambda at: policy_sentences.shown(at, page.clock)),
         Field("job", "Job", link=lambda row: page.job_url(row["job"], row["user"], row["cluster"])),
-        Field("action", "Action"),
         Field("text", "What", sort=None),
     ]
     listing = Listing(page, "decisions", fields, "at")
