@@ -22,7 +22,7 @@ from gpuledger.settings.policy import ACTIONS, OBSERVE, OFF
 from gpuledger.settings.site import SiteSettings
 
 _LONGEST_REST_SECONDS, _SHORTEST_CLAIM_SECONDS = 30, 10
-_DONE_KEPT_SECONDS = 86400
+_DONE_KEPT_SECONDS = 3600
 
 journal = logging.getLogger(__name__)
 
