@@ -437,3 +437,12 @@ def test_a_keep_outlasts_the_loss_of_the_nodes_ledger(idle, node):
     idle.wait(1)
     node.start()
     assert cancelled_after(idle, 30) is None
+
+
+def test_a_suspension_that_the_hub_was_away_for_is_no_part_of_the_window(idle):
+    idle.has_hub = False
+    set_suspended(idle, 1, True)
+    idle.go(2)
+    set_suspended(idle, 1, False)
+    idle.has_hub = True
+    assert cancelled_after(idle) == 10

@@ -3,13 +3,15 @@
 import time
 
 from gpuledger import api
+from gpuledger.analysis.policy.past_runs import PastRun
 from gpuledger.devices.records import Activity, Process
+from gpuledger.hub.database import Database
 from gpuledger.inputs.times import Clock
 from pytest import approx
 
 from tests.support import uio
 from tests.support.daemon import answer, gpuledger, refusal
-from tests.support.hub import Site
+from tests.support.hub import EVER, Site
 from tests.support.policy import set_busy
 from tests.support.rig import START, Rig
 from tests.support.slurm import ScriptedSlurm
@@ -110,3 +112,13 @@ def test_the_oslo_trace(data, tmp_path):
     figures = [(row["warned"], row["cancelled"], row["went_back_to_work"]) for row in found["thresholds"]]
     assert figures == [(8, 5, 3), (5, 4, 2), (4, 4, 2), (4, 1, 0)]
     assert [row["won_hours"] for row in found["thresholds"]] == approx([23.25, 21.92, 19.92, 16.67], abs=0.005)
+
+
+def test_a_step_that_prometheus_left_out_is_no_gap(tmp_path):
+    site = Site(Database.open(str(tmp_path)), tmp_path)
+    site.add("gpu1").run(1, "alice", 0, busy=0)
+    site.wait(60)
+    site.pull()
+    stretches = [use._replace(until=use.until - 44) for use in site.history.stretches(["1"], EVER)]
+    job = PastRun(stretches, [], 1800).at(START + 3000, 60, 7200)
+    assert (job.doubt, job.quiet, job.measured_for) == ("", 3000, 3000)

@@ -32,6 +32,7 @@ class Pipeline:
         self.books = Ledger(store.load() if store else SavedState(Accounts.empty()), config, self._lifetime)
         self._recent: dict[str, tuple[States, ...]] = {}
         self._recent_step = -1
+        self._suspended_at: dict[JobKey, float] = {}
         self._clock_is_wrong = False
         self._publishable = Accounts.empty() if self.books.is_behind else self.books.accounts.copy()
 
@@ -39,6 +40,9 @@ class Pipeline:
         """An interval that is committed and published with the next one entered."""
         now = self._follow_clock(now)
         changes = self.books.book(now, survey, census, self._saved_jobs(census, now), hosts)
+        if census and (self._suspended_at or any(job.suspended for job in census.jobs.values())):
+            earlier = {key: at for key, at in self._suspended_at.items() if key in self.books.accounts.jobs}
+            self._suspended_at = earlier | {key: now.wall for key, job in census.jobs.items() if job.suspended}
         if self._store:
             self._store.add(changes)
         if self.books.is_behind:
@@ -116,6 +120,7 @@ class Pipeline:
             collectors=collectors,
             owners=census.owners if census else None,
             suspended=frozenset(key for key, job in census.jobs.items() if job.suspended) if census else frozenset(),
+            suspended_at=self._suspended_at,
             blind_spots=tuple(sorted({*survey.blind_spots, *(census.blind_spots if census else ())})),
             dropped=dict(self.books.dropped),
             recent=self._recent,

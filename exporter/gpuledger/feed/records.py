@@ -138,5 +138,7 @@ class Page(NamedTuple):
     readings: list[FeedReading]
     suspended: Sequence[int] = ()
     """Runs."""
+    suspended_at: Sequence[tuple[int, int]] = ()
+    """Each a run, and when it was last seen suspended."""
     faults: Sequence[FeedFault] = ()
     boot: str = ""

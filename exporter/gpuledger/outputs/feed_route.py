@@ -66,7 +66,11 @@ def with_the_present(page: Page, snapshot: Snapshot | None) -> Page:
     if not snapshot:
         return page
     suspended = [run.id for run in page.runs if run.is_running and (run.jobid, run.uid) in snapshot.suspended]
-    return page._replace(suspended=suspended, faults=list(_faults(snapshot)), boot=snapshot.boot)
+    times = ((run.id, snapshot.suspended_at.get((run.jobid, run.uid))) for run in page.runs if run.is_running)
+    suspended_at = [(run, round(at * SECOND)) for run, at in times if at]
+    return page._replace(
+        suspended=suspended, suspended_at=suspended_at, faults=list(_faults(snapshot)), boot=snapshot.boot
+    )
 
 
 def _faults(snapshot: Snapshot) -> Iterator[FeedFault]:

@@ -49,6 +49,8 @@ class Snapshot(NamedTuple):
     boot: str = ""
     unnamed: frozenset[DeviceKey] = frozenset()
     """As in the job sample."""
+    suspended_at: Mapping[JobKey, float] = {}
+    """When each job was last suspended, so that a hub which was away learns of it."""
 
     @property
     def is_stale(self) -> bool:

@@ -7,7 +7,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from operator import attrgetter
 
 from gpuledger.analysis.policy import evidence
@@ -26,6 +26,10 @@ class _Track:
 
     def __init__(self, stretches: list[UsageRecord], was_suspended: bool, stuck_after: float) -> None:
         self.stretches = sorted(stretches, key=attrgetter("since"))
+        # Prometheus leaves out a step between two scrapes, and has its time in the next.
+        for number, (use, after) in enumerate(pairwise(self.stretches[:])):
+            if 0 < after.since - use.until <= _BETWEEN_RUNS_SECONDS:
+                self.stretches[number] = use._replace(until=after.since)
         self._starts = [use.since for use in self.stretches]
         self._before: list[tuple[float | None, float | None, float | None]] = []
         """The times quiet, stuck and measured. None for one that does not go on in this stretch."""

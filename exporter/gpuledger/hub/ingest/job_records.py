@@ -99,7 +99,7 @@ def store_holdings(
     given = [holding for holding in page.holdings if holding.id in charged]
     found = db.execute(_HOLDINGS, {"runs": list({run_ids[h.run] for h in given})}).mappings() if given else ()
     stored = {(row["run"], row["card"], row["mig"]): dict(row) for row in found}
-    keys, new = {}, {}
+    keys, new, suspended_at = {}, {}, dict(page.suspended_at)
     for holding in given:
         key = keys[holding.id] = run_ids[holding.run], card_ids[holding.card], holding.mig
         since, until = charged[holding.id]
@@ -112,7 +112,8 @@ def store_holdings(
         if until >= row["until"]:
             row |= {"until": until, "quiet": holding.quiet, "source": holding.source, "share": holding.share}
         row["since"] = min(row["since"], since)
-        doubt_at = until if holding.run in page.suspended else unmeasured.get(holding.id, (None, None))[1]
+        doubts = unmeasured.get(holding.id, (0, 0))[1], min(until, suspended_at.get(holding.run, 0))
+        doubt_at = max(0, *doubts) or None
         for name, value in zip(_HIGHEST, (holding.memory_peak_bytes, holding.other_work_at, doubt_at), strict=True):
             row[name] = max((v for v in (row[name], value) if v is not None), default=None)
     if new:
