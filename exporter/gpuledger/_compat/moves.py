@@ -64,6 +64,7 @@ NAMES = {
     "analysis.report:Question": "ReportQuery",
     "analysis.report:chosen": "history.base:chosen",
     "analysis.tally:Tally": "GroupedTotals",
+    "assets.health_alerts:cards": "assets.card_alerts:cards",
     "cli.demo:log": "simulate.server:log",
     "cli.job:SEARCHED": "analysis.job_search:SEARCHED",
     "cli.job:find": "analysis.job_search:find",
@@ -132,7 +133,6 @@ NAMES = {
 
 ADAPTERS = {
     "analysis.report:Reporter": "history",
-    "assets.health_alerts:cards": "assets.card_alerts:cards",
     "cli.sources:clock": "commands",
     "cli.sources:history": "commands",
     "cli.sources:moment": "commands",
