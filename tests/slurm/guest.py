@@ -78,7 +78,11 @@ def warnings_of_doctor(driver):
 
 def cancel_all():
     sh("squeue -ho %A | xargs -r scancel")
-    until(lambda: not sh("squeue -h"))
+    try:
+        until(lambda: not sh("squeue -h"))
+    except AssertionError:
+        print(sh("squeue; ps -eo pid,ppid,user,stat,wchan,args | tail -30; tail -n 40 /var/log/slurm/slurm*d.log"))
+        raise
 
 
 def next_second():

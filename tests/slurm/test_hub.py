@@ -20,7 +20,8 @@ def hours(command):
 def test_it_starts_with_no_set_up_and_refuses_another_python(hub):
     hub.wait_until_ready()
     assert sh("systemctl is-enabled gpuledger-hub") == "enabled"
-    assert sh("stat -c '%U %a' /etc/gpuledger/hub-token /var/lib/gpuledger-hub") == "root 600\ngpuledger-hub 700"
+    assert sh("stat -c '%U %a' /etc/gpuledger/hub-token /var/lib/gpuledger-hub") == "root 600\ngpuledger-hub 770"
+    assert sh("stat -c %a /var/lib/gpuledger-hub/hub.db") == "600"  # until `hub enforce` needs it
     sh("systemd-analyze security --threshold=15 gpuledger-hub")
     for other in OTHER_PACKAGES.values():
         assert "gpuledger-hub pre-depends on python3" in sh(f"! dpkg -i {other} 2>&1")
