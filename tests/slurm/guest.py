@@ -77,7 +77,8 @@ def warnings_of_doctor(driver):
 
 
 def cancel_all():
-    sh("squeue -ho %A | xargs -r scancel")
+    # By name, since Slurm 22.05 can refuse a task's raw ID.
+    sh("squeue -rho %i | xargs -r scancel")
     try:
         until(lambda: not sh("squeue -h"))
     except AssertionError:
