@@ -9,6 +9,7 @@ from gpuledger.feed.records import FeedFault
 
 RESET, REBOOT, REPLACE = _REMEDIES = "reset", "reboot", "replace"
 """From the mildest."""
+NEEDS = {RESET: "needs a reset", REBOOT: "needs a reboot", REPLACE: "needs replacing"}
 UNREADABLE = "it cannot be read"
 
 
@@ -53,9 +54,9 @@ def remedy(fault: FeedFault, so_far: str = "") -> str:
 def commands(incident: Incident, has_slurm: bool = True) -> list[tuple[str, list[str]]]:
     """In order, each with what it is for. The node's name is the caller's to quote."""
     node, on_it = "{node}", "ssh {node} sudo"
-    drain = f"scontrol update nodename={node} state=drain reason='GPU {incident.gpu} needs a {incident.remedy}'"
+    drain = f"scontrol update nodename={node} state=drain reason='GPU {incident.gpu} {NEEDS[incident.remedy]}'"
     steps = [
-        ("Keep new jobs off the node.", [drain.replace("a replace", "replacing")] * has_slurm),
+        ("Keep new jobs off the node.", [drain] * has_slurm),
         ("Save the evidence for the vendor.", [f"{on_it} nvidia-bug-report.sh"]),
         ("Wait until the node's jobs have ended.", [f"squeue --nodelist={node}"] * has_slurm),
     ]

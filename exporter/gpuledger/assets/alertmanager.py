@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gpuledger.assets.card_alerts import REBOOT, REMEDY, RESET
+from gpuledger.analysis.faults import REBOOT, RESET
+from gpuledger.assets.card_alerts import REMEDY
 from gpuledger.assets.hub_alerts import CARD_REPORTED
 from gpuledger.common.promql import quoted
 from gpuledger.definitions import wasted

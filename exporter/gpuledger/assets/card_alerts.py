@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpuledger.analysis.faults import REBOOT, RESET
 from gpuledger.assets.alert import GPU, NODE, Alert
 from gpuledger.common.units import duration
 from gpuledger.devices.xid_catalogue import (
@@ -14,8 +15,8 @@ from gpuledger.devices.xid_catalogue import (
 )
 from gpuledger.settings.site import SiteSettings
 
-REMEDY, RESET, REBOOT = "remedy", "reset", "reboot"
-"""A label and its values. By it, Alertmanager sends one mail for a broken card."""
+REMEDY = "remedy"
+"""A label. By it, Alertmanager sends one mail for a broken card."""
 _CARD = f"{NODE}, GPU {GPU}" + "{{ with $labels.uuid }} ({{ . }}){{ end }}"
 _ITS_CARD = "instance=%q, uuid=%q"
 

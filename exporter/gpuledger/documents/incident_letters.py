@@ -8,20 +8,13 @@ from gpuledger.analysis.faults import Incident
 from gpuledger.analysis.reconcile_pairs import short_name
 from gpuledger.common.text import listed
 from gpuledger.documents.plain_text import bullets, joined, paragraph
-from gpuledger.documents.policy_letters import SIMULATED, Letter, link
+from gpuledger.documents.policy_letters import SIMULATED, Letter, link, local_time
 from gpuledger.history.policy_records import FAULT, Entry
-from gpuledger.inputs.times import Clock
 from gpuledger.settings.site import SiteSettings
-
-_NEEDS = {faults.RESET: "needs a reset", faults.REBOOT: "needs a reboot", faults.REPLACE: "needs replacing"}
 
 
 def _card(incident: Incident) -> str:
     return f"{incident.node} GPU {incident.gpu}"
-
-
-def _when(incident: Incident, site: SiteSettings) -> str:
-    return Clock.in_zone(site.timezone or None).show(incident.since)
 
 
 def _jobs(entries: Sequence[Entry], site: SiteSettings) -> str:
@@ -49,7 +42,7 @@ def to_admins(incident: Incident, entries: Sequence[Entry], site: SiteSettings, 
     where = f"{_card(incident)}{incident.cluster and f' in {incident.cluster}'}"
     text = joined(
         SIMULATED * is_simulated,
-        paragraph(f"{where} has a fault since {_when(incident, site)}: {listed(incident.signs)}."),
+        paragraph(f"{where} has a fault since {local_time(incident.since, site)}: {listed(incident.signs)}."),
         paragraph(f"The card: {incident.model}, {incident.uuid}"),
         f"It hit:\n{_jobs(hit, site)}" if hit else "No job was on it.",
         f"Placed on it afterwards:\n{_jobs(placed, site)}" if placed else "",
@@ -57,12 +50,14 @@ def to_admins(incident: Incident, entries: Sequence[Entry], site: SiteSettings, 
         *_steps(incident, entries, site),
         link(site, "nodes"),
     )
-    return Letter(f"[gpuledger] {where} {_NEEDS[incident.remedy]}: {incident.signs[0]}", text)
+    return Letter(f"[gpuledger] {where} {faults.NEEDS[incident.remedy]}: {incident.signs[0]}", text)
 
 
 def still_in_use(incident: Incident, placed: Sequence[Entry], site: SiteSettings) -> Letter:
     text = joined(
-        paragraph(f"{_card(incident)} ({incident.uuid}) still {_NEEDS[incident.remedy]}, and is given to new jobs:"),
+        paragraph(
+            f"{_card(incident)} ({incident.uuid}) still {faults.NEEDS[incident.remedy]}, and is given to new jobs:"
+        ),
         _jobs(placed, site),
         paragraph("Later ones are listed by `gpuledger policy log`, with no further mail to you."),
         *_steps(incident, placed, site),
@@ -76,7 +71,10 @@ def to_owner(incident: Incident, entries: Sequence[Entry], site: SiteSettings, i
     what = "was on a GPU that had" if was_hit else "was placed on a GPU that had had"
     text = joined(
         SIMULATED * is_simulated,
-        paragraph(f"Your job {entry.job} {what} a hardware fault at {_when(incident, site)}. This is not your fault."),
+        paragraph(
+            f"Your job {entry.job} {what} a hardware fault at {local_time(incident.since, site)}. "
+            "This is not your fault."
+        ),
         paragraph(f"The card is {incident.describe()}. The admins have been told."),
         paragraph(f"The same goes for {listed(others)}.") if others else "",
         paragraph(

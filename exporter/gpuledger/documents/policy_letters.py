@@ -37,7 +37,7 @@ def link(site: SiteSettings, *path: str, cluster: str = "") -> str:
     return site.hub_url and f"{site.hub_url.rstrip('/')}/{'/'.join(quote(part, safe='') for part in path)}{query}"
 
 
-def _when(at: float, site: SiteSettings) -> str:
+def local_time(at: float, site: SiteSettings) -> str:
     return Clock.in_zone(site.timezone or None).show(at)
 
 
@@ -51,7 +51,7 @@ def _item(job: JobEvidence, step: Step, site: SiteSettings) -> str:
     told = f"Job {job.job}{job.app and f' ({job.app})'} on {', '.join(job.nodes[:3])}{more} {step.reason}."
     if not (step.case.action and step.rule):
         return told
-    when = _when(step.case.deadline, site)
+    when = local_time(step.case.deadline, site)
     if step.rule.terms.only_while_jobs_wait:
         when += ", or later if no other job waits for its GPUs by then"
     return f"{told} Unless that changes, it will be {DONE_TO[step.case.action]} at {when}."
@@ -76,7 +76,7 @@ def warning(steps: Sequence[tuple[JobEvidence, Step]], site: SiteSettings) -> Le
     (job, first), count = steps[0], len(steps)
     subject = f"Your job {job.job} is {_STATES[first.case.rule]}"
     if first.case.action:
-        subject += f", and will be {DONE_TO[first.case.action]} at {_when(first.case.deadline, site)}"
+        subject += f", and will be {DONE_TO[first.case.action]} at {local_time(first.case.deadline, site)}"
     subject += f", with {counted(count - 1, 'more job')}" * (count > 1)
     items = [_item(*pair, site) for pair in steps[:_MOST_JOBS]]
     if rest := steps[_MOST_JOBS:]:
@@ -108,11 +108,12 @@ def ended(entry: Entry, site: SiteSettings) -> Letter:
     text = joined(
         SIMULATED * bool((entry.evidence or {}).get("simulated")),
         paragraph(
-            f"Your job {entry.job} was {done} at {_when(entry.at, site)}, because it {past(entry.reason)}. {then}"
+            f"Your job {entry.job} was {done} at {local_time(entry.at, site)}, because it {past(entry.reason)}. {then}"
         ),
         paragraph(
-            f"You were warned at {_when(warned_at, site)}. If a job has a good reason to wait, `gpuledger keep` leaves "
-            "it alone for a while. If you think that this was a mistake, please tell the admins."
+            f"You were warned at {local_time(warned_at, site)}. If a job has a good reason to wait, "
+            "`gpuledger keep` leaves it alone for a while. "
+            "If you think that this was a mistake, please tell the admins."
         ),
         f"To see what was measured:\n\n{_command('job', entry.job, entry.cluster)}",
         link(site, "jobs", entry.job, cluster=entry.cluster),

@@ -63,6 +63,10 @@ class Database:
         database._migrate()
         return database
 
+    def folder(self, state_dir: str) -> str:
+        """For the files that must outlast a restore."""
+        return os.path.dirname(self.name) if self.is_sqlite else state_dir
+
     def close(self) -> None:
         self._engine.dispose()
 

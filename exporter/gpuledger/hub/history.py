@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Sequence
 
-from sqlalchemy import ColumnElement, Connection, Double, and_, cast, false, func, or_, select, true
+from sqlalchemy import ColumnElement, Connection, Double, and_, cast, func, select, true
 
 from gpuledger.analysis.faults import Incident
 from gpuledger.common.errors import Problem
@@ -141,10 +141,7 @@ class HubHistory(History):
         return found
 
     def job(self, job_id: str, period: Period) -> JobHistory:
-        # "`" is the character after "_", and "," after "+".
-        parts = (and_(runs.c.array_id >= job_id + a, runs.c.array_id < job_id + b) for a, b in ("_`", "+,"))
-        named = or_(runs.c.jobid == job_id, runs.c.array_id == job_id, *parts)
-        chosen = and_(named if job_id and job_id.isprintable() else false(), self._runs())
+        chosen = and_(usage.named(job_id), self._runs())
         query = (
             select(runs, nodes.c.cluster).select_from(usage.JOINED).where(chosen, usage.overlapping(window_of(period)))
         )

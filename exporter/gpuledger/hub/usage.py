@@ -4,7 +4,21 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Double, and_, case, cast, func, literal, null, select, true
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Double,
+    and_,
+    case,
+    cast,
+    false,
+    func,
+    literal,
+    null,
+    or_,
+    select,
+    true,
+)
 
 from gpuledger.history.base import Filters
 from gpuledger.history.ledger_sql import TIMES
@@ -51,6 +65,15 @@ def passing(filters: Filters) -> Condition:
     # No stored name has such characters, and PostgreSQL would refuse a NUL.
     chosen = (FIELDS[field].in_([v for v in values if v.isprintable()]) for field, values in filters.items())
     return and_(true(), *chosen)
+
+
+def named(job_id: str) -> Condition:
+    """The runs of a job, or of one or all parts of an array or a heterogeneous job."""
+    # "`" is the character after "_", and "," after "+".
+    parts = (and_(runs.c.array_id >= job_id + a, runs.c.array_id < job_id + b) for a, b in ("_`", "+,"))
+    return (
+        or_(runs.c.jobid == job_id, runs.c.array_id == job_id, *parts) if job_id and job_id.isprintable() else false()
+    )
 
 
 def overlapping(window: Window) -> Condition:

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def synchronize(database: Database, state_dir: str) -> None:
     """The folder is named after the database, so that no other takes its months."""
     with database.reading() as db:
-        folder = Path(os.path.dirname(database.name) if database.is_sqlite else state_dir, FOLDER)
+        folder = Path(database.folder(state_dir), FOLDER)
         if not (name := db.scalar(select(identity.c.name))):
             raise DatabaseProblem(f"{database.name} has lost its identity, or is being restored")
         folder /= name

@@ -31,6 +31,11 @@ class StoredCase(NamedTuple):
     version: int = 0
     id: int | None = None
 
+    @property
+    def names(self) -> dict[str, Any]:
+        """For an entry in the record."""
+        return {name: getattr(self, name) for name in ("cluster", "jobid", "job", "user", "account")}
+
     @classmethod
     def of(cls, job: JobEvidence, runs: list[int]) -> "StoredCase":
         return cls(job.cluster, job.jobid, job.job, job.user, job.account, runs)

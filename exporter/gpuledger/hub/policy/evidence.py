@@ -89,11 +89,11 @@ class _Reader:
 
     def job(self, parts: list[Any]) -> JobEvidence | None:
         first, record = parts[0], self._record(parts[0])
-        held = [(run, *each) for run in parts for each in self._held(run)]
+        held = [each for run in parts for each in self._held(run)]
         if not held:
             return None
-        own_nodes, gpus = [self._nodes[run.node] for run in parts], [gpu for _, gpu, _ in held]
-        current = {row.id for _, _, row in held if row}
+        own_nodes, gpus = [self._nodes[run.node] for run in parts], [gpu for gpu, _ in held]
+        current = {row.id for _, row in held if row}
         rows = [row for run in parts for row in self._holdings[run.id]]
         began = min(run.started for run in parts)
         rows += (row for row in self._ended[first.cluster, first.jobid, first.uid] if row.until > began)
@@ -151,7 +151,8 @@ class _Reader:
             yield from (f"its node {name} has not reported on it" for name in sorted(unseen))
         uuids = {gpu.uuid for gpu in job.gpus}
         for run, page in ((run, self._pages[run.node]) for run in parts if run.node in self._pages):
-            if self._ids_in_page(run, page).intersection(page.suspended):
+            ids = self._ids_in_page(run, page)
+            if ids.intersection(page.suspended):
                 yield evidence.SUSPENDED
             for fault in (fault for fault in page.faults if fault.uuid in uuids):
                 if (
@@ -160,7 +161,7 @@ class _Reader:
                     or any(at >= run.started - self._xid_window for _, at in fault.xids)
                 ):
                     yield evidence.FAULTY
-            for own in (each for each in page.runs if each.id in self._ids_in_page(run, page)):
+            for own in (each for each in page.runs if each.id in ids):
                 yield from (evidence.FAULTY for uuid, code in own.xids if uuid in uuids and code in HARDWARE_XIDS)
         if not all(wasted.is_for_its_owner(gpu.source) for gpu in job.gpus):
             yield evidence.UNPROVEN
@@ -169,14 +170,14 @@ class _Reader:
         job, case = running.job, running.case.state
         since = min(job.until - running.rules[LOW_USE].terms.cancel_after, case.seen_at or math.inf) * SECOND
         rows = next((self._of_work[run] for run in running.case.runs if run in self._of_work), [])
-        if not rows or any((row.other_work_at or 0) > since for row in rows):
+        if not rows or len(rows) > _IDS_IN_A_QUERY or any((row.other_work_at or 0) > since for row in rows):
             return job
         spans = holding_spans.c
         query = select(spans.since, spans.until, spans.busy, spans.idle).where(
-            spans.holding.in_([row.id for row in rows[:_IDS_IN_A_QUERY]]), spans.since > round(since) - 3600 * SECOND
+            spans.holding.in_([row.id for row in rows]), spans.since > round(since) - 3600 * SECOND
         )
         found = ((a / SECOND, b / SECOND, busy / SECOND, idle / SECOND) for a, b, busy, idle in self._db.execute(query))
-        return job._replace(work=Work(found)) if len(rows) <= _IDS_IN_A_QUERY else job
+        return job._replace(work=Work(found))
 
 
 class _Slurm:

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 
-from sqlalchemy import Connection, and_, or_, select, true
+from sqlalchemy import Connection, select, true
 
 from gpuledger.analysis.policy.decision import ACTING, DONE
 from gpuledger.common import units
 from gpuledger.common.errors import Problem
 from gpuledger.history.policy_records import KEEP, Entry
+from gpuledger.hub import usage
 from gpuledger.hub.database import Database
 from gpuledger.hub.policy import cases, log, state
 from gpuledger.hub.policy.cases import StoredCase
@@ -48,11 +49,9 @@ def keep(
 
 
 def _running(db: Connection, job: str, cluster: str | None, user: str | None) -> list[StoredCase]:
-    parts = (and_(runs.c.array_id >= job + a, runs.c.array_id < job + b) for a, b in ("_`", "+,"))
     query = select(runs, nodes.c.cluster).join(nodes, nodes.c.id == runs.c.node).where(runs.c.is_running == true())
-    query = query.where(or_(runs.c.jobid == job, runs.c.array_id == job, *parts))
     by_job = defaultdict(list)
-    for run in db.execute(query) if job and job.isprintable() else ():
+    for run in db.execute(query.where(usage.named(job))):
         if cluster in (None, run.cluster) and user in (None, run.user):
             by_job[run.cluster, run.jobid, run.array_id or run.jobid, run.user].append(run)
     stored = cases.Cases(db, policy_cases.c.jobid.in_({name[1] for name in by_job}))
@@ -80,8 +79,10 @@ def _kept(
     number = case.id or (cases.save(db, case) or case).id
     kept = {"kept_at": now, "kept_until": until, "kept_for": case.kept_for + added}
     db.execute(policy_cases.update().where(policy_cases.c.id == number).values(kept))
-    names = {name: getattr(case, name) for name in ("cluster", "jobid", "job", "user", "account")}
     log.add(
-        db, site, Entry(now, KEEP, f"for {units.duration(round(until - now))}", by=by, deadline=until, **names), number
+        db,
+        site,
+        Entry(now, KEEP, f"for {units.duration(round(until - now))}", by=by, deadline=until, **case.names),
+        number,
     )
     return case._replace(kept_until=until, kept_for=kept["kept_for"])

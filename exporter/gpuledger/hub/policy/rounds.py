@@ -22,6 +22,8 @@ from gpuledger.settings.policy import ACTIONS, OBSERVE, OFF
 from gpuledger.settings.site import SiteSettings
 
 _LONGEST_REST_SECONDS, _SHORTEST_CLAIM_SECONDS = 30, 10
+_LONGEST_CLAIM_SECONDS = 3600
+"""A longer one was made by a wrong clock."""
 _DONE_KEPT_SECONDS = 3600
 
 journal = logging.getLogger(__name__)
@@ -73,7 +75,7 @@ class Rounds:
         claim = max(_SHORTEST_CLAIM_SECONDS, 4 * self._interval)
         with state.writing(self._database) as db:
             current = self._guard.check(db, self._site, now) if is_on else state.update(db)
-            if current.decider != self._name and now < current.claimed_until <= now + _DONE_KEPT_SECONDS:
+            if current.decider != self._name and now < current.claimed_until <= now + _LONGEST_CLAIM_SECONDS:
                 return None
             latest = max(now, current.round_at) if is_on else current.round_at
             current = state.update(db, decider=self._name, claimed_until=now + claim, round_at=latest)
@@ -135,10 +137,9 @@ class Rounds:
             if not is_running and now > case.kept_until:
                 cases.drop(db, case)
         elif cases.save(db, case._replace(state=decision.Case())):
-            names = {name: getattr(case, name) for name in ("cluster", "jobid", "job", "user", "account")}
             reason = "the policy is off" if is_off else "it holds no GPU any more"
             result = OBSERVED if case.state.is_observed else ""
-            log.add(db, self._site, Entry(now, CLEAR, reason, result, rule=case.state.rule, **names), case.id)
+            log.add(db, self._site, Entry(now, CLEAR, reason, result, rule=case.state.rule, **case.names), case.id)
 
     def _take(self, db: Connection, running: Running, step: Step, now: float) -> None:
         """Nothing is recorded of a step whose case another has changed meanwhile."""

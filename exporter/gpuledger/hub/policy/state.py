@@ -64,16 +64,16 @@ class RestoreGuard:
 
     def __init__(self, database: Database, state_dir: str) -> None:
         self._database = database
-        self._folder = Path(os.path.dirname(database.name) if database.is_sqlite else state_dir)
+        self._folder = Path(database.folder(state_dir))
 
     def check(self, db: Connection, site: SiteSettings, now: float) -> Row[Any]:
         """Within `writing`. It pauses the policy if need be, and returns the state."""
-        place, state = self._place(db), update(db)
-        if state.place == place and state.round_at >= self._marked(db):
+        place, state, marked = self._place(db), update(db), self._marked(db)
+        if state.place == place and state.round_at >= marked:
             return state
-        if state.place or self._marked(db):
+        if state.place or marked:
             pause(db, site, Entry(now, PAUSE, RESTORED))
-        return update(db, place=place, round_at=max(now, self._marked(db)))
+        return update(db, place=place, round_at=max(now, marked))
 
     def mark(self, round_at: float) -> None:
         """Once that round is committed. `hub enforce` may read the file, as it may the database."""
