@@ -15,7 +15,7 @@ groups:
       category: waste
     annotations:
       summary: A job holds GPUs and uses none of them.
-      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: no work since {{ $value | humanizeTimestamp }}.'
+      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} ({{ if match "^p" $labels.mig }}partition{{ else }}MIG instance{{ end }} {{ $labels.mig }}){{ end }}: no work since {{ $value | humanizeTimestamp }}.'
       advice: 'If the work is done, end the job (in Slurm, with scancel) so that others can have the GPUs. If it should be computing, check its output: it may be waiting, or running on the CPU.'
       command: gpuledger job {{ reReplaceAll `[^\w.:@/+-]` `\$0` $labels.jobid }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobidle
@@ -30,7 +30,7 @@ groups:
       category: waste
     annotations:
       summary: A job uses only some of its GPUs.
-      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: no work since {{ $value | humanizeTimestamp }}.'
+      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} ({{ if match "^p" $labels.mig }}partition{{ else }}MIG instance{{ end }} {{ $labels.mig }}){{ end }}: no work since {{ $value | humanizeTimestamp }}.'
       advice: 'Ask for fewer GPUs next time, or start one process for each: most programs use only the first.'
       command: gpuledger job {{ reReplaceAll `[^\w.:@/+-]` `\$0` $labels.jobid }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobpartlyidle
@@ -45,7 +45,7 @@ groups:
       judged_by: node
     annotations:
       summary: A job looks busy, but draws little power and moves no memory.
-      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: always in a kernel, with little power and no memory traffic.'
+      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} ({{ if match "^p" $labels.mig }}partition{{ else }}MIG instance{{ end }} {{ $labels.mig }}){{ end }}: always in a kernel, with little power and no memory traffic.'
       advice: A collective that waits for a dead rank looks like this. If the job's output has stopped, end it.
       command: gpuledger job {{ reReplaceAll `[^\w.:@/+-]` `\$0` $labels.jobid }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobstuck
@@ -64,7 +64,7 @@ groups:
       category: waste
     annotations:
       summary: A job looks busy, but draws little power and moves no memory.
-      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}: always in a kernel, at {{ $value | humanizePercentage }} of the power limit.'
+      description: 'Job {{ $labels.jobid }} of {{ $labels.user }} on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} ({{ if match "^p" $labels.mig }}partition{{ else }}MIG instance{{ end }} {{ $labels.mig }}){{ end }}: always in a kernel, at {{ $value | humanizePercentage }} of the power limit.'
       advice: A collective that waits for a dead rank looks like this. If the job's output has stopped, end it.
       command: gpuledger job {{ reReplaceAll `[^\w.:@/+-]` `\$0` $labels.jobid }}
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerjobstuck
@@ -101,9 +101,9 @@ groups:
       category: misuse
     annotations:
       summary: A GPU is used outside the scheduler.
-      description: '{{ $labels.user }} works on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }} with no job ({{ $labels.jobid }}).'
+      description: '{{ $labels.user }} works on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} ({{ if match "^p" $labels.mig }}partition{{ else }}MIG instance{{ end }} {{ $labels.mig }}){{ end }} with no job ({{ $labels.jobid }}).'
       advice: Find the process and talk to its user. If the node has no scheduler, list it in unscheduled_nodes.
-      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -i {{ $labels.gpu }}
+      command: '{{ if printf `gpuledger_gpu_info{vendor="amd", instance=%q, uuid=~%q}` $labels.instance (or $labels.uuid ".*") | query }}ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} amd-smi process{{ else }}ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -i {{ $labels.gpu }}{{ end }}'
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerworkoutsidescheduler
   - alert: GpuledgerTrespass
     expr: |
@@ -114,7 +114,7 @@ groups:
       category: misuse
     annotations:
       summary: A GPU that was granted to one job is used by another.
-      description: Job {{ $labels.jobid }} of {{ $labels.user }} works on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}, granted to job {{ $labels.owner_jobid }} of {{ $labels.owner }}.
+      description: Job {{ $labels.jobid }} of {{ $labels.user }} works on {{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ if $labels.mig }} ({{ if match "^p" $labels.mig }}partition{{ else }}MIG instance{{ end }} {{ $labels.mig }}){{ end }}, granted to job {{ $labels.owner_jobid }} of {{ $labels.owner }}.
       advice: Check that the scheduler confines jobs to their devices, and that logins are adopted into jobs.
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo gpuledger doctor
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgertrespass
@@ -182,7 +182,7 @@ groups:
       summary: A node has fewer GPUs than it had.
       description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }} has {{ $value }} fewer than in the last 6 hours.'
       advice: A card did not come back from a reboot. If the bus does not list it, have it reseated or replaced.
-      command: 'ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} lspci -d 10de:'
+      command: '{{ if printf `gpuledger_gpu_info{vendor="amd", instance=%q, uuid=~%q}` $labels.instance (or $labels.uuid ".*") | query }}ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} lspci -d 1002:{{ else }}ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} lspci -d 10de:{{ end }}'
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgergpumissing
   - alert: GpuledgerGpuLost
     expr: gpuledger_gpu_up == 0 and on (cluster, instance) gpuledger_gpu_up == 1
@@ -195,7 +195,7 @@ groups:
       summary: A GPU cannot be read, while others on its node can.
       description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }} does not answer. In the last 10 min it was held by {{ range $n, $job := printf `count by (jobid, user) (last_over_time(gpuledger_job_gpu_info{instance=%q, uuid=%q}[600s]))` $labels.instance $labels.uuid | query | sortByLabel "jobid" }}{{ if $n }}, {{ end }}job {{ $job.Labels.jobid }} of {{ $job.Labels.user }}{{ else }}no job{{ end }}.'
       advice: Drain the node and reboot it. A card that keeps falling off the bus needs repair.
-      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo journalctl -k -g NVRM
+      command: '{{ if printf `gpuledger_gpu_info{vendor="amd", instance=%q, uuid=~%q}` $labels.instance (or $labels.uuid ".*") | query }}ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo journalctl -k -g amdgpu{{ else }}ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo journalctl -k -g NVRM{{ end }}'
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgergpulost
   - alert: GpuledgerHardwareXid
     expr: gpuledger_gpu_xid_last_timestamp_seconds{xid=~"79"} > time() - 3600
@@ -225,7 +225,7 @@ groups:
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo journalctl -k -g Xid
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerhardwarexid
   - alert: GpuledgerUncorrectableEcc
-    expr: gpuledger_gpu_ecc_errors_since_reset{kind="uncorrected"} > 0
+    expr: gpuledger_gpu_ecc_errors_since_reset{kind="uncorrected"} > 0 unless on (cluster, instance, uuid) gpuledger_gpu_info{vendor="amd"}
     for: 0s
     labels:
       severity: critical
@@ -236,6 +236,19 @@ groups:
       description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }}: {{ $value }} since its last reset. In the last 10 min it was held by {{ range $n, $job := printf `count by (jobid, user) (last_over_time(gpuledger_job_gpu_info{instance=%q, uuid=%q}[600s]))` $labels.instance $labels.uuid | query | sortByLabel "jobid" }}{{ if $n }}, {{ end }}job {{ $job.Labels.jobid }} of {{ $job.Labels.user }}{{ else }}no job{{ end }}.'
       advice: Results may be wrong. Drain the node, run `gpuledger release --wait`, reset the GPU with `nvidia-smi -r`, and run `gpuledger resume`.
       command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -d ECC -i {{ $labels.gpu }}
+      runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgeruncorrectableecc
+  - alert: GpuledgerUncorrectableEcc
+    expr: gpuledger_gpu_ecc_errors_since_reset{kind="uncorrected"} > 0 and on (cluster, instance, uuid) gpuledger_gpu_info{vendor="amd"}
+    for: 0s
+    labels:
+      severity: critical
+      category: health
+      remedy: reboot
+    annotations:
+      summary: An AMD GPU had an uncorrectable error.
+      description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }}: {{ $value }} since its driver was loaded. In the last 10 min it was held by {{ range $n, $job := printf `count by (jobid, user) (last_over_time(gpuledger_job_gpu_info{instance=%q, uuid=%q}[600s]))` $labels.instance $labels.uuid | query | sortByLabel "jobid" }}{{ if $n }}, {{ end }}job {{ $job.Labels.jobid }} of {{ $job.Labels.user }}{{ else }}no job{{ end }}.'
+      advice: Results may be wrong. Drain the node and reboot it. The count outlasts a reset of the GPU.
+      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} sudo amd-smi metric --ecc-blocks
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgeruncorrectableecc
   - alert: GpuledgerRowRemapPending
     expr: gpuledger_gpu_row_remap_pending == 1 or gpuledger_gpu_page_retirement_pending == 1
@@ -298,7 +311,7 @@ groups:
       summary: A GPU is slowed by heat or by the power brake.
       description: '{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.uuid }} ({{ . }}){{ end }}: {{ $labels.reason }} for {{ $value | humanizePercentage }} of the time.'
       advice: For heat, check the airflow and the fans. For the power brake, check the power supplies.
-      command: ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -d PERFORMANCE,TEMPERATURE -i {{ $labels.gpu }}
+      command: '{{ if printf `gpuledger_gpu_info{vendor="amd", instance=%q, uuid=~%q}` $labels.instance (or $labels.uuid ".*") | query }}ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} amd-smi metric --temperature --power{{ else }}ssh {{ reReplaceAll ":[0-9]+$" "" $labels.instance }} nvidia-smi -q -d PERFORMANCE,TEMPERATURE -i {{ $labels.gpu }}{{ end }}'
       runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md#gpuledgerthrottled
 - name: gpuledger-hub
   interval: 1m

@@ -19,8 +19,9 @@ from typing import NamedTuple
 from bench.own_network import enter_own_network
 from bench.targets import at_most, missed
 from scripts.servers import REPOSITORY, free_address, running
-from tests.fake_nvml.driver import ENGINES, Driver, build
+from tests.fake_nvml.driver import DRIVER_NOT_LOADED, ENGINES, Driver, build
 from tests.support import cost
+from tests.support.amd import MI300X, AmdTree
 from tests.support.cgroup_files import V2, fill
 from tests.support.daemon import Daemon
 from tests.support.node import ALICE, SCOPE, Node
@@ -61,6 +62,8 @@ class Bench:
         (REPOSITORY / "build").mkdir(exist_ok=True)  # not /tmp, where writes may not reach a disk
         self.directory = directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=REPOSITORY / "build")))
         self.stack, self.node, self.driver = stack, Node(directory), Driver(build(directory / "lib"), directory)
+        self.amd = AmdTree(directory)
+        stack.callback(self.amd.close)
         for _ in range(8):
             card = self.driver.add_card()
             card.report_health()
@@ -82,7 +85,7 @@ class Bench:
         """The pid, the URL and the file that counts its driver calls."""
         self.driver.save()
         environment = self.driver.environment | {"PATH": str(self.node.bin)}
-        roots = ["--path.procfs", self.node.proc, "--path.cgroupfs", self.node.cgroups]
+        roots = ["--path.procfs", self.node.proc, "--path.cgroupfs", self.node.cgroups, "--path.sysfs", self.amd.root]
         daemon = Daemon(self.directory, ["serve", "--state-dir", self.directory / "state", *roots], environment)
         self.stack.callback(daemon.start().stop)
         return daemon.process.pid, daemon.url, self.directory / "calls"
@@ -172,8 +175,29 @@ def real_costs(seconds):
         show("nvitop-exporter, the same", peer)
 
 
+class Partition(NamedTuple):
+    tree: AmdTree
+    gpu_id: int
+
+    def start(self, pid, use):
+        """Unconfined, which is the worst case: it has a file for each of the 64 partitions."""
+        self.tree.start(pid, {self.gpu_id: 1 << 30}, queues=[self.gpu_id] * 4)
+
+
+def partitioned_amd(setup):
+    setup.driver.fail(DRIVER_NOT_LOADED)
+    setup.node.driver_file = "/dev/kfd"
+    cards = [setup.amd.add_card(bus, MI300X, partitions=8) for bus in range(1, 9)]
+    for number, gpu_id in enumerate(gpu_id for card in cards for gpu_id in card.gpu_ids):
+        setup.start_job(number + 1, Partition(setup.amd, gpu_id), processes=5)
+    for card in cards:
+        card.load = [50] * 8
+    setup.amd.run(pause=0.25)
+
+
 def tenfold(seconds):
-    with bench() as setup:
+    with bench() as setup, bench() as amd:
+        partitioned_amd(amd)
         instances = [
             i for card in setup.driver.cards for i in setup.driver.partition(card, dict.fromkeys(range(7, 14), 1))
         ]
@@ -182,9 +206,14 @@ def tenfold(seconds):
         for number, instance in enumerate(instances):
             instance.monitor(any=50)
             setup.start_job(number + 1, instance, processes=5 + (number < 40))
-        ours, peer = measure([setup.ours(), setup.peer()], seconds)
+        exporters = setup.ours(), setup.peer(), amd.ours()
+        ours, peer, on_amd = measure(exporters, seconds)
+        held = len(Scrape(scrape(exporters[2][1])[1]).select("job_gpu_info"))
     show("gpuledger, 56 MIG instances and 320 processes", ours)
     show("nvitop-exporter, the same", peer)
+    show(f"gpuledger, {held} partitions of eight MI300X and 320 processes", on_amd)
+    at_most("CPU on 64 partitions, against 56 MIG instances", on_amd.cpu_percent / ours.cpu_percent, 1)
+    at_most("memory on 64 partitions, against 56 MIG instances", on_amd.mebibytes / ours.mebibytes, 1)
 
 
 def accuracy(seconds):

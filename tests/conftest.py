@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from scripts import tools
 from tests.fake_nvml.driver import Driver, build
+from tests.support.amd import AmdTree
 from tests.support.daemon import Daemon, gpuledger
 from tests.support.node import Node
 
@@ -59,6 +60,14 @@ def node(tmp_path):
 
 
 @pytest.fixture
+def amd(tmp_path):
+    """A sysfs with no card."""
+    tree = AmdTree(tmp_path)
+    yield tree
+    tree.close()
+
+
+@pytest.fixture
 def launcher(tmp_path):
     """Makes daemons, and ends them after the test."""
     daemons = []
@@ -75,7 +84,7 @@ def launcher(tmp_path):
 
 
 @pytest.fixture
-def prepare(launcher, driver, node, tmp_path):
+def prepare(launcher, driver, amd, node, tmp_path):
     """`gpuledger serve` on the fake driver and the made-up node, not yet started."""
 
     def make(*arguments, config=""):
@@ -83,7 +92,7 @@ def prepare(launcher, driver, node, tmp_path):
         settings = node.write(node.etc / "gpuledger.yml", config)
         return launcher(
             *("serve", "--interval", 0.2, "--state-dir", tmp_path / "state", "--config", settings),
-            *("--path.procfs", node.proc, "--path.cgroupfs", node.cgroups, *arguments),
+            *("--path.procfs", node.proc, "--path.cgroupfs", node.cgroups, "--path.sysfs", amd.root, *arguments),
             environment=driver.environment | {"PATH": str(node.bin), "SLURM_CONF": str(node.etc / "slurm.conf")},
         )
 
@@ -91,10 +100,11 @@ def prepare(launcher, driver, node, tmp_path):
 
 
 @pytest.fixture
-def doctor(driver, node, tmp_path):
+def doctor(driver, amd, node, tmp_path):
     def run(*arguments):
         driver.save()
         roots = ("--state-dir", tmp_path / "state", "--path.procfs", node.proc, "--path.cgroupfs", node.cgroups)
+        roots += ("--path.sysfs", amd.root)
         return gpuledger("doctor", *roots, *arguments, env=os.environ | driver.environment | {"PATH": str(node.bin)})
 
     return run

@@ -10,7 +10,7 @@ import pytest
 
 from scripts.servers import REPOSITORY
 from tests.fake_nvml.driver import GIB, NOT_SUPPORTED, Driver
-from tests.gpu import checks
+from tests.gpu import amd_checks, checks
 from tests.gpu.workload import DUTY, PERIOD_SECONDS, SENT_BYTES
 
 SECONDS = 11
@@ -104,3 +104,17 @@ def test_a_cost_that_cannot_be_measured_is_only_told(monkeypatch, capsys):
     checks.print_cost(os.getpid(), 0.01)
     cpu, memory = capsys.readouterr().out.splitlines()
     assert "of a core" in cpu and "cannot be measured here" in memory
+
+
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_the_amd_half(is_sound, amd, driver, launcher, pid, tmp_path):
+    card = amd.add_card(3)
+    card.load = [round(100 * DUTY) if is_sound else 60]
+    card.write("hwmon/hwmon3/power1_average", 90_000_000 if is_sound else 130_000_000)
+    card.fixed = {} if is_sound else {"busy_sum": None, "celsius": 999}
+    amd.start(pid, {card.gpu_ids[0]: GIB if is_sound else 1})
+    amd.run()
+    flags = "--state-dir", tmp_path / "state", "--path.sysfs", amd.root, "--interval", 0.2
+    daemon = launcher("serve", *flags, environment=driver.environment)
+    verdicts = amd_checks.examine(daemon.start(), 5, amd.root)
+    assert [verdict.passed for verdict in verdicts.values()] == [is_sound] * 5, verdicts

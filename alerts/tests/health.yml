@@ -128,3 +128,14 @@ tests:
         exp_alerts:
           - exp_labels: {category: health, severity: warning, reason: hw_thermal}
           - exp_labels: {category: health, severity: warning, reason: power_brake}
+
+  - name: an AMD card's errors outlast a reset
+    interval: 1m
+    input_series:
+      - {series: 'gpuledger_gpu_ecc_errors_since_reset{kind="uncorrected", uuid="A"}', values: 1x5}
+      - {series: 'gpuledger_gpu_info{uuid="A", vendor="amd"}', values: 1x5}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: GpuledgerUncorrectableEcc
+        exp_alerts:
+          - exp_labels: {category: health, severity: critical, kind: uncorrected, uuid: A, remedy: reboot}

@@ -22,12 +22,15 @@ _ACTIONS = {
     _REBOOT: ("drain and reboot", "red"),
     _REPAIR: ("drain and repair", "dark-red"),
 }
+_UNCORRECTED = 'gpuledger_gpu_ecc_errors_since_reset{%s, kind="uncorrected"} > 0'
+_AMDS = f'on ({NODE}, uuid) gpuledger_gpu_info{{vendor="amd"}}'
 _FAULTS = (
     ("row remapping failed", _REPAIR, "gpuledger_gpu_row_remap_failed{%s} == 1"),
     ("cannot be read", _REBOOT, f"gpuledger_gpu_up{{%s}} == 0 unless on ({NODE}) gpuledger_driver_released == 1"),
     ("the driver asks for a reboot", _REBOOT, "gpuledger_gpu_recovery_action{%s} %% 5 == 2"),  # 2 and 7
     ("the driver asks for a reset", _RESET, "gpuledger_gpu_recovery_action{%s} > 0 != 2 != 7"),
-    ("uncorrectable memory error", _RESET, 'gpuledger_gpu_ecc_errors_since_reset{%s, kind="uncorrected"} > 0'),
+    ("uncorrectable error", _REBOOT, f"{_UNCORRECTED} and {_AMDS}"),
+    ("uncorrectable memory error", _RESET, f"{_UNCORRECTED} unless {_AMDS}"),
     ("a row waits to be remapped", _RESET, "gpuledger_gpu_row_remap_pending{%s} == 1"),
     ("a page waits to be retired", _RESET, "gpuledger_gpu_page_retirement_pending{%s} == 1"),
     (
@@ -113,8 +116,11 @@ def _software() -> list[Any]:
     cards = f"gpuledger_gpu_info{{{CLUSTER}}}"
     nodes = f"group by ({NODE}, driver) ({cards})"
     versions = f"count by (driver) ({nodes})"
-    # Of versions that are as common as each other, none is singled out.
-    rare = f"bottomk({_MOST_ROWS}, {nodes} * on (driver) group_left () ({versions} < scalar(max({versions}))))"
+    # Each maker's are compared among themselves. Of versions that are as common as each other, none is singled out.
+    makers = (f'gpuledger_gpu_info{{{CLUSTER}, vendor{relation}"amd"}}' for relation in ("=", "!="))
+    counts = (f"count by (driver) (group by ({NODE}, driver) ({own}))" for own in makers)
+    rarer = " or ".join(f"{count} < scalar(max({count}))" for count in counts)
+    rare = f"bottomk({_MOST_ROWS}, {nodes} * on (driver) group_left () ({rarer}))"
     blind = f"count by (kind) (gpuledger_blind_spot_info{{{CLUSTER}}})"
     return [
         listing(

@@ -41,7 +41,7 @@ def _activity() -> Any:
         f"({STRAY} * {_DEVICES} and on ({DEVICE}) ({works}) unless on ({DEVICE}) {_HELD})",
         f"({FREE} * {_DEVICES} unless on ({DEVICE}) {_HELD})",
     )
-    frame = Frame("What each GPU did", "A row for each GPU or MIG instance. Stray work is nobody's.", 24, 8)
+    frame = Frame("What each GPU did", "A row for each GPU, MIG instance or partition. Stray work is nobody's.", 24, 8)
     return timeline(frame, _LEGEND, named(" or ".join(cases)), job_states.ACTIVITY | job_states.UNHELD)
 
 
@@ -70,7 +70,7 @@ def _now() -> Any:
         return f"max by ({_HOLDER}) ({query}) and on ({_HOLDER}) {_HELD}"
 
     holders = f"group by ({_HOLDER}) ({_HELD}) or on ({DEVICE}) {_DEVICES}"
-    model = rewritten(f'label_join({_INSTANCES}, "model", "", "profile")', "model", "(.*)", "MIG $1")
+    model = rewritten(f'label_join({_INSTANCES}, "model", "", "profile")', "model", "([0-9].*)", "MIG $1")
     models = f"topk by ({DEVICE}) (1, {model} or gpuledger_gpu_info{{{_NODE}}})"
     sizes = " or ".join(f"gpuledger_{kind}_memory_total_bytes{{{_NODE}}}" for kind in ("mig", "gpu"))
     size = f"max by ({DEVICE}) ({sizes}) or -{_DEVICES}"
@@ -84,7 +84,7 @@ def _now() -> Any:
         Column("GPU's memory", f"{described} * on ({DEVICE}) group_left () ({size})", BYTES),
     ]
     return listing(
-        Frame("Holders now", "Every GPU or MIG instance. Busy is over the last 5 minutes.", 24, 9),
+        Frame("Holders now", "Every GPU, MIG instance or partition. Busy is over the last 5 minutes.", 24, 9),
         {"gpu": "GPU", "user": "User", "jobid": "Job", "model": "Model"},
         [column._replace(query=named(column.query)) for column in columns],
         order="GPU",

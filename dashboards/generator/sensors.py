@@ -55,9 +55,9 @@ ALL = (
 
 
 def named(query: str) -> str:
-    """Makes the label `gpu` read "0", or "0 MIG 3" for an instance."""
+    """Makes the label `gpu` read "0", "0 MIG 3" for an instance, or "0 partition p3" for AMD's."""
     joined = f'label_join({query}, "gpu", " MIG ", "gpu", "mig")'
-    return rewritten(joined, "gpu", "(.*) MIG ", "$1")
+    return rewritten(rewritten(joined, "gpu", "(.*) MIG ", "$1"), "gpu", "(.*) MIG (p.*)", "$1 partition $2")
 
 
 def sensor_graph(sensor: Sensor, cards: str, legend: str, jobs: str = "") -> Any:

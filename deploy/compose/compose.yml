@@ -1,4 +1,5 @@
 # Prometheus, Alertmanager and Grafana for the monitoring host; with `--profile node`, the exporter too.
+# On a node with only AMD GPUs, use `--profile amd-node` instead.
 # They share the host's network, so that the same config files serve with and without containers.
 version: "3.9"
 
@@ -44,20 +45,25 @@ services:
       - ../../dashboards:/assets/dashboards:ro
       - grafana:/var/lib/grafana
 
-  gpuledger:
+  gpuledger-amd: &exporter
     <<: *service
-    profiles: [node]
+    profiles: [amd-node]
     image: gpuledger  # built from deploy/container/Containerfile
     command: [serve, --state-dir=/var/lib/gpuledger, --path.cgroupfs=/host/cgroup]
     pid: host
-    runtime: nvidia
     cap_add: [SYS_ADMIN, NET_ADMIN, SYS_PTRACE]
-    environment:
-      NVIDIA_MIG_MONITOR_DEVICES: all  # needs SYS_ADMIN. Restart the container after making MIG instances
+    device_cgroup_rules: ["c 226:* rw"]  # AMD's driver lists a GPU only to those who may open its render node
     volumes:
       - /sys/fs/cgroup:/host/cgroup
       - /etc/passwd:/etc/passwd:ro
       - gpuledger:/var/lib/gpuledger
+
+  gpuledger:
+    <<: *exporter
+    profiles: [node]
+    runtime: nvidia
+    environment:
+      NVIDIA_MIG_MONITOR_DEVICES: all  # needs SYS_ADMIN. Restart the container after making MIG instances
 
 volumes:
   prometheus:

@@ -24,7 +24,8 @@ class Acme:
 
     def read(self, shared):
         activity = Activity(busy=0.25, processes=(Process(200),))
-        return Reading(Card("ACME-0", 0, model="Acme 1"), {"": activity}, {(Sensor.TEMPERATURE,): 41}, power_watts=90)
+        card = Card("ACME-0", 0, model="Acme 1", vendor="acme")
+        return Reading(card, {"": activity}, {(Sensor.TEMPERATURE,): 41}, power_watts=90)
 
     def take_faults(self):
         return ()

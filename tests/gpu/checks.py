@@ -11,10 +11,11 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 import psutil
 
+from tests.gpu import amd_checks
+from tests.gpu.verdicts import Verdict, dropped
 from tests.gpu.workload import DUTY, HELD_BYTES, PERIOD_SECONDS, SENT_BYTES
 from tests.support import cost
 from tests.support.daemon import Daemon
@@ -22,12 +23,6 @@ from tests.support.scrape import Growth
 
 HERE = Path(__file__).parent
 SCRAPES = 11
-
-
-class Verdict(NamedTuple):
-    passed: bool | None
-    """None where the card has nothing to check."""
-    detail: str
 
 
 def smi(field):
@@ -112,11 +107,6 @@ def pcie(rates, is_counted):
     return Verdict(sent / 2 <= ours <= sent * 2, f"{ours / 1e6:.0f} MB/s received, of {sent / 1e6:.0f} MB/s sent")
 
 
-def dropped(scrape):
-    counts = {s.labels["reading"]: s.value for s in scrape.select("dropped_readings_total") if s.value}
-    return Verdict(not counts, str(counts or "none"))
-
-
 def print_cost(pid, seconds=10):
     """A sandbox may lack other processes' CPU clocks or memory maps, which is no fault of the daemon's."""
 
@@ -132,24 +122,32 @@ def print_cost(pid, seconds=10):
             print("cost: cannot be measured here:", error)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=44, help="how long to measure")
-    seconds = parser.parse_args().seconds
-    if not shutil.which("nvidia-smi"):
-        return "make test-gpu needs a machine with an NVIDIA card and nvidia-smi."
+def on_nvidia(seconds):
     uuid = smi("uuid")
     print(f"{smi('name')}, driver {smi('driver_version')}", flush=True)
-    command, environment = [sys.executable, HERE / "workload.py"], os.environ | {"CUDA_VISIBLE_DEVICES": uuid}
+
+    def verdicts(daemon, pid):
+        return examine(daemon, uuid, pid, lambda: float(smi("memory.used")), seconds)
+
+    return under_load([HERE / "workload.py"], {"CUDA_VISIBLE_DEVICES": uuid}, verdicts, seconds)
+
+
+def on_amd(seconds):
+    print("The first AMD GPU. To choose another, set ROCR_VISIBLE_DEVICES.", flush=True)
+    return under_load(["-m", "tests.gpu.amd_workload"], {}, lambda d, _: amd_checks.examine(d, seconds), seconds)
+
+
+def under_load(arguments, variables, examine, seconds):
+    """Returns what makes the exit status."""
     with (
         tempfile.TemporaryDirectory() as directory,
-        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as workload,
+        subprocess.Popen([sys.executable, *arguments], env=os.environ | variables, stdout=subprocess.PIPE) as workload,
     ):
         daemon = Daemon(Path(directory), ["serve", "--state-dir", directory], {})
         try:
             if not workload.stdout.readline():
                 return "FAILED: the workload did not start"
-            verdicts = examine(daemon.start(), uuid, workload.pid, lambda: float(smi("memory.used")), seconds)
+            verdicts = examine(daemon.start(), workload.pid)
             for name, (passed, detail) in verdicts.items():
                 print(f"{'skip' if passed is None else 'ok' if passed else 'FAIL':4} {name}: {detail}")
             failed = any(verdict.passed is False for verdict in verdicts.values())
@@ -161,6 +159,16 @@ def main():
                 daemon.stop()
                 print(daemon.log)
     return failed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=44, help="how long to measure")
+    seconds = parser.parse_args().seconds
+    halves = [on_nvidia] * bool(shutil.which("nvidia-smi")) + [on_amd] * os.path.exists("/dev/kfd")
+    if not halves:
+        return "make test-gpu needs a machine with an NVIDIA card and nvidia-smi, or with an AMD card and ROCm."
+    return next(filter(None, [half(seconds) for half in halves]), 0)
 
 
 if __name__ == "__main__":

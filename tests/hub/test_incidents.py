@@ -115,3 +115,15 @@ def test_a_fault_during_an_outage_of_the_hub_or_the_mail_is_told_afterwards(poli
     policed.go(10)
     assert len(policed.subjects("admin")) == 1 and "job 1 of alice" in policed.texts("admin")[0]
     assert not policed.subjects("bob")  # the card had read well for over `xid_window` by then
+
+
+def test_an_amd_card_with_errors_needs_a_reboot(policed):
+    policed.configure(usual="")
+    node = policed.add("gpu1")
+    node.cards[0] = node.cards[0]._replace(vendor="amd", model="AMD Instinct MI210")
+    policed.slurm.begin(1, "alice", (node, 0), busy=1)
+    policed.go(3)
+    show(node, 0, {(Sensor.RECENT_ECC_ERRORS, "uncorrected"): 1})
+    policed.go(5)
+    assert policed.subjects("admin") == ["[gpuledger] gpu1 GPU 0 needs a reboot: its memory has uncorrectable errors"]
+    assert "ssh gpu1 sudo reboot" in commands(policed) and "nvidia" not in policed.texts("admin")[0]

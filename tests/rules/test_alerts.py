@@ -111,3 +111,26 @@ def test_an_alerts_command_names_its_cluster_and_can_be_pasted(url, labels, endi
     (tmp_path / "cases.yml").write_text(yaml.dump({"rule_files": ["rules.yml"], "tests": [test]}))
     done = subprocess.run([tools.find("promtool"), "test", "rules", "cases.yml"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()
+
+
+def test_an_alerts_command_is_for_the_cards_maker(tmp_path):
+    groups = yaml.safe_load(bundle.generated(SiteSettings())["alerts/alerting.rules.yml"])["groups"]
+    commands = {rule["alert"]: rule["annotations"]["command"] for group in groups for rule in group["rules"]}
+    annotations = {name: commands[f"Gpuledger{name}"] for name in ("GpuLost", "GpuMissing")}
+    rule = {"alert": "Any", "expr": "trouble", "annotations": annotations}
+    (tmp_path / "rules.yml").write_text(yaml.dump({"groups": [{"name": "any", "rules": [rule]}]}))
+    cards = ("both", "A", "amd"), ("both", "N", "nvidia"), ("old", "O", "")
+    series = [
+        f'gpuledger_gpu_info{{instance="{node}", uuid="{uuid}", vendor="{vendor}"}}' for node, uuid, vendor in cards
+    ]
+    expected = []
+    for node, uuid, vendor in (*cards, ("both", "", "amd")):
+        series.append(f'trouble{{instance="{node}", uuid="{uuid}"}}')
+        word, number = ("amdgpu", "1002") if vendor == "amd" else ("NVRM", "10de")
+        texts = {"GpuLost": f"ssh {node} sudo journalctl -k -g {word}", "GpuMissing": f"ssh {node} lspci -d {number}:"}
+        expected.append({"exp_labels": {"instance": node} | ({"uuid": uuid} if uuid else {}), "exp_annotations": texts})
+    test = {"interval": "1m", "input_series": [{"series": each, "values": "1"} for each in series]}
+    test["alert_rule_test"] = [{"alertname": "Any", "exp_alerts": expected}]
+    (tmp_path / "cases.yml").write_text(yaml.dump({"rule_files": ["rules.yml"], "tests": [test]}))
+    done = subprocess.run([tools.find("promtool"), "test", "rules", "cases.yml"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()

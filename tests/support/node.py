@@ -10,6 +10,8 @@ LOGIN = "user.slice/user-41001.slice/session-1.scope"
 
 
 class Node:
+    driver_file = "/dev/nvidiactl"
+
     def __init__(self, directory):
         self.proc, self.cgroups, self.bin = directory / "proc", directory / "cgroup", directory / "bin"
         self.etc = directory / "etc"
@@ -31,7 +33,7 @@ class Node:
     def process(self, pid, uid, cgroup=LOGIN, argv=("python", "train.py"), env=None, parent=1, hierarchy="", started=7):
         directory, name = self.proc / str(pid), Path(argv[0].split()[0]).name[:15]
         (directory / "fd").mkdir(parents=True)
-        (directory / "fd/3").symlink_to("/dev/nvidiactl")
+        (directory / "fd/3").symlink_to(self.driver_file)
         self.write(directory / "cgroup", f"4:{hierarchy}:/{cgroup}\n" if hierarchy else f"0::/{cgroup}\n")
         self.write(directory / "cmdline", "\0".join(argv) + "\0")
         self.write(directory / "environ", "".join(f"{key}={value}\0" for key, value in (env or {}).items()))

@@ -3,7 +3,11 @@
 
 def check(recording, driver, node, serve):
     """Asserts that the daemon finds the recorded jobs and grants, and returns its scrape."""
-    _cards(recording["cards"], driver)
+    _cards([card for card in recording["cards"] if card.get("vendor") != "amd"], driver)
+    for name, text in recording.get("sysfs", {}).items():
+        path = node.write(node.proc.with_name("sys") / name, text)
+        if path.name == "gpu_metrics":
+            path.write_bytes(bytes.fromhex(text))
     for process in recording["processes"]:
         pid, paths = process["pid"], process["cgroups"]
         node.process(pid, process["uid"], "elsewhere", process["argv"], process["environment"], process["parent"])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuledger.common.text import listed
+from gpuledger.devices.records import AMD, NVIDIA
 from gpuledger.devices.xid_catalogue import FELL_OFF_THE_BUS, HARDWARE_XIDS, REBOOT_ACTIONS, RECOVERY_ACTIONS
 from gpuledger.feed.records import FeedFault
 
@@ -23,6 +24,7 @@ class Incident(NamedTuple):
     remedy: str
     since: float
     closed_at: float | None
+    vendor: str = NVIDIA
 
     def describe(self) -> str:
         return f"{self.node} GPU {self.gpu}: {listed(self.signs)}"
@@ -43,10 +45,10 @@ def signs(fault: FeedFault) -> Iterator[str]:
         yield f"the driver's advice is to {RECOVERY_ACTIONS.get(fault.recovery_action, 'recover it')}"
 
 
-def remedy(fault: FeedFault, so_far: str = "") -> str:
-    """A card that does not answer cannot be reset."""
+def remedy(fault: FeedFault, so_far: str = "", vendor: str = NVIDIA) -> str:
+    """A card that does not answer cannot be reset, and an AMD card's count of errors outlasts a reset."""
     is_gone = fault.is_lost or any(code == FELL_OFF_THE_BUS for code, _ in fault.xids)
-    needs_a_reboot = is_gone or fault.recovery_action in REBOOT_ACTIONS
+    needs_a_reboot = is_gone or vendor == AMD or fault.recovery_action in REBOOT_ACTIONS
     found = REPLACE if fault.has_failed_remapping else REBOOT if needs_a_reboot else RESET
     return max(found, so_far or RESET, key=_REMEDIES.index)
 
@@ -55,9 +57,10 @@ def commands(incident: Incident, has_slurm: bool = True) -> list[tuple[str, list
     """In order, each with what it is for. The node's name is the caller's to quote."""
     node, on_it = "{node}", "ssh {node} sudo"
     drain = f"scontrol update nodename={node} state=drain reason='GPU {incident.gpu} {NEEDS[incident.remedy]}'"
+    evidence = "journalctl -k >amdgpu-{uuid}.log" if incident.vendor == AMD else "nvidia-bug-report.sh"
     steps = [
         ("Keep new jobs off the node.", [drain] * has_slurm),
-        ("Save the evidence for the vendor.", [f"{on_it} nvidia-bug-report.sh"]),
+        ("Save the evidence for the vendor.", [f"{on_it} {evidence}"]),
         ("Wait until the node's jobs have ended.", [f"squeue --nodelist={node}"] * has_slurm),
     ]
     if incident.remedy == RESET:

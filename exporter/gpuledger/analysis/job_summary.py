@@ -13,6 +13,7 @@ from gpuledger.analysis.run_records import RunRecords
 from gpuledger.common import units
 from gpuledger.definitions.idle import FINDING_AFTER_SECONDS, is_idle, was_never_used
 from gpuledger.definitions.stuck import looks_stuck
+from gpuledger.devices.wording import with_part
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
 from gpuledger.history.records import DeviceInfo, Fault, HostRecord, UsageRecord
 from gpuledger.history.requeues import runs_of
@@ -31,7 +32,7 @@ Devices = Mapping[tuple[str, str], DeviceInfo]
 
 def place(use: UsageRecord, devices: Devices) -> str:
     card = devices.get((use.uuid, ""))
-    return f"{use.node} GPU {card.gpu if card else use.uuid}" + (f" MIG {use.mig}" if use.mig else "")
+    return with_part(f"{use.node} GPU {card.gpu if card else use.uuid}", use.mig)
 
 
 def _dormant_stretches(uses: list[UsageRecord]) -> Iterator[Period]:

@@ -113,11 +113,12 @@ class RunTimes:
             return Prediction(
                 Estimate(there.seconds / here.seconds, min(ratios), max(ratios)), f"its {len(there.runs)} runs there"
             )
-        if gpus != max(run.gpus_at_work for run in runs):
+        # That other programs run on both makers' GPUs does not show that this one does.
+        if gpus != max(run.gpus_at_work for run in runs) or kind.is_amds != run.kind.is_amds:
             return None
         features = _features(runs)
         if kind.profile and Kind(kind.model) == run.kind:
-            if "power" not in features:
+            if "power" not in features or kind.is_amds:
                 return None
             model = SLICE_MODELS[max(1, min(4, int(7 * share + 1e-6)))]
             return Prediction(model.estimate(features), "its power, and published MIG runs")

@@ -24,6 +24,10 @@ class Kind(NamedTuple):
     def name(self) -> str:
         return " ".join(filter(None, self))
 
+    @property
+    def is_amds(self) -> bool:
+        return "AMD" in self.model.split()
+
 
 class Host(NamedTuple):
     """A job's use of the host, each figure on the node where it was highest. None is "not measured"."""

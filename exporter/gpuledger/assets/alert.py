@@ -27,6 +27,10 @@ _PAGE = (
     "{{ else if $labels.user }}/users/{{ $labels.user | urlquery }}{{ else }}/nodes{{ end }}"
 )
 """The portal's page for what the alert is about."""
+_IF_AMD = (
+    '{{ if printf `gpuledger_gpu_info{vendor="amd", instance=%q, uuid=~%q}` $labels.instance (or $labels.uuid ".*")'
+    " | query }}"
+)
 
 
 def _filled(text: str, templates: dict[str, str]) -> str:
@@ -48,12 +52,18 @@ class Alert(NamedTuple):
     command: str
     labels: tuple[tuple[str, str], ...] = ()
     """They tell apart two rules of one name."""
+    amd_command: str = ""
 
     def as_rule(self, category: str, runbook_url: str, hub_url: str = "") -> dict[str, Any]:
+        command = (
+            f"{_IF_AMD}{self.amd_command}{{{{ else }}}}{self.command}{{{{ end }}}}"
+            if self.amd_command
+            else self.command
+        )
         annotations = {
             "description": _filled(self.evidence, _TEMPLATES),
             "advice": _filled(self.advice, _TEMPLATES),
-            "command": _filled(self.command, _TEMPLATES | _IN_COMMANDS),
+            "command": _filled(command, _TEMPLATES | _IN_COMMANDS),
         }
         if hub_url:
             annotations["portal_url"] = hub_url.rstrip("/") + _PAGE
@@ -67,4 +77,5 @@ class Alert(NamedTuple):
         }
 
     def as_runbook_entry(self) -> str:
-        return f"{self.summary} Severity: {self.severity}.\n\n{self.advice}\n\n    {self.command}\n"
+        on_amd = f"\nOr, for an AMD GPU:\n\n    {self.amd_command}\n" if self.amd_command else ""
+        return f"{self.summary} Severity: {self.severity}.\n\n{self.advice}\n\n    {self.command}\n{on_amd}"

@@ -67,7 +67,11 @@ def _recovery(actions: str, remedy: str, held: str) -> Alert:
 def cards(site: SiteSettings) -> list[Alert]:
     lately = site.down_after + 300
     held = f"In the last {duration(lately)} it was held by {_jobs(f'gpuledger_job_gpu_info{{{_ITS_CARD}}}', lately)}."
-    action = "gpuledger_gpu_recovery_action"
+    action, uncorrected = (
+        "gpuledger_gpu_recovery_action",
+        'gpuledger_gpu_ecc_errors_since_reset{kind="uncorrected"} > 0',
+    )
+    amds = 'on (cluster, instance, uuid) gpuledger_gpu_info{vendor="amd"}'
     return [
         Alert(
             "GpuledgerGpuLost",
@@ -79,19 +83,31 @@ def cards(site: SiteSettings) -> list[Alert]:
             IF_LOST,
             f"ssh {NODE} sudo journalctl -k -g NVRM",
             ((REMEDY, REBOOT),),
+            f"ssh {NODE} sudo journalctl -k -g amdgpu",
         ),
         _xids(site, [FELL_OFF_THE_BUS], REBOOT),
         _xids(site, [code for code in HARDWARE_XIDS if code != FELL_OFF_THE_BUS], RESET),
         Alert(
             "GpuledgerUncorrectableEcc",
             "critical",
-            'gpuledger_gpu_ecc_errors_since_reset{kind="uncorrected"} > 0',
+            f"{uncorrected} unless {amds}",
             0,
             "A GPU's memory had an uncorrectable error.",
             _CARD + ": {{ $value }} since its last reset. " + held,
             f"Results may be wrong. {TO_RESET}",
             f"ssh {NODE} nvidia-smi -q -d ECC -i {GPU}",
             ((REMEDY, RESET),),
+        ),
+        Alert(
+            "GpuledgerUncorrectableEcc",
+            "critical",
+            f"{uncorrected} and {amds}",
+            0,
+            "An AMD GPU had an uncorrectable error.",
+            _CARD + ": {{ $value }} since its driver was loaded. " + held,
+            "Results may be wrong. Drain the node and reboot it. The count outlasts a reset of the GPU.",
+            f"ssh {NODE} sudo amd-smi metric --ecc-blocks",
+            ((REMEDY, REBOOT),),
         ),
         Alert(
             "GpuledgerRowRemapPending",
@@ -125,5 +141,6 @@ def cards(site: SiteSettings) -> list[Alert]:
             _CARD + ": {{ $labels.reason }} for {{ $value | humanizePercentage }} of the time.",
             "For heat, check the airflow and the fans. For the power brake, check the power supplies.",
             f"ssh {NODE} nvidia-smi -q -d PERFORMANCE,TEMPERATURE -i {GPU}",
+            amd_command=f"ssh {NODE} amd-smi metric --temperature --power",
         ),
     ]

@@ -60,5 +60,6 @@ def nodes(site: SiteSettings) -> list[Alert]:
             f"{NODE} has " + "{{ $value }} fewer than in the last 6 hours.",
             "A card did not come back from a reboot. If the bus does not list it, have it reseated or replaced.",
             f"ssh {NODE} lspci -d 10de:",
+            amd_command=f"ssh {NODE} lspci -d 1002:",
         ),
     ]

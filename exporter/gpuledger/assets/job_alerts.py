@@ -6,11 +6,13 @@ from gpuledger.definitions.exempt import unless_exempt_promql, user_matchers_pro
 from gpuledger.definitions.idle import MEASURED_STATES, efficiency_promql, idle_promql
 from gpuledger.definitions.stuck import JUDGING_NODES_PROMQL, booked_promql, stuck_promql
 from gpuledger.definitions.wasted import STUCK_COUNTER
+from gpuledger.devices.wording import PARTITION_PREFIX
 from gpuledger.settings.site import SiteSettings, pattern
 
 _SAME_JOB = "on (cluster, jobid, user)"
 _STUCK_KEYS = ("stuck_after", "stuck_power_ratio", "stuck_memory_ratio")
-_PLACE = f"{NODE}, GPU {GPU}" + "{{ if $labels.mig }} (MIG instance {{ $labels.mig }}){{ end }}"
+_PART = f'{{{{ if match "^{PARTITION_PREFIX}" $labels.mig }}}}partition{{{{ else }}}}MIG instance{{{{ end }}}}'
+_PLACE = f"{NODE}, GPU {GPU}" + "{{ if $labels.mig }} (" + _PART + " {{ $labels.mig }}){{ end }}"
 _SINCE = f"Job {JOB} of {USER} on {_PLACE}: no work since " + "{{ $value | humanizeTimestamp }}."
 
 
@@ -120,6 +122,7 @@ def misuse(site: SiteSettings) -> list[Alert]:
             f"{USER} works on {_PLACE} with no job ({JOB}).",
             "Find the process and talk to its user. If the node has no scheduler, list it in unscheduled_nodes.",
             f"ssh {NODE} nvidia-smi -i {GPU}",
+            amd_command=f"ssh {NODE} amd-smi process",
         ),
         Alert(
             "GpuledgerTrespass",

@@ -75,6 +75,25 @@ def add_node(parser: argparse.ArgumentParser) -> None:
     add_state_dir(parser)
     for name, default in (("procfs", "/proc"), ("cgroupfs", "/sys/fs/cgroup")):
         parser.add_argument(f"--path.{name}", dest=name, default=default, metavar="DIR", help="default: %(default)s")
+    add_sysfs(parser)
+
+
+def add_sysfs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--path.sysfs",
+        dest="sysfs",
+        default="/sys",
+        metavar="DIR",
+        help="where AMD cards are read (default: %(default)s)",
+    )
+
+
+def sysfs(options: argparse.Namespace) -> str:
+    """A sandbox may have no /sys, and then has no AMD card."""
+    path: str = getattr(options, "sysfs", "/sys")
+    if path != "/sys" and not os.path.isdir(path):
+        raise Problem(f"--path.sysfs: {path} is not a directory")
+    return os.path.realpath(path)
 
 
 def node_settings(options: argparse.Namespace) -> Settings:
@@ -86,6 +105,7 @@ def node_settings(options: argparse.Namespace) -> Settings:
         os.path.realpath(options.procfs),
         os.path.realpath(options.cgroupfs),
         config.load(options.config),
+        sysfs=sysfs(options),
     )
 
 

@@ -16,6 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The summary goes to standard error, and the exit status is the program's."
     parser.add_argument("--json", metavar="FILE", help="also write the figures there")
     parser.add_argument("--html", metavar="FILE", help="also write a page there")
+    parser.add_argument(
+        "--path.sysfs", dest="sysfs", default="/sys", metavar="DIR", help="where AMD cards are read (default: /sys)"
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="such as -- python train.py")
 
 
@@ -28,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError("--json and --html name the same file")
     for path in paths:
         _refuse_unwritable(path)
-    session = Session(command)
+    session = Session(command, os.path.abspath(options.sysfs))
     end = session.wait()
     if session.has_started:
         # The status is the program's, whatever becomes of the summary.

@@ -6,6 +6,7 @@ import math
 import re
 
 from gpuledger.cli import arguments
+from gpuledger.devices.records import AMD, NVIDIA
 from gpuledger.launch import choice, program
 from gpuledger.launch.acquire import Request, acquire
 
@@ -35,6 +36,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="URL",
         help="asked, if it answers, which GPUs a scheduler has granted (default: %(default)s)",
     )
+    parser.add_argument(
+        "--vendor", choices=(NVIDIA, AMD), type=str.lower, help="on a node with both makers' GPUs (default: nvidia)"
+    )
+    arguments.add_sysfs(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
 
@@ -43,8 +48,9 @@ def run(options: argparse.Namespace) -> int:
     if not command:
         options.parser.error("give a command after --")
     patience = options.timeout if options.timeout is not None else math.inf if options.wait else 0
-    request = Request(options.gpus, options.memory, options.prefer, options.exporter)
+    request = Request(
+        options.gpus, options.memory, options.prefer, options.exporter, options.vendor, arguments.sysfs(options)
+    )
     held = acquire(request, patience)
     log.info("running on %s", ", ".join(f"GPU {candidate.gpu} ({candidate.name})" for candidate in held))
-    visible = ",".join(candidate.uuid for candidate in held)
-    return program.run(command, program.given_environment() | {"CUDA_VISIBLE_DEVICES": visible})
+    return program.run(command, choice.showing_only(list(held), program.given_environment()))

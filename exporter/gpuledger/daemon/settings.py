@@ -22,3 +22,4 @@ class Settings(NamedTuple):
     guard: "WebAuth | None" = None
     mask: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot
     hub_token: str = ""
+    sysfs: str = "/sys"

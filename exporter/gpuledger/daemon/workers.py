@@ -29,7 +29,8 @@ JobRequest = tuple[list[Card], dict[int, set[DeviceKey]], int]
 def run(role: str, connection: socket.socket, settings: Settings, in_driver: mmap, bell: FlushSignal) -> None:
     if role == "devices":
         linux.drop_capabilities()
-        devices = DeviceCollector(in_driver, bool(settings.compat or settings.ganglia), procfs=settings.procfs)
+        with_extras = bool(settings.compat or settings.ganglia)
+        devices = DeviceCollector(in_driver, with_extras, procfs=settings.procfs, sysfs=settings.sysfs)
         ipc.answer_requests(connection, tuple, Batcher(devices.survey, settings.interval, bell).keep)
     else:
         jobs = JobCollector(settings.procfs, settings.cgroupfs, settings.config)

@@ -9,7 +9,7 @@ import pkgutil
 from typing import Protocol, runtime_checkable
 
 from gpuledger.devices.range_check import RangeCheck
-from gpuledger.devices.records import Reading, Xid
+from gpuledger.devices.records import NVIDIA, Reading, Xid
 
 
 class DeviceError(Exception):
@@ -17,7 +17,7 @@ class DeviceError(Exception):
 
 
 class NoDriver(DeviceError):
-    """It is not reported on a node that has another maker's cards."""
+    """It is not reported on a node that has another maker's cards. With no message it is never reported."""
 
 
 class OpenCard(Protocol):
@@ -42,7 +42,7 @@ class Backend(Protocol):
 class NodeAware(Protocol):
     """What a back end may offer besides."""
 
-    def use_procfs(self, root: str) -> None:
+    def use_roots(self, procfs: str, sysfs: str) -> None:
         """Called before `start`."""
 
     def note_held(self, uuids: frozenset[str]) -> None:
@@ -58,5 +58,7 @@ class BackendFactory(Protocol):
 
 
 def factories() -> list[BackendFactory]:
-    folders = (module.name for module in pkgutil.iter_modules([os.path.dirname(__file__)]) if module.ispkg)
+    """NVIDIA's comes first, so that its cards have nvidia-smi's numbers."""
+    folders = [module.name for module in pkgutil.iter_modules([os.path.dirname(__file__)]) if module.ispkg]
+    folders.sort(key=lambda folder: folder != NVIDIA)
     return [importlib.import_module(f"{__package__}.{folder}.backend").create for folder in folders]

@@ -110,6 +110,7 @@ class DeviceCollector:
         with_extras: bool = False,
         backends: Sequence[BackendFactory] = _BACKENDS,
         procfs: str = "/proc",
+        sysfs: str = "/sys",
     ) -> None:
         """`in_driver` has a byte for each index, set while it is being read. It outlives a crash."""
         self._in_driver = in_driver
@@ -117,7 +118,7 @@ class DeviceCollector:
         self._backends = [create(self._check, with_extras) for create in backends]
         self._node_aware = [source for source in self._backends if isinstance(source, NodeAware)]
         for source in self._node_aware:
-            source.use_procfs(procfs)
+            source.use_roots(procfs, sysfs)
         self._blind_spots = {OTHER_PID_NAMESPACE} if is_outside_host_pid_namespace(procfs) else set()
         self._held: Sequence[str] = ()
         self._slots: list[_Slot] = []
@@ -195,11 +196,12 @@ class DeviceCollector:
             try:
                 count, first = source.start(), len(self._slots)
                 if not 0 < count <= MAX_CARDS - first:
-                    raise DeviceError(f"the driver counts {count} GPUs")
+                    raise (DeviceError if count else NoDriver)(f"the driver counts {count} GPUs")
                 self._slots += (_Slot(first + own, source, own, self._in_driver) for own in range(count))
             except DeviceError as error:
                 errors.append(error)
-        self._driver_errors = [str(error) for error in errors if not (self._slots and isinstance(error, NoDriver))]
+        failures = [error for error in errors if not isinstance(error, NoDriver)]
+        self._driver_errors = [str(error) for error in (failures if failures or self._slots else errors) if error.args]
 
     def _read(self, current: _Round) -> dict[int, Reading | str]:
         self._reader.rounds.put(current)

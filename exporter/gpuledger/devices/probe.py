@@ -16,17 +16,17 @@ _DRIVER_PATIENCE_SECONDS = 60
 """Some drivers bring all cards up before they first answer."""
 
 
-def sample(procfs: str = "/proc", unprivileged: bool = False) -> DeviceSample:
+def sample(procfs: str = "/proc", unprivileged: bool = False, sysfs: str = "/sys") -> DeviceSample:
     """`unprivileged` sees what the daemon sees, which can neither make device files nor pass for an administrator."""
-    found = _ask_child(lambda: _samples(procfs, unprivileged), _DRIVER_PATIENCE_SECONDS)
+    found = _ask_child(lambda: _samples(procfs, sysfs, unprivileged), _DRIVER_PATIENCE_SECONDS)
     return found or DeviceSample(error="the driver hangs or crashes")
 
 
-def _samples(procfs: str, unprivileged: bool) -> Iterator[DeviceSample | None]:
+def _samples(procfs: str, sysfs: str, unprivileged: bool) -> Iterator[DeviceSample | None]:
     """None for each sign of life."""
     if unprivileged:
         linux.drop_capabilities()
-    collector = DeviceCollector(mmap.mmap(-1, MAX_CARDS), with_extras=True, procfs=procfs)
+    collector = DeviceCollector(mmap.mmap(-1, MAX_CARDS), with_extras=True, procfs=procfs, sysfs=sysfs)
     while True:
         opening = collector.survey().opening
         time.sleep(0.2)

@@ -2,15 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from gpuledger.devices.blind_spots import HIDDEN_INSTANCES
+from gpuledger.devices.blind_spots import HIDDEN_INSTANCES, HIDDEN_RENDER_NODES
 from gpuledger.devices.sensors import SensorValues
 
+NVIDIA, AMD = "nvidia", "amd"
+
 DeviceKey = tuple[str, str]
-"""What a job can hold: a card's UUID, and a MIG instance's id or "" for the whole card."""
+"""What a job can hold: a card's UUID, and an instance's id or "" for the whole card."""
 
 
 class Instance(NamedTuple):
-    """A MIG GPU instance. Its compute instances share its counters, so they are one device here."""
+    """An AMD card's partition, or a MIG GPU instance, whose compute instances share its counters and so are one."""
 
     id: str
     slices: int
@@ -18,22 +20,29 @@ class Instance(NamedTuple):
     memory_bytes: int | None = None
     uuids: tuple[str, ...] = ()
     compute_ids: tuple[int, ...] = ()
+    minor: int | None = None
+    """Of a partition's render node."""
+    kfd_node: int | None = None
+    platform_device: str = ""
 
 
 class Card(NamedTuple):
     uuid: str
     gpu: int
-    """The driver's index. A second maker's cards are numbered after the first's."""
+    """The driver's index. Other makers' cards are numbered after NVIDIA's."""
     minor: int | None = None
     model: str = ""
     driver: str = ""
     bus_id: str = ""
     memory_bytes: int | None = None
     slices: int = 0
-    """The card's compute slices in MIG mode, else 0."""
+    """The card's compute slices in MIG mode, or the partitions of its mode. 0 for a whole card."""
     instances: tuple[Instance, ...] = ()
     power_limit_watts: float | None = None
     """As it was when the card was opened."""
+    vendor: str = NVIDIA
+    kfd_node: int | None = None
+    """An AMD GPU's place in its driver's topology, by which ROCm numbers the GPUs."""
 
     def devices(self) -> list[DeviceKey]:
         if self.slices:
@@ -97,7 +106,7 @@ class Reading(NamedTuple):
     @property
     def shows_all_instances(self) -> bool:
         """If not, the slices that no instance accounts for may be in use."""
-        return HIDDEN_INSTANCES not in self.blind_spots
+        return HIDDEN_INSTANCES not in self.blind_spots and HIDDEN_RENDER_NODES not in self.blind_spots
 
     @property
     def values(self) -> SensorValues:

@@ -10,7 +10,9 @@ from typing import Any
 
 from gpuledger import __version__
 from gpuledger.daemon.settings import Settings
-from gpuledger.devices.records import Reading
+from gpuledger.devices import probe
+from gpuledger.devices.amd import recording
+from gpuledger.devices.records import AMD, Reading
 from gpuledger.doctor.node_state import NodeState
 from gpuledger.jobs import files
 from gpuledger.jobs.apps import split_command
@@ -27,7 +29,7 @@ _KEPT_WORDS = re.compile(
     r"|pause|sleep|sshd|tmux|(ba|z)?sh|python\d?|py|Xorg|cuda|mps|server"
 )
 _VARIABLES = re.compile(
-    r"SLURM_(JOB_(ID|GPUS|ACCOUNT|PARTITION)|STEP_GPUS|ARRAY_(JOB|TASK)_ID)|CUDA_VISIBLE_DEVICES(_ORIG)?"
+    r"SLURM_(JOB_(ID|GPUS|ACCOUNT|PARTITION)|STEP_GPUS|ARRAY_(JOB|TASK)_ID)|(CUDA|ROCR|HIP)_VISIBLE_DEVICES(_ORIG)?"
     r"|PBS_(JOBID|QUEUE|ACCOUNT|VERSION)|LSB_(JOBID|JOBINDEX|QUEUE)|JOB_ID|SGE_(TASK_ID|HGR_gpu)|FLUX_JOB_ID"
 )
 
@@ -36,6 +38,10 @@ class _Disguise:
     def __init__(self) -> None:
         self._words: dict[str, str] = {}
         self._uids: dict[int, int] = {}
+        self._serials = {0: 0}
+
+    def serial(self, number: int) -> int:
+        return self._serials.setdefault(number, len(self._serials))
 
     def uid(self, uid: int) -> int:
         return uid if uid < FIRST_PERSONAL_UID else self._uids.setdefault(uid, 70_001 + len(self._uids))
@@ -47,6 +53,8 @@ class _Disguise:
     def _word(self, word: str) -> str:
         if _KEPT_WORDS.fullmatch(word):
             return word
+        if re.fullmatch("GPU-[0-9a-f]{16}", word):
+            return f"GPU-{self.serial(int(word[4:], 16)):016x}"
         prefix = word[:4] if word.startswith(("GPU-", "MIG-")) else "w"
         return self._words.setdefault(word, f"{prefix}{len(self._words):04}")
 
@@ -58,6 +66,8 @@ def capture(settings: Settings, seen: NodeState) -> dict[str, Any]:
         while pid > 1 and pid not in processes and (process := procfs.status(pid)):
             processes[pid], pid = process, process.parent
     jobs = seen.census.jobs.values() if seen.census else ()
+    has_amd = "AMD" in seen.survey.error.upper() or any(reading.card.vendor == AMD for reading in seen.survey.readings)
+    sysfs = probe.in_child(lambda: recording.record(settings.sysfs)) if has_amd else None
     return {
         "format": 1,
         "version": __version__,
@@ -75,6 +85,7 @@ def capture(settings: Settings, seen: NodeState) -> dict[str, Any]:
             }
             for running in jobs
         ],
+        "sysfs": recording.as_text(sysfs or {}, disguise.serial),
     }
 
 

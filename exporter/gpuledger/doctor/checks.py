@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from gpuledger.common.errors import Problem
 from gpuledger.daemon.settings import Settings
+from gpuledger.devices.blind_spots import NO_PARTITION_ACTIVITY
+from gpuledger.devices.records import AMD
 from gpuledger.doctor import driver_access, idle_jobs
 from gpuledger.doctor.node_state import NodeState
 from gpuledger.jobs import files
@@ -23,10 +25,19 @@ _CAPABILITIES = {"CAP_DAC_OVERRIDE": 1, "CAP_NET_ADMIN": 12, "CAP_SYS_PTRACE": 1
 _LOW_DISK_BYTES = 100 << 20
 _DRIVER_FIXES = {
     "released": "Run `gpuledger resume`.",
+    "amdgpu driver lists none": "Run `modprobe amdgpu`, and see `journalctl -k -g amdgpu`.",
+    "render nodes": "Allow them with DeviceAllow=char-226 rw, as the shipped unit does, or in a container's settings.",
+    "amdgpu": "See `journalctl -k -g amdgpu`; the node may need a reboot.",
     "not found": "Install the NVIDIA driver, or put its library on the loader's path.",
     "mismatch": "Reload the nvidia kernel module, or reboot.",
     "": "Run `nvidia-smi` and `journalctl -k | grep NVRM`; the card may need a reset, or the node a reboot.",
 }
+_FAULT_FIXES = "See `nvidia-smi -q`, and reset it.", "See `journalctl -k -g amdgpu`, and reboot the node."
+_ACTIVITY_FIXES = (
+    "Before Hopper, only turning MIG off brings the figure back.",
+    "A card that sleeps is read once it wakes. In a virtual machine, the host may withhold the figure.",
+)
+"""For NVIDIA's cards, and for AMD's."""
 
 
 class Finding(NamedTuple):
@@ -54,17 +65,23 @@ def check_all(settings: Settings, seen: NodeState) -> Iterator[Finding]:
 
 def _driver(seen: NodeState) -> Iterator[Finding]:
     readings, error = seen.survey.readings, seen.survey.error
-    if readings:
-        models = ", ".join(sorted({reading.card.model for reading in readings}))
-        yield Finding("driver", OK, f"{len(readings)} GPUs ({models}), driver {readings[0].card.driver}")
+    for vendor in dict.fromkeys(reading.card.vendor for reading in readings):
+        cards = [reading.card for reading in readings if reading.card.vendor == vendor]
+        models = ", ".join(sorted({card.model for card in cards}))
+        yield Finding("driver", OK, f"{len(cards)} GPUs ({models}), driver {cards[0].driver}")
     if error:
         yield Finding("driver", PROBLEM, error, next(fix for sign, fix in _DRIVER_FIXES.items() if sign in error))
     for reading in readings:
         if reading.faulty:
-            yield Finding("driver", WARNING, f"GPU {reading.card.gpu} is faulty", "See `nvidia-smi -q`, and reset it.")
-        if any(activity.busy is None for activity in reading.activity.values()):
+            yield Finding(
+                "driver", WARNING, f"GPU {reading.card.gpu} is faulty", _FAULT_FIXES[reading.card.vendor == AMD]
+            )
+        if (
+            any(activity.busy is None for activity in reading.activity.values())
+            and NO_PARTITION_ACTIVITY not in reading.blind_spots
+        ):
             finding = f"GPU {reading.card.gpu} reports no activity, so work on it is booked as unmeasured"
-            yield Finding("driver", WARNING, finding, "Before Hopper, only turning MIG off brings the figure back.")
+            yield Finding("driver", WARNING, finding, _ACTIVITY_FIXES[reading.card.vendor == AMD])
 
 
 def _missing_capabilities() -> set[str]:

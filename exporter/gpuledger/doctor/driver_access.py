@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterator
 from glob import escape, glob
 
-from gpuledger.devices.blind_spots import DEVICE_BLIND_SPOTS, HIDDEN_INSTANCES, NO_MIG_MONITOR
+from gpuledger.devices.blind_spots import DEVICE_BLIND_SPOTS, HIDDEN_INSTANCES, HIDDEN_RENDER_NODES
 from gpuledger.devices.records import DeviceSample
 from gpuledger.jobs import files
 
-_STATUS = {HIDDEN_INSTANCES: "problem", NO_MIG_MONITOR: "warning"}
+_STATUS = dict.fromkeys(DEVICE_BLIND_SPOTS, "warning") | dict.fromkeys(
+    (HIDDEN_INSTANCES, HIDDEN_RENDER_NODES), "problem"
+)
 _FIRST_WITH_UNAVAILABLE_EVENT = 565
 
 

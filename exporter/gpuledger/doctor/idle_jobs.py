@@ -84,7 +84,7 @@ def _kubernetes(host_root: str) -> Iterator[Obstacle]:
         for path in (CHECKPOINT, "/var/log/pods", "/var/lib/kubelet/dra_manager_state")
     )
     fix = "Mount the host's folder there, or correct the host_root setting."
-    if "nvidia.com" in files.read_or_empty(claims, 1 << 24):
+    if re.search(r"(nvidia|amd)\.com", files.read_or_empty(claims, 1 << 24)):
         yield "some pods get their GPUs through DRA, and hold them only while they run a process on them", ""
     elif not os.access(checkpoint, os.R_OK):
         yield f"cannot read {checkpoint}, so an idle pod's GPUs look free", fix

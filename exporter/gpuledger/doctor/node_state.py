@@ -26,7 +26,7 @@ def read_node(settings: Settings) -> NodeState:
     if state_dir.is_released(settings.state_dir):
         devices = DeviceSample(error="the driver is released")
     else:
-        devices = probe.sample(settings.procfs, unprivileged=True)
+        devices = probe.sample(settings.procfs, unprivileged=True, sysfs=settings.sysfs)
     return probe.in_child(lambda: _read_jobs(settings, devices)) or NodeState(devices, None, {}, set())
 
 

@@ -111,7 +111,10 @@ class JobEvidence:
                 numberings = self._scheduler.numberings(self._cgroup, *self.inventory)
                 if within:  # a scheduler in a container sees only the container's GPUs
                     numberings = [*(numbering.among(each, within) for each in numberings), *numberings]
-                return Grant(numbering.readings(names, numberings, self.inventory.cards), source)
+                firm = [name for name in names if not name.startswith(numbering.RUNTIME_NUMBER)]
+                readings = numbering.readings(firm or names, numberings, self.inventory.cards)
+                if firm or not names or any(readings):  # Slurm sets ROCR_VISIBLE_DEVICES on other makers' nodes too
+                    return Grant(readings, source, may_be_renumbered=bool(names) and not firm)
         return Grant([frozenset()], "process")
 
     def identify(self, job_id: str, on_gpu: Iterable[Status], users: UserNames) -> Job | None:

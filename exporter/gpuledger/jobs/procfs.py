@@ -19,6 +19,8 @@ from gpuledger.jobs import files
 from gpuledger.jobs.background import BackgroundCall
 
 FIRST_PERSONAL_UID = 1000
+DRIVER_FILES = ("/dev/nvidia", "/dev/kfd")
+"""The beginnings of what a process on a GPU has open."""
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
 _MAX_TEXT_BYTES = 8 << 20
 """More than exec allows. Only a process that has moved its own bounds has more, and psutil would read it all."""
@@ -128,7 +130,7 @@ class Procfs:
             targets = [self._link(f"{pid}/fd/{name}") for name in os.listdir(f"{self.root}/{pid}/fd")]
         except OSError:
             return True
-        return any(target.startswith("/dev/nvidia") for target in targets)
+        return any(target.startswith(DRIVER_FILES) for target in targets)
 
     def details(self, process: Status, with_environment: bool = False) -> Details:
         """Empty for a process whose files block, which is then set aside until they no longer do."""

@@ -248,6 +248,8 @@ class ScheduledJob:
         grant, used = self._evidence.grant(within), set().union(*self._on_gpu.values())
         # Where the scheduler's numbers can be read in two ways, the job's own processes decide.
         self.granted = max(grant.readings, key=lambda devices: (len(devices & used), devices == self.granted))
+        if grant.may_be_renumbered and not used <= self.granted:
+            self.granted = frozenset(used)
         job = self._booked.job if self._booked else self._evidence.identify(job_id, self._on_gpu, self._users)
         if job is None:
             self._enter(JobState.USER_UNKNOWN)

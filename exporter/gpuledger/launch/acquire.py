@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gpuledger.common import units
 from gpuledger.common.errors import Problem
 from gpuledger.devices import probe
+from gpuledger.devices.records import AMD
 from gpuledger.launch import choice, reservation
 from gpuledger.launch.choice import Candidate
 
@@ -24,6 +25,9 @@ class Request(NamedTuple):
     prefer: str
     exporter: str
     """Asked, if it answers, which GPUs a scheduler has granted."""
+    vendor: str | None = None
+    """None takes NVIDIA's where it may have both makers'."""
+    sysfs: str = "/sys"
 
 
 def acquire(request: Request, patience: float) -> dict[Candidate, socket.socket]:
@@ -41,11 +45,13 @@ def acquire(request: Request, patience: float) -> dict[Candidate, socket.socket]
 
 
 def _try_to_reserve(request: Request) -> dict[Candidate, socket.socket]:
-    sample = probe.sample()
+    sample = probe.sample(sysfs=request.sysfs)
     if not sample.readings:
         raise Problem(f"no GPU can be read: {sample.error}")
+    allowed = choice.allowed(choice.candidates(sample), os.environ)
+    vendor = request.vendor or next((candidate.vendor for candidate in allowed), None)
     # CUDA gives a process one MIG instance at most.
-    usable = [c for c in choice.allowed(choice.candidates(sample), os.environ) if request.gpus == 1 or not c.mig]
+    usable = [c for c in allowed if c.vendor == vendor and (request.gpus == 1 or not c.mig or vendor == AMD)]
     fitting = [candidate for candidate in usable if candidate.total_bytes >= request.memory]
     if len(fitting) < request.gpus:
         size = f" with {units.size(request.memory)}" if request.memory else ""

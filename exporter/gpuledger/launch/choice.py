@@ -1,10 +1,19 @@
 """Which devices a program may have, and in what order of preference."""
 
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuledger.common.errors import Problem
-from gpuledger.devices.records import DeviceSample, Reading
+from gpuledger.devices.records import AMD, NVIDIA, DeviceKey, DeviceSample, Reading
+from gpuledger.devices.render_nodes import (
+    HIP_VARIABLES,
+    ROCR_VARIABLE,
+    RenderNode,
+    in_runtime_order,
+    render_nodes,
+    visible,
+)
 from gpuledger.devices.sensors import Sensor
 
 _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_JOB_SPOOL_DIR", "_CONDOR_JOB_AD", "FLUX_JOB_ID")
@@ -24,6 +33,13 @@ class Candidate(NamedTuple):
     speed: float
     watts: float
     is_free: bool
+    render_node: RenderNode | None = None
+    runtime_number: int = 0
+    """An AMD device's, among those that this process may open."""
+
+    @property
+    def vendor(self) -> str:
+        return AMD if self.render_node else NVIDIA
 
 
 PREFERENCES: dict[str, Callable[[Candidate], tuple[float, ...]]] = {
@@ -34,12 +50,14 @@ PREFERENCES: dict[str, Callable[[Candidate], tuple[float, ...]]] = {
 
 
 def candidates(survey: DeviceSample) -> list[Candidate]:
-    found = [candidate for reading in survey.readings for candidate in _of_card(reading)]
+    nodes = in_runtime_order(render_nodes(reading.card for reading in survey.readings))
+    on_amd = {node.device: (node, number) for number, node in enumerate(nodes)}
+    found = [candidate for reading in survey.readings for candidate in _of_card(reading, on_amd)]
     # Speeds rank only if every card has one; the power limit then stands in.
     return found if all(candidate.speed for candidate in found) else [c._replace(speed=0) for c in found]
 
 
-def _of_card(reading: Reading) -> Iterator[Candidate]:
+def _of_card(reading: Reading, on_amd: Mapping[DeviceKey, tuple[RenderNode, int]]) -> Iterator[Candidate]:
     card, values = reading.card, reading.values
     speed = float(reading.extras.get("cores", 0)) * float(reading.extras.get("max_sm_megahertz", 0))
     parts = [(i.uuids[0], i.id, f"{card.model} {i.profile}", i.slices / card.slices) for i in card.instances if i.uuids]
@@ -49,15 +67,58 @@ def _of_card(reading: Reading) -> Iterator[Candidate]:
         working = any(process.compute for process in reading.activity[mig].processes or ())
         is_free = not (working or reading.faulty or used > _MOST_FILLED_IF_FREE * total)
         watts = share * (card.power_limit_watts or 0)
-        yield Candidate(uuid, card.uuid, mig, card.gpu, name, total - used, total, share * speed, watts, is_free)
+        figures = total - used, total, share * speed, watts
+        yield Candidate(
+            uuid, card.uuid, mig, card.gpu, name, *figures, is_free, *on_amd.get((card.uuid, mig), (None, 0))
+        )
 
 
 def is_in_a_job(environment: Mapping[str, str]) -> bool:
     return any(name in environment for name in _JOB_VARIABLES)
 
 
+def limits(environment: Mapping[str, str]) -> list[str]:
+    """The lists of visible devices that it has."""
+    return [environment[name] for name in (ROCR_VARIABLE, *HIP_VARIABLES) if name in environment]
+
+
 def allowed(found: list[Candidate], environment: Mapping[str, str]) -> list[Candidate]:
     """Inside an allocation, only its devices."""
+    chosen, refusals = [], []
+    for vendor, choose in ((NVIDIA, _allowed_by_cuda), (AMD, _allowed_by_rocm)):
+        try:
+            if own := [candidate for candidate in found if candidate.vendor == vendor]:
+                chosen += choose(own, environment)
+        except Problem as refusal:
+            refusals.append(refusal)
+    if refusals and not chosen:
+        raise refusals[0]
+    return chosen
+
+
+def showing_only(chosen: Sequence[Candidate], environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment in which a program finds just these devices, which are one maker's."""
+    if chosen[0].vendor == NVIDIA:
+        return {**environment, "CUDA_VISIBLE_DEVICES": ",".join(candidate.uuid for candidate in chosen)}
+    # ROCm knows a GPU by its serial number, which some cards and older drivers' partitions lack.
+    names = (c.uuid if re.fullmatch("GPU-[0-9a-f]{16}", c.uuid) else str(c.runtime_number) for c in chosen)
+    kept = {name: value for name, value in environment.items() if name not in (*HIP_VARIABLES, "GPU_DEVICE_ORDINAL")}
+    return kept | {ROCR_VARIABLE: ",".join(names)}
+
+
+def _allowed_by_rocm(found: list[Candidate], environment: Mapping[str, str]) -> list[Candidate]:
+    if is_in_a_job(environment) and not limits(environment):
+        raise Problem(f"this job was granted no GPU: {ROCR_VARIABLE} is not set")
+    nodes = visible(filter(None, (candidate.render_node for candidate in found)), environment)
+    if not nodes:
+        lists = (
+            f"{name}={environment[name]!r:.200}" for name in (ROCR_VARIABLE, *HIP_VARIABLES) if name in environment
+        )
+        raise Problem(f"{' with '.join(lists)} leaves no GPU that can be read")
+    return [candidate for candidate in found if candidate.render_node in nodes]
+
+
+def _allowed_by_cuda(found: list[Candidate], environment: Mapping[str, str]) -> list[Candidate]:
     listed = environment.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         if is_in_a_job(environment):

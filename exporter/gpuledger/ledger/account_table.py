@@ -81,9 +81,11 @@ class AccountTable:
         """Returns the UUIDs never seen before."""
         gpus = self.accounts.gpus
         new = {card.uuid for card in cards if card.uuid not in gpus}
+        # A card keeps its number until a reboot, unless another maker's driver starts late and needs it.
+        arrived = {card.vendor for card in cards if card.uuid in new or gpus[card.uuid].boot != now.boot}
         for card in cards:
             gpu = gpus.get(card.uuid) or GpuAccount(self._next_serial(), card, now.boot, now.wall, now.wall)
-            if gpu.boot == now.boot and card.gpu != gpu.card.gpu:
+            if gpu.boot == now.boot and card.gpu != gpu.card.gpu and arrived <= {card.vendor}:
                 card = card._replace(gpu=gpu.card.gpu)
             if card.uuid in new or card != gpu.card or gpu.boot != now.boot:
                 self.put_gpu(gpu._replace(card=card, boot=now.boot))

@@ -42,7 +42,7 @@ class DeviceRecord:
 
     gpu: int
     is_visible: bool
-    """CUDA_VISIBLE_DEVICES leaves it to the program."""
+    """CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES leaves it to the program."""
     is_new: bool = True
     memory: float | None = None
     memory_before: float | None = None
@@ -99,7 +99,7 @@ class Attribution:
         try:
             found = choice.allowed(found, self._environment)
         except Problem:
-            if self._environment.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
+            if {"", "-1", "NoDevFiles"}.intersection(choice.limits(self._environment)):
                 return set()
         return {(candidate.card_uuid, candidate.mig) for candidate in found}
 

@@ -21,7 +21,8 @@ _FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 1, 600
 
 
 class Driver:
-    def __init__(self) -> None:
+    def __init__(self, sysfs: str = "/sys") -> None:
+        self._sysfs = sysfs
         self._child: tuple[BaseProcess, Connection] | None = None
         self._asked_at: float | None = None
         self._failure, self._rest, self._rest_until = NO_ANSWER, _FIRST_REST_SECONDS, 0.0
@@ -36,7 +37,7 @@ class Driver:
         if self._asked_at or time.monotonic() < self._rest_until:
             return
         try:
-            self._child = self._child or _start()
+            self._child = self._child or _start(self._sysfs)
             self._child[1].send((shared, held))
             self._asked_at = time.monotonic()
         except OSError:
@@ -70,22 +71,22 @@ class Driver:
         return failure
 
 
-def _start() -> tuple[BaseProcess, Connection]:
+def _start(sysfs: str) -> tuple[BaseProcess, Connection]:
     ours, theirs = multiprocessing.Pipe()
-    child = multiprocessing.get_context("fork").Process(target=_serve, args=(theirs,), daemon=True)
+    child = multiprocessing.get_context("fork").Process(target=_serve, args=(theirs, sysfs), daemon=True)
     child.start()
     theirs.close()
     return child, ours
 
 
-def _serve(connection: Connection) -> None:
+def _serve(connection: Connection, sysfs: str) -> None:
     linux.become_child("gpul-devices")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT})
     # A driver that never lets go must not keep the recorder's connection open.
     os.closerange(3, connection.fileno())
     os.closerange(connection.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
-    collector = DeviceCollector(mmap.mmap(-1, MAX_CARDS))
+    collector = DeviceCollector(mmap.mmap(-1, MAX_CARDS), sysfs=sysfs)
     while True:
         shared, held = connection.recv()
         connection.send(collector.survey(shared, held=held))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from gpuledger.common.text import listed
 from gpuledger.devices.records import DeviceKey
+from gpuledger.devices.wording import with_part
 from gpuledger.measure.attribution import DeviceRecord, Whose
 
 Devices = Mapping[DeviceKey, DeviceRecord]
@@ -13,7 +14,7 @@ def on_gpus(devices: Devices, driver_error: str) -> Iterator[tuple[str, str]]:
     """Each note's kind and text."""
 
     def names(test: Callable[[DeviceRecord], bool]) -> str:
-        return listed([f"GPU {r.gpu}" + (f" MIG {mig}" if mig else "") for (_, mig), r in devices.items() if test(r)])
+        return listed([with_part(f"GPU {r.gpu}", mig) for (_, mig), r in devices.items() if test(r)])
 
     if not devices:
         yield "no_gpu", f"No GPU could be read: {driver_error}."

@@ -6,7 +6,7 @@ from collections.abc import Set
 import psutil
 
 from gpuledger.jobs import files
-from gpuledger.jobs.procfs import Procfs
+from gpuledger.jobs.procfs import DRIVER_FILES, Procfs
 
 MOST_PROCESSES = 4096
 _MOST_ANCESTORS = 256
@@ -49,11 +49,11 @@ class ProgramProcesses(Procfs):
             names = os.listdir(f"{self.root}/{pid}/fd")
         except OSError as error:
             return None if isinstance(error, PermissionError) else False
-        return any(self._link(f"{pid}/fd/{name}").startswith("/dev/nvidia") for name in names)
+        return any(self._link(f"{pid}/fd/{name}").startswith(DRIVER_FILES) for name in names)
 
     def any_has_driver_open(self) -> bool | None:
         """None if that cannot be told, as where the driver is reached some other way."""
-        if not os.path.exists(self._control):
+        if not (os.path.exists(self._control) or os.path.exists("/dev/kfd")):
             return None
         answer: bool | None = False
         for pid in sorted(self.pids(), key=lambda pid: pid != self._on_gpu):

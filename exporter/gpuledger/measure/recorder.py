@@ -17,7 +17,7 @@ from gpuledger.common.text import label
 from gpuledger.devices.records import DeviceKey
 from gpuledger.jobs.apps import split_command
 from gpuledger.jobs.records import Job
-from gpuledger.launch.choice import is_in_a_job
+from gpuledger.launch.choice import is_in_a_job, limits
 from gpuledger.launch.program import Resources
 from gpuledger.measure import notes, summary
 from gpuledger.measure.attribution import OURS, Attribution, Whose
@@ -34,7 +34,7 @@ _LEAST_FREE_BYTES = 64 << 20
 
 def record(start: Start, connection: socket.socket) -> dict[str, Any]:
     """The `connection` brings the program's end, or closes if nobody wants the result."""
-    with _scratch_directory() as directory, closing(Driver()) as driver:
+    with _scratch_directory() as directory, closing(Driver(start.sysfs)) as driver:
         return _Recorder(start, connection, driver, directory).run()
 
 
@@ -87,7 +87,7 @@ class _Recorder:
 
     def _own_devices(self) -> dict[DeviceKey, str]:
         """Those that it used, and those of its batch job that nothing used, each with how that is known."""
-        has_grant = is_in_a_job(os.environ) and "CUDA_VISIBLE_DEVICES" in os.environ
+        has_grant = is_in_a_job(os.environ) and limits(os.environ)
         found = {}
         for device, record in self._attribution.devices.items():
             if record.was_used:

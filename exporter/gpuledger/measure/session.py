@@ -30,6 +30,7 @@ class Start(NamedTuple):
     wall: float
     cgroups: list[str]
     oom_kills: int | None
+    sysfs: str = "/sys"
 
 
 class End(NamedTuple):
@@ -39,12 +40,14 @@ class End(NamedTuple):
 
 
 class Session:
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], sysfs: str = "/sys") -> None:
         self._program = program = Program()
         linux.adopt_orphans()
         cgroups = own_cgroup.directories()
         kills = own_cgroup.oom_kills(cgroups)
-        start = Start(command, os.getpid(), frozenset(program.helpers), time.monotonic(), time.time(), cgroups, kills)
+        start = Start(
+            command, os.getpid(), frozenset(program.helpers), time.monotonic(), time.time(), cgroups, kills, sysfs
+        )
         self._own_bytes = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         try:
             self.has_started = program.start(command, given_environment())

@@ -1,6 +1,6 @@
 """All that is known of one card under one set of keys, for the outputs that are tables of other tools' names."""
 
-from gpuledger.devices.records import Reading
+from gpuledger.devices.records import NVIDIA, Reading
 from gpuledger.outputs.sensor_names import by_metric
 from gpuledger.outputs.snapshot import Snapshot
 
@@ -22,7 +22,8 @@ def card_values(snapshot: Snapshot, reading: Reading) -> dict[Key, float]:
         found["gpu_energy_joules_total",] = millijoules / 1000
     if health := snapshot.accounts.health.get(uuid):
         found |= {counter.key: counter.total for counter in health.tallies}
-        found["last_xid",] = max(health.xids, key=lambda xid: xid.last).code if health.xids else 0
+        if reading.card.vendor == NVIDIA:
+            found["last_xid",] = max(health.xids, key=lambda xid: xid.last).code if health.xids else 0
     for level, own in (("gpu", ()), *(("mig", (instance.id,)) for instance in reading.card.instances)):
         used, total = (found.get((f"{level}_memory_{part}_bytes", *own)) for part in ("used", "total"))
         if used is not None and total is not None:

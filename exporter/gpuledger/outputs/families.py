@@ -27,7 +27,9 @@ def _job(help: str, *own: str) -> Family:
 _STUCK = "The part of busy after a long time of looking stuck; absent until a job has looked so for half that time."
 
 FAMILIES = {
-    "gpu_info": _gpu("A card's identity; always 1.", "model", "minor", "driver", "bus_id"),
+    "gpu_info": _gpu(
+        "A card's identity; always 1. The vendor is nvidia or amd.", "model", "minor", "driver", "bus_id", "vendor"
+    ),
     "gpu_up": _gpu("1 if the card could be read. The uuid is empty for one that never could."),
     "gpu_first_seen_timestamp_seconds": _gpu("When the card's counters last started from zero."),
     "gpu_seconds_total": _gpu("The card's time, each second in one of six states.", "state"),
@@ -67,7 +69,7 @@ FAMILIES = {
         "What the driver asks: 0 nothing, 1 reset, 2 and 7 reboot, 3 drain, 4 drain and reset, 5 recover the IMEX "
         "domain, 6 reset the bus."
     ),
-    "mig_info": _gpu("A MIG instance's identity; always 1.", "mig", "profile", "mig_uuid"),
+    "mig_info": _gpu("A MIG instance's or an AMD partition's identity; always 1.", "mig", "profile", "mig_uuid"),
     "mig_share_ratio": _gpu("The instance's share of the card's compute slices.", "mig"),
     "mig_utilization_ratio": _gpu("Share of the last interval in which a kernel ran (Hopper and later).", "mig"),
     "mig_sm_active_ratio": _gpu("As gpu_sm_active_ratio, for the instance.", "mig"),

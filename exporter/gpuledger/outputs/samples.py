@@ -36,7 +36,7 @@ def _gpus(snapshot: Snapshot) -> Iterator[MetricSample]:
         card, reading = gpu.card, snapshot.readings.get(gpu.card.uuid)
         labels = (str(card.gpu), card.uuid)
         minor = "" if card.minor is None else str(card.minor)
-        yield "gpu_info", (*labels, card.model, minor, card.driver, card.bus_id), 1
+        yield "gpu_info", (*labels, card.model, minor, card.driver, card.bus_id, card.vendor), 1
         yield "gpu_up", labels, int(reading is not None)
         yield "gpu_first_seen_timestamp_seconds", labels, gpu.first_seen
         for state, microseconds in zip(States._fields, gpu.states, strict=True):

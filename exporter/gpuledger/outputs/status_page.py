@@ -12,8 +12,9 @@ from typing import NamedTuple
 from gpuledger import __version__
 from gpuledger.common import units
 from gpuledger.definitions import idle
-from gpuledger.devices.records import Activity, Instance, Reading
+from gpuledger.devices.records import AMD, Activity, Instance, Reading
 from gpuledger.devices.sensors import Sensor
+from gpuledger.devices.wording import kind_of_part
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS, RECOVERY_ACTIONS
 from gpuledger.jobs.records import Job
 from gpuledger.outputs import status_model
@@ -88,10 +89,10 @@ def _navigation(node: str, links: Links) -> str:
 
 def _summary(cards: list[CardView]) -> Iterator[str]:
     devices = [device for view in cards if not view.is_missing for device in view.devices]
-    for noun, group in (
-        ("GPU", [device for device in devices if not device.instance]),
-        ("MIG instance", [device for device in devices if device.instance]),
-    ):
+    groups: dict[str, list[DeviceView]] = {"GPU": []}
+    for device in devices:
+        groups.setdefault(kind_of_part(device.instance.id) if device.instance else "GPU", []).append(device)
+    for noun, group in groups.items():
         known = [device for device in group if not device.doubt]
         count = f"{len(group)} {noun}{'s' * (len(group) != 1)}"
         if known:
@@ -114,7 +115,8 @@ def _card(view: CardView, snapshot: Snapshot) -> str:
     else:
         badge, rows = _badge(first.state), "" if view.is_missing and not first.holders else _holders(first)
     if view.spare_slices:
-        rows += f"<li><small>MIG slices in no instance: {view.spare_slices} of {card.slices}</small></li>"
+        spare = "Partitions that the driver does not list" if card.vendor == AMD else "MIG slices in no instance"
+        rows += f"<li><small>{spare}: {view.spare_slices} of {card.slices}</small></li>"
     return (
         f"<section><h2>{title} <small>{escape(card.model)}</small> {badge}</h2>"
         f'<p class="identity">{_line((card.bus_id, card.uuid))}</p>'
@@ -171,8 +173,9 @@ def _instance(device: DeviceView, instance: Instance, reading: Reading) -> str:
     used = reading.values.get((Sensor.INSTANCE_MEMORY_USED, instance.id))
     facts = size, _work(reading.activity.get(instance.id, Activity())), _memory(used, instance.memory_bytes)
     rows = f"<ul>{_holders(device)}</ul>" if device.holders or device.doubt else ""
+    kind = kind_of_part(instance.id)
     return (
-        f'<li class="instance"><h3>MIG instance {escape(instance.id)} {_badge(device.state)}</h3>'
+        f'<li class="instance"><h3>{kind[0].upper()}{kind[1:]} {escape(instance.id)} {_badge(device.state)}</h3>'
         f'<p class="facts">{_line(facts)}</p>{rows}</li>'
     )
 
@@ -190,7 +193,7 @@ def _holder(holder: HolderView, device: DeviceView) -> str:
 
 
 def _who(holder: HolderView, device: DeviceView) -> str:
-    place = f"MIG instance {holder.mig}" if holder.mig and not device.instance else ""
+    place = f"{kind_of_part(holder.mig)} {holder.mig}" if holder.mig and not device.instance else ""
     outside = "outside any scheduler" if holder.job.scheduler == "none" else ""
     return f"<b>{escape(holder.job.user)}</b> {_line((_name(holder.job), holder.job.app, outside, place))}"
 

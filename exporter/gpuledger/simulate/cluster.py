@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuledger.devices.records import Instance
+from gpuledger.devices.records import AMD, NVIDIA, Instance
 from gpuledger.simulate import workloads
 from gpuledger.simulate.hosts import HostLoad
 from gpuledger.simulate.workloads import HOUR, Workload
@@ -19,6 +19,7 @@ class GpuModel(NamedTuple):
     """From Hopper on, a card reports how much its multiprocessors and tensor cores work."""
     speed: float = 1.0
     """Against an A100."""
+    vendor: str = NVIDIA
 
 
 class JobTemplate(NamedTuple):
@@ -73,7 +74,7 @@ class Node(NamedTuple):
     driver: str = "simulated"
     slowdowns: tuple[Slowdown, ...] = ()
     split_gpu: int | None = None
-    """It is split into MIG_INSTANCES."""
+    """It is split into MIG_INSTANCES or, if it is AMD's, into PARTITIONS."""
 
 
 MIG_SLICES = 7
@@ -82,9 +83,11 @@ MIG_INSTANCES = (
     Instance("3", 2, "2g.20gb", 20 << 30),
     Instance("4", 2, "2g.20gb", 20 << 30),
 )
+PARTITIONS = tuple(Instance(f"p{number}", 1, "dpx_nps1", 96 << 30) for number in range(2))
 
 _A100 = GpuModel("Simulated A100 80GB", 80 << 30, 55, 400)
 _H100 = GpuModel("Simulated H100 80GB", 80 << 30, 70, 700, counts_sms=True, speed=2.2)
+_MI300X = GpuModel("Simulated AMD MI300X", 192 << 30, 140, 750, speed=2.2, vendor=AMD)
 
 _PRETRAIN = JobTemplate("sim-llm", "language", "pretrain.py", workloads.trainer)
 _FINETUNE = JobTemplate("sim-vision", "vision", "train.py", workloads.small_trainer, gpu_hours=4.3)
@@ -93,6 +96,8 @@ _FOLD = JobTemplate("sim-protein", "biology", "fold.py", workloads.small_trainer
 _LARGE_FOLD = _FOLD._replace(workload=workloads.trainer, host=HostLoad(memory_gib=50), gpu_hours=36)
 _EVALUATE = _FINETUNE._replace(user="sim-llm", account="language", app="evaluate.py", gpu_hours=3.8, gpu_bound=0.8)
 _UNEVEN = JobTemplate("sim-vision", "vision", "detect.py", workloads.uneven_trainer, gpu_hours=42)
+
+_DYNAMICS = JobTemplate("sim-protein", "biology", "dynamics", workloads.trainer, gpu_hours=30)
 
 _INTERACTIVE = HostLoad(busy_cores=0.4, memory_gib=6, read_megabytes_per_second=1)
 _NOTEBOOK = JobTemplate("sim-notebook", "biology", "ipykernel_launcher", workloads.notebook, host=_INTERACTIVE)
@@ -164,6 +169,18 @@ NODES = (
         failing_gpu=3,
         slowdowns=(Slowdown(3, "sw_thermal", -5.5 * HOUR, -2 * HOUR),),
         split_gpu=2,
+    ),
+    Node(
+        "sim-node5",
+        _MI300X,
+        "mi300x",
+        (
+            JobSlot((0, 1), 9 * HOUR, (_DYNAMICS,), 10),
+            JobSlot((2,), 6 * HOUR, (_NOTEBOOK, None, _NOTEBOOK), 11),
+            JobSlot((3,), 7 * HOUR, (_DYNAMICS._replace(app="minimize", gpu_hours=6), None), 12, mig="p0"),
+        ),
+        driver="simulated amdgpu",
+        split_gpu=3,
     ),
 )
 

@@ -1,10 +1,10 @@
 """A simulated node's device, job and host samples, as a function of the seconds since the demo's start."""
 
-from gpuledger.devices.records import Activity, Card, DeviceSample, Process, Reading, Xid
+from gpuledger.devices.records import AMD, Activity, Card, DeviceSample, Process, Reading, Xid
 from gpuledger.devices.sensors import Sensor, SensorValues
 from gpuledger.jobs.records import Hosts, Job, JobKey, JobSample, RunningJob
 from gpuledger.simulate import hosts
-from gpuledger.simulate.cluster import MIG_INSTANCES, MIG_SLICES, JobSlot, Node
+from gpuledger.simulate.cluster import MIG_INSTANCES, MIG_SLICES, PARTITIONS, JobSlot, Node
 from gpuledger.simulate.schedule import SHARES, Run, run_at
 from gpuledger.simulate.workloads import Load
 
@@ -13,6 +13,7 @@ _FAULT_AT, _FAULT_XID = -1500, 48
 _HOST_READ_EVERY = 30
 _SLOWED_TO = 0.6
 """Of its clock and its work, while a card is throttled."""
+_NOT_ON_AMD = Sensor.FAN_SPEED, Sensor.REMAP_PENDING, Sensor.RECOVERY_ACTION, Sensor.PCIE_TRAFFIC, Sensor.NVLINK_TRAFFIC
 _SM_SENSORS = {
     Sensor.SM_ACTIVITY: Sensor.INSTANCE_SM_ACTIVITY,
     Sensor.TENSOR_ACTIVITY: Sensor.INSTANCE_TENSOR_ACTIVITY,
@@ -33,7 +34,9 @@ class SimulatedNode:
         self._last_read_at = 0.0
         model = node.model
         card = Card("", 0, 0, model.name, node.driver, "", model.memory_bytes, power_limit_watts=model.limit_watts)
-        split = card._replace(slices=MIG_SLICES, instances=MIG_INSTANCES)
+        card = card._replace(vendor=model.vendor)
+        slices, parts = (len(PARTITIONS), PARTITIONS) if model.vendor == AMD else (MIG_SLICES, MIG_INSTANCES)
+        split = card._replace(slices=slices, instances=parts)
         self._cards = [
             (split if i == node.split_gpu else card)._replace(
                 uuid=f"GPU-{node.name}-{i}", gpu=i, minor=i, bus_id=f"00000000:{i + 1:02X}:00.0"
@@ -117,6 +120,8 @@ class SimulatedNode:
         for _, reason, since, until in slowdowns:
             values[Sensor.THROTTLED, reason] = int(reason in reasons)
             totals[Sensor.THROTTLED_TIME, reason] = round(max(0, min(at, until) - since))
+        if model.vendor == AMD:
+            values = {key: value for key, value in values.items() if key[0] not in _NOT_ON_AMD}
         activity = {mig: self._activity(card, mig, load, values) for mig, load in loads.items()}
         return Reading(card, activity, values, watts, faulty=faulty, totals=totals)
 
@@ -133,11 +138,11 @@ class SimulatedNode:
             values[Sensor.MEMORY_ACTIVITY,] = round(0.5 * work, 2)
         processes = (Process(_pid(card.gpu, mig), used),) if used else ()
         if not model.counts_sms:
-            return Activity(load.busy, processes, memory_active=0.5 * work)
+            return Activity(load.busy, processes, memory_active=None if mig else 0.5 * work)
         for (whole, part), share in zip(_SM_SENSORS.items(), (work, tensor, 0.4 * work), strict=True):
             values[(part, mig) if mig else (whole,)] = round(share, 2)
         return Activity(load.busy, processes, work, 0.5 * work, tensor_active=tensor)
 
 
 def _pid(gpu: int, mig: str) -> int:
-    return 1000 + gpu + 10 * int(mig or 0)
+    return 1000 + gpu + 10 * int(mig.lstrip("p") or 0)

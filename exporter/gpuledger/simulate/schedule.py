@@ -4,10 +4,11 @@ import random
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpuledger.simulate.cluster import MIG_INSTANCES, MIG_SLICES, GpuModel, JobSlot, JobTemplate
+from gpuledger.simulate.cluster import MIG_INSTANCES, MIG_SLICES, PARTITIONS, GpuModel, JobSlot, JobTemplate
 
 SHARES = {"": 1.0} | {instance.id: instance.slices / MIG_SLICES for instance in MIG_INSTANCES}
-"""Of the card, by MIG instance."""
+SHARES |= {partition.id: 1 / len(PARTITIONS) for partition in PARTITIONS}
+"""Of the card, by its part."""
 
 
 class Run(NamedTuple):
@@ -32,4 +33,5 @@ def run_of(slot: JobSlot, model: GpuModel, period: int) -> Run | None:
     if template.gpu_hours:
         pace = 1 - template.gpu_bound + template.gpu_bound / (model.speed * SHARES[slot.mig])
         length = min(0.9 * slot.period, chance.uniform(0.96, 1.04) * 3600 * template.gpu_hours / len(slot.gpus) * pace)
-    return Run(500_000 + 10 * period + slot.number, template, start, length)
+    block, digit = divmod(slot.number, 10)
+    return Run(500_000 + 200_000 * block + 10 * period + digit, template, start, length)

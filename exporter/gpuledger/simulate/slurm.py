@@ -16,7 +16,7 @@ from gpuledger.simulate.node import uid_of
 from gpuledger.simulate.workloads import HOUR
 
 FILE_NAME = "simulated-slurm.json"
-_SHARE_THAT_QUEUES = {"a100": 0.3, "h100": 0.7}
+_SHARE_THAT_QUEUES = {"a100": 0.3, "h100": 0.7, "mi300x": 0.1}
 Window = tuple[int, int]
 
 

@@ -43,8 +43,8 @@ class NvidiaBackend:
         self._count = 0
         self._on_the_bus: set[str] = set()
 
-    def use_procfs(self, root: str) -> None:
-        self._procfs = root
+    def use_roots(self, procfs: str, sysfs: str) -> None:
+        self._procfs = procfs
 
     def note_held(self, uuids: frozenset[str]) -> None:
         self._held &= uuids

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, select, true
 from gpuledger.analysis.policy import evidence, rules
 from gpuledger.analysis.policy.evidence import GpuEvidence, JobEvidence, Work
 from gpuledger.definitions import wasted
+from gpuledger.devices.wording import with_part
 from gpuledger.devices.xid_catalogue import HARDWARE_XIDS
 from gpuledger.feed.records import FeedHolding, Page
 from gpuledger.history.scheduler_records import FOREVER, QUEUE
@@ -124,7 +125,7 @@ class _Reader:
             doubts = holding.since, node.unverified_at or 0 if node.is_verified else 0, (row and row.doubt_at) or 0
             # Whatever the hub has not been sent counts as not measured.
             measured = holding.until - max(doubts) if row and card.is_present else 0
-            name = f"GPU {card.card['gpu']}" + (f" MIG {holding.mig}" if holding.mig else "")
+            name = with_part(f"GPU {card.card['gpu']}", holding.mig)
             times = holding.until, holding.quiet, holding.stuck_for, max(0, measured)
             seconds = (time / SECOND for time in times)
             yield GpuEvidence(node.name, name, card.uuid, holding.share, holding.source, *seconds), row

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, select, true
 
 from gpuledger.analysis import faults
 from gpuledger.analysis.faults import Incident
+from gpuledger.devices.records import Card
 from gpuledger.documents import incident_letters
 from gpuledger.documents.policy_letters import Letter
 from gpuledger.feed.records import FeedFault, Page
@@ -46,8 +47,10 @@ def listed(db: Connection, *chosen: ColumnElement[bool]) -> Iterator[Incident]:
 
 
 def _incident(row: dict[str, Any], cluster: str, node: str) -> Incident:
-    (gpu, model), signs = json.loads(row["card"]), json.loads(row["signs"])
-    return Incident(cluster, node, row["uuid"], gpu, model, signs, row["remedy"], row["since"], row["closed_at"])
+    (gpu, model, *vendor), signs = json.loads(row["card"]), json.loads(row["signs"])
+    return Incident(
+        cluster, node, row["uuid"], gpu, model, signs, row["remedy"], row["since"], row["closed_at"], *vendor
+    )
 
 
 class _Node:
@@ -75,7 +78,8 @@ class _Node:
         row = dict(stored) if stored else self._opened(fault)
         signs = list(dict.fromkeys([*json.loads(row["signs"]), *faults.signs(fault)]))
         last_xid_at = max([row["last_xid_at"], *(at / SECOND for _, at in fault.xids)])
-        row |= {"signs": json.dumps(signs), "remedy": faults.remedy(fault, row["remedy"]), "last_xid_at": last_xid_at}
+        remedy = faults.remedy(fault, row["remedy"], _incident(row, "", "").vendor)
+        row |= {"signs": json.dumps(signs), "remedy": remedy, "last_xid_at": last_xid_at}
         if last_xid_at > (stored or row)["last_xid_at"]:
             row["boot"] = self._page.boot
         # A card that only fails to answer may be slow.
@@ -89,7 +93,7 @@ class _Node:
             self._db.execute(incidents.update().where(incidents.c.id == row["id"]).values(row))
 
     def _opened(self, fault: FeedFault) -> dict[str, Any]:
-        card = self._cards[fault.uuid].card
+        card = Card.from_plain(self._cards[fault.uuid].card)
         times = [at / SECOND for _, at in fault.xids]
         row = {
             "node": self._node.id,
@@ -99,7 +103,7 @@ class _Node:
             "remedy": "",
             "told": "",
         }
-        row |= {"card": json.dumps([card["gpu"], card["model"]]), "noticed_at": self._now, "closed_at": None}
+        row |= {"card": json.dumps([card.gpu, card.model, card.vendor]), "noticed_at": self._now, "closed_at": None}
         row |= {"since": min([self._page.until / SECOND, *times]), "last_xid_at": max(times, default=0)}
         return row | {"id": self._db.execute(incidents.insert().returning(incidents.c.id), row).scalar_one()}
 

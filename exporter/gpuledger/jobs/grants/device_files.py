@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuledger.devices.records import Card, DeviceKey
+from gpuledger.devices.records import NVIDIA, Card, DeviceKey
+from gpuledger.devices.render_nodes import render_nodes
 from gpuledger.jobs import files
 
-NVIDIA_MAJOR = 195
+NVIDIA_MAJOR, DRM_MAJOR = 195, 226
 
 
 class DeviceFile(NamedTuple):
@@ -22,6 +23,13 @@ DeviceFiles = dict[DeviceKey, list[tuple[DeviceFile, ...]]]
 
 def device_files(cards: Sequence[Card], procfs: str) -> DeviceFiles:
     """A device whose files cannot be told is left out."""
+    table = _nvidias([card for card in cards if card.vendor == NVIDIA], procfs)
+    for node in render_nodes(cards):  # /dev/kfd is shared by all, and tells nothing
+        table[node.device] = [(DeviceFile(f"/dev/dri/renderD{node.minor}", DRM_MAJOR, node.minor),)]
+    return table
+
+
+def _nvidias(cards: Sequence[Card], procfs: str) -> DeviceFiles:
     caps: dict[str, DeviceFile] = {}
     if any(card.slices for card in cards):
         major = re.search(r"^ *(\d+) nvidia-caps$", files.read_or_empty(f"{procfs}/devices"), re.M)
@@ -50,6 +58,12 @@ def device_files(cards: Sequence[Card], procfs: str) -> DeviceFiles:
 
 def all_files(table: DeviceFiles) -> list[DeviceFile]:
     return sorted({file for ways in table.values() for way in ways for file in way})
+
+
+def by_driver(table: DeviceFiles) -> dict[int, frozenset[DeviceKey]]:
+    """The devices, by the major number of their cards' files."""
+    majors = {device: ways[0][0].major for device, ways in table.items()}
+    return {major: frozenset(d for d in table if majors[d] == major) for major in set(majors.values())}
 
 
 def reachable(table: DeviceFiles, allowed: set[DeviceFile]) -> frozenset[DeviceKey]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from gpuledger.common import linux
 from gpuledger.devices.records import DeviceKey
-from gpuledger.jobs.grants.device_files import NVIDIA_MAJOR, DeviceFile, DeviceFiles, all_files, reachable
+from gpuledger.jobs.grants.device_files import DeviceFile, DeviceFiles, all_files, by_driver, reachable
 
 Program = Sequence[tuple[int, int, int, int]]
 """Instructions, as opcode, registers, offset and immediate."""
@@ -17,7 +17,7 @@ Program = Sequence[tuple[int, int, int, int]]
 _GET_FD_BY_ID, _GET_INFO_BY_FD, _PROG_QUERY = 13, 15, 16
 _ATTACHED_AS_DEVICE_FILTER = 6
 _READ_WRITE_A_CHARACTER_DEVICE = 6 << 16 | 2
-_NO_CARDS_FILE = DeviceFile("", NVIDIA_MAJOR, 250)
+_NO_CARDS_MINOR = (1 << 20) - 1
 _LOAD_WORD, _EXIT = 0x61, 0x95
 _ALU32, _JUMP64, _JUMP32, _ALU64 = 4, 5, 6, 7
 _ARITHMETIC: dict[int, Callable[[int, int], int]] = {
@@ -45,7 +45,7 @@ def granted(directory: str, table: DeviceFiles, denies_all_others: bool = False)
 def listed(devices_list: str, table: DeviceFiles) -> frozenset[DeviceKey] | None:
     """From cgroup v1's devices.list, which says something only if it is a list of what is allowed."""
     rules = set(re.findall(r"^([ac]) (\S+) r", devices_list, re.M))
-    if not rules or rules & {("a", "*:*"), ("c", "*:*"), ("c", f"{NVIDIA_MAJOR}:*")}:
+    if not rules or rules & {("a", "*:*"), ("c", "*:*"), *(("c", f"{major}:*") for major in by_driver(table))}:
         return None
     return reachable(table, {f for f in all_files(table) if rules & {("c", f"{f.major}:{m}") for m in (f.minor, "*")}})
 
@@ -55,18 +55,23 @@ def evaluate(
 ) -> frozenset[DeviceKey] | None:
     """A grant is what the rules allow by name or, with `denies_all_others`, every card that they do not deny."""
     try:
-        strangers = [_verdict(program, _NO_CARDS_FILE) for program in programs]
+        strangers = [
+            [_verdict(p, DeviceFile("", major, _NO_CARDS_MINOR)) for p in programs] for major in by_driver(table)
+        ]
         verdicts = {file: [_verdict(program, file) for program in programs] for file in all_files(table)}
     except (LookupError, ValueError):  # withheld or unknown instructions mean "unknown", never "all"
         return None
     if all(verdict is None for of_file in verdicts.values() for verdict in of_file):
         return None
-    if True in strangers and False not in strangers:  # a rule for all of the driver's files grants no card
+    if any(True in own and False not in own for own in strangers):  # a rule for all of a driver's files grants no card
         return None
-    allowed = {f for f, of_file in verdicts.items() if False not in of_file and (denies_all_others or True in of_file)}
+    # Denying some of one maker's cards says nothing of another's.
+    ruled = {file.major for file, of_file in verdicts.items() if denies_all_others and False in of_file}
+    allowed = {f for f, of_file in verdicts.items() if False not in of_file and (f.major in ruled or True in of_file)}
     devices = reachable(table, allowed)
     # Rules that name only cards do not say which of a card's MIG instances is meant.
-    return None if denies_all_others and any(mig for _, mig in devices) else devices
+    is_vague = any(len(table[device][0]) > 1 and table[device][0][0] in allowed for device in table)
+    return None if denies_all_others and is_vague else devices
 
 
 def _verdict(program: Program, file: DeviceFile) -> bool | None:

@@ -3,7 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from gpuledger.devices.records import Card, DeviceKey
+from gpuledger.devices.records import AMD, Card, DeviceKey
+from gpuledger.devices.render_nodes import in_runtime_order, render_nodes
+
+RUNTIME_NUMBER = "rocr:"
+"""It marks a number from ROCR_VISIBLE_DEVICES, which counts in an order of its own."""
 
 Numbering = dict[int, DeviceKey]
 Readings = list[frozenset[DeviceKey]]
@@ -26,7 +30,15 @@ def by_index(cards: Sequence[Card]) -> Numbering:
 
 
 def by_minor(cards: Sequence[Card]) -> Numbering:
-    return _in_order(cards, [card.minor for card in cards])
+    """Render nodes begin at 128, so they are counted, and come after the other cards."""
+    numbering = _in_order(cards, [None if card.vendor == AMD else card.minor for card in cards])
+    nodes = sorted(render_nodes(cards), key=lambda node: node.minor)
+    return numbering | dict(enumerate((node.device for node in nodes), max(numbering, default=-1) + 1))
+
+
+def by_bus(cards: Sequence[Card]) -> Numbering:
+    """AMD's alone, as its library counts them."""
+    return dict(enumerate(node.device for node in render_nodes(cards)))
 
 
 def among(numbering: Numbering, devices: frozenset[DeviceKey]) -> Numbering:
@@ -45,10 +57,24 @@ def by_uuid(name: str, cards: Sequence[Card]) -> DeviceKey | None:
 def by_device_file(name: str, cards: Sequence[Card]) -> DeviceKey | None:
     """GKE calls a card `nvidia1`, a share of it `nvidia1/vgpu0`, and an instance `nvidia1/gi3`."""
     match = re.fullmatch(r"nvidia([0-9]{1,3})(?:/gi([0-9]+))?(?:/vgpu[0-9]+)?", name)
-    return next(((card.uuid, match[2] or "") for card in cards if match and card.minor == int(match[1])), None)
+    return next(
+        ((card.uuid, match[2] or "") for card in cards if match and card.vendor != AMD and card.minor == int(match[1])),
+        None,
+    )
+
+
+def _render_node_names(cards: Sequence[Card]) -> dict[str, DeviceKey]:
+    """Slurm 20.11 gives the minor itself."""
+    names = {}
+    for number, node in enumerate(in_runtime_order(render_nodes(cards))):
+        names[f"{RUNTIME_NUMBER}{number}"] = node.device
+        names |= dict.fromkeys((str(node.minor), f"/dev/dri/renderD{node.minor}", *node.bus_names), node.device)
+    return names
 
 
 def readings(names: Iterable[str], numberings: Sequence[Numbering], cards: Sequence[Card]) -> Readings:
     numbers = [int(name) for name in names if name.isdecimal() and len(name) < 5]
-    named = {device for name in names if (device := by_uuid(name, cards) or by_device_file(name, cards))}
+    amds = _render_node_names(cards)
+    found = (amds.get(name) or by_uuid(name, cards) or by_device_file(name, cards) for name in names)
+    named = set(filter(None, found))
     return list(dict.fromkeys(frozenset(named | {n[i] for i in numbers if i in n}) for n in numberings))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpuledger.devices.records import Card, DeviceKey
+from gpuledger.devices.render_nodes import ROCR_VARIABLE
 from gpuledger.jobs.background import BackgroundCall
 from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
 from gpuledger.jobs.grants import device_filter, numbering
@@ -31,6 +32,8 @@ class SchedulerRecord(NamedTuple):
 class Grant(NamedTuple):
     readings: numbering.Readings
     source: str
+    may_be_renumbered: bool = False
+    """Its numbers restart at 0 if the job is confined, which shows once the job works on another GPU."""
 
 
 class Scheduler:
@@ -122,6 +125,12 @@ class Scheduler:
 def uuids_in(variables: dict[str, str]) -> tuple[str, ...] | None:
     """The numbers in CUDA_VISIBLE_DEVICES may restart at 0 in every job, but its UUIDs mean the same everywhere."""
     return tuple(re.findall(r"(?:GPU|MIG)-[^,]+", variables.get("CUDA_VISIBLE_DEVICES", ""))) or None
+
+
+def visible_in(variables: dict[str, str]) -> tuple[str, ...] | None:
+    """What the GPU runtimes' own variables name."""
+    names = re.findall(r"GPU-[0-9a-f]+|(?<![\w-])[0-9]+", variables.get(ROCR_VARIABLE, "")[:65536])
+    return uuids_in(variables) or tuple(numbering.RUNTIME_NUMBER * name.isdecimal() + name for name in names) or None
 
 
 def names_in(listing: str) -> tuple[str, ...] | None:

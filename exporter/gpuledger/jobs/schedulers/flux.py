@@ -3,7 +3,7 @@
 from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
 from gpuledger.jobs.grants.device_files import DeviceFiles
 from gpuledger.jobs.procfs import Status
-from gpuledger.jobs.schedulers.base import Grant, Scheduler, SchedulerRecord, names_in
+from gpuledger.jobs.schedulers.base import Grant, Scheduler, SchedulerRecord, names_in, visible_in
 
 _MANAGER = r"user@\d{1,3}\.service"
 _UNIT = r"(?:imp-)?shell-\d+-(?P<id>f[1-9A-Za-z]+)\.service"
@@ -30,4 +30,4 @@ class Flux(Scheduler):
 
     def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
         visible = variables.get("CUDA_VISIBLE_DEVICES", "-1")
-        return SchedulerRecord(gpus=None if visible == "-1" else names_in(visible))
+        return SchedulerRecord(gpus=visible_in(variables) if visible == "-1" else names_in(visible))

@@ -9,7 +9,7 @@ from gpuledger.jobs.background import BackgroundCall
 from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
 from gpuledger.jobs.grants.device_files import DeviceFiles
 from gpuledger.jobs.procfs import Status
-from gpuledger.jobs.schedulers.base import Grant, Scheduler, SchedulerRecord, names_in, uuids_in
+from gpuledger.jobs.schedulers.base import Grant, Scheduler, SchedulerRecord, names_in, visible_in
 
 _SLOT = r".*?(?P<slot>slot\d[\w@.-]*?)(?:\.slice|\.scope)?"
 _BASE_CGROUP = r"(?!.*slot\d).+"
@@ -47,7 +47,9 @@ class HTCondor(Scheduler):
 
     def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
         machine = self._ad(variables.get("_CONDOR_MACHINE_AD", ""))
-        gpus = names_in(machine.get("assignedgpus") or variables.get("_CONDOR_AssignedGPUs", "")) or uuids_in(variables)
+        gpus = names_in(machine.get("assignedgpus") or variables.get("_CONDOR_AssignedGPUs", "")) or visible_in(
+            variables
+        )
         return SchedulerRecord(account=self._ad(variables.get("_CONDOR_JOB_AD", "")).get("acctgroup"), gpus=gpus)
 
     def _id_of(self, process: Status) -> str | None:

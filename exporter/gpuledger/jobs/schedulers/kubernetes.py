@@ -13,6 +13,7 @@ _POD = r"(?:.*-)?pod(?P<pod>[0-9a-f][0-9a-f_-]{7,40})(?:\.slice)?"
 _TOP, _CLASS = r"(kubelet-)?kubepods(\.slice)?", r"(.*-)?(burstable|besteffort)(\.slice)?"
 _RUNTIME = re.compile(r"runc:\[.*|crun|conmon")
 """These are root's in any pod, before or beside its own processes."""
+_GPUS = ("nvidia.com/", "amd.com/")
 CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
 
 
@@ -38,9 +39,7 @@ class Kubernetes(Scheduler):
         gpus = None
         with suppress(ValueError, LookupError, TypeError):
             entries = json.loads(files.read_or_empty(self.host(CHECKPOINT), 1 << 24))["Data"]["PodDeviceEntries"]
-            own = (
-                e for e in entries or () if e["PodUID"] == _uid(cgroup) and e["ResourceName"].startswith("nvidia.com/")
-            )
+            own = (e for e in entries or () if e["PodUID"] == _uid(cgroup) and e["ResourceName"].startswith(_GPUS))
             gpus = tuple(name.partition("::")[0] for entry in own for name in _device_ids(entry["DeviceIDs"]))
         return SchedulerRecord(account=namespace, partition="", gpus=gpus)
 

@@ -2,7 +2,7 @@
 
 from gpuledger.jobs.cgroups import CgroupLayout
 from gpuledger.jobs.procfs import Status
-from gpuledger.jobs.schedulers.base import Scheduler, SchedulerRecord, names_in, uuids_in
+from gpuledger.jobs.schedulers.base import Scheduler, SchedulerRecord, names_in, visible_in
 
 
 class Lsf(Scheduler):
@@ -15,5 +15,5 @@ class Lsf(Scheduler):
         return f"{job}[{index}]" if job and index else job
 
     def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
-        gpus = names_in(variables.get("CUDA_VISIBLE_DEVICES_ORIG", "")) or uuids_in(variables)
+        gpus = names_in(variables.get("CUDA_VISIBLE_DEVICES_ORIG", "")) or visible_in(variables)
         return SchedulerRecord(None, variables.get("LSB_PROJECT_NAME"), variables.get("LSB_QUEUE"), gpus=gpus)

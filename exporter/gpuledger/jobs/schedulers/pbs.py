@@ -8,7 +8,7 @@ from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
 from gpuledger.jobs.grants import device_filter
 from gpuledger.jobs.grants.device_files import DeviceFiles
 from gpuledger.jobs.procfs import Status
-from gpuledger.jobs.schedulers.base import Grant, Scheduler, SchedulerRecord, uuids_in
+from gpuledger.jobs.schedulers.base import Grant, Scheduler, SchedulerRecord, visible_in
 
 JOB_ID = r"(?P<id>\d+(?:\[\d+\]|-\d+)?(?:\.[\w.-]+)?)(?<!\.orphan)"
 
@@ -43,4 +43,6 @@ class Pbs(Scheduler):
         return None
 
     def from_environment(self, variables: dict[str, str]) -> SchedulerRecord:
-        return SchedulerRecord(None, variables.get("PBS_ACCOUNT"), variables.get("PBS_QUEUE"), gpus=uuids_in(variables))
+        return SchedulerRecord(
+            None, variables.get("PBS_ACCOUNT"), variables.get("PBS_QUEUE"), gpus=visible_in(variables)
+        )

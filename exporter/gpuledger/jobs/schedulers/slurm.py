@@ -9,10 +9,10 @@ from gpuledger.jobs import files
 from gpuledger.jobs.background import BackgroundCall
 from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
 from gpuledger.jobs.grants import device_probe
-from gpuledger.jobs.grants.device_files import DeviceFiles
+from gpuledger.jobs.grants.device_files import DeviceFiles, by_driver
 from gpuledger.jobs.procfs import Procfs, Status
 from gpuledger.jobs.schedulers import slurm_gres
-from gpuledger.jobs.schedulers.base import Grant, Scheduler, SchedulerRecord, uuids_in
+from gpuledger.jobs.schedulers.base import Grant, Scheduler, SchedulerRecord, visible_in
 from gpuledger.jobs.schedulers.slurm_controller import Controller
 from gpuledger.settings.config import Config
 
@@ -88,8 +88,11 @@ class Slurm(Scheduler):
             self.blind_spots.add("device-probe")
             return None
         managed = self._read_gres(cgroup).managed(table)
-        # "Everything" may as well mean that nothing is confined, unless v1's controller is there.
-        if devices is None or (devices == table.keys() and not (is_v1 and managed)):
+        if devices is None:
+            return None
+        # All of a driver's cards may as well mean that they are not confined, unless v1's controller is there.
+        in_question = [own for own in by_driver(table).values() if not managed or own & managed]
+        if any(own <= devices for own in in_question) and not (is_v1 and managed):
             return None
         return Grant([devices & managed if managed else devices], "device-probe")
 
@@ -112,7 +115,7 @@ class Slurm(Scheduler):
             account=variables.get("SLURM_JOB_ACCOUNT"),
             partition=variables.get("SLURM_JOB_PARTITION"),
             array_id=f"{array}_{task}" if array.isdecimal() and task.isdecimal() else "",
-            gpus=tuple(gpus.split(",")) if gpus else uuids_in(variables),
+            gpus=tuple(gpus.split(",")) if gpus else visible_in(variables),
         )
 
     def numberings(self, cgroup: JobCgroup, cards: Sequence[Card], table: DeviceFiles) -> list[dict[int, DeviceKey]]:

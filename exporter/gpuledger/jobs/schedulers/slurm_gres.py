@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuledger.devices.records import Card, DeviceKey
+from gpuledger.devices.records import AMD, Card, DeviceKey
 from gpuledger.jobs import files
 from gpuledger.jobs.grants import numbering
 from gpuledger.jobs.grants.device_files import DeviceFiles
@@ -28,7 +28,9 @@ class Gres(NamedTuple):
     def numberings(self, cards: Sequence[Card], table: DeviceFiles) -> list[numbering.Numbering]:
         if self.autodetect:
             by_minor = dict(enumerate(numbering.by_minor(cards).values()))
-            orders = [numbering.by_index(cards) if name == "nvml" else by_minor for name in self.detectors]
+            known = {"nvml": numbering.by_index(cards), "nvidia": by_minor, "rsmi": numbering.by_bus(cards)}
+            is_amds = all(card.vendor == AMD for card in cards)
+            orders = [known[name] for name in (("rsmi",) if is_amds else self.detectors)]
             managed = self.managed(table)
             return [numbering.among(order, managed) if managed else order for order in orders]
         if listed := {i: device for i, device in enumerate(self._devices(table)) if device}:
@@ -40,8 +42,9 @@ class Gres(NamedTuple):
         return frozenset(filter(None, self._devices(table)))
 
     def _devices(self, table: DeviceFiles) -> list[DeviceKey | None]:
+        """An entry may list more files than the device needs, as an AMD GPU's card node."""
         by_files = {frozenset(f.path for f in way): device for device, ways in table.items() for way in ways}
-        return [by_files.get(paths) for paths in self.listed]
+        return [next((d for needed, d in by_files.items() if needed <= paths), None) for paths in self.listed]
 
 
 def find(configured: str) -> str | None:
@@ -71,7 +74,7 @@ def read(path: str | None, node: str) -> Gres:
     if setting == "full":  # NVML where Slurm was built with it, and else the kernel module's files
         lacks_nvml = _has_plugin("nvidia") and not _has_plugin("nvml")
         return Gres(tuple(listed), True, ("nvidia", "nvml") if lacks_nvml else ("nvml", "nvidia"))
-    return Gres(tuple(listed), True, (setting,)) if setting in ("nvml", "nvidia") else Gres(tuple(listed))
+    return Gres(tuple(listed), True, (setting,)) if setting in ("nvml", "nvidia", "rsmi") else Gres(tuple(listed))
 
 
 def _has_plugin(name: str) -> bool:

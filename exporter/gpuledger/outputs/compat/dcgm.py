@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpuledger.devices.records import AMD
 from gpuledger.outputs.card_values import MIB, card_values, key
 from gpuledger.outputs.families import Family
 from gpuledger.outputs.samples import MetricSample
@@ -57,7 +58,8 @@ def samples(snapshot: Snapshot) -> Iterator[MetricSample]:
     for uuid, reading in snapshot.readings.items():
         card, found = snapshot.accounts.gpus[uuid].card, card_values(snapshot, reading)
         node = snapshot.node
-        labels = (str(card.gpu), uuid, card.bus_id, f"nvidia{card.gpu}", card.model, node, node, card.driver)
+        device = f"renderD{card.minor}" if card.vendor == AMD else f"nvidia{card.gpu}"
+        labels = (str(card.gpu), uuid, card.bus_id, device, card.model, node, node, card.driver)
         for name, field in _FIELDS.items():
             parts = [("", "", key(field.of_card))]
             if card.slices and field.of_instance:

@@ -1,0 +1,1 @@
+"""AMD's cards, read from sysfs alone. No library is loaded, and /dev/kfd is never opened."""
