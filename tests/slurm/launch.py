@@ -16,6 +16,7 @@ from gpuledger import __version__
 
 from scripts import package, tools
 from tests.fake_nvml.driver import build
+from tests.support.release import old_package
 
 REPOSITORY = Path(__file__).parents[2]
 OTHERS = "tests/slurm/others"
@@ -74,6 +75,8 @@ def pack(share, guests):
     for folder in ("tests", "deploy", "docs"):
         shutil.copytree(REPOSITORY / folder, payload / folder)
     build(payload / "lib")
+    if {"packages", "ansible"} & set(guests):
+        old_package(payload / "old")
     # A guest also needs a hub's package that is not for its Python.
     pythons = {PYTHONS[suite] for suite in ("bookworm", "trixie", *(GUESTS[guest].suite for guest in guests))}
     package.packages(share / "stage", payload / "dist", versions=(__version__, "99.0.0"), hub_pythons=pythons)
