@@ -29,7 +29,7 @@ COMMANDS = {
     "whatif": "replay jobs on another number of GPUs",
     "ranks": "find the processes of a parallel job that differ",
     "backfill": "put what Prometheus missed back into the trends",
-    "doctor": "check whether it will work on this node",
+    "doctor": "check whether it will work on this node, or at the site's end",
     "release": "let go of the driver, for a reset or an upgrade",
     "resume": "read the GPUs again after a release",
     "retire": "stop expecting a GPU that was taken out for good",

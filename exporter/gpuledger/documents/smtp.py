@@ -4,8 +4,8 @@ import email.policy
 import re
 import smtplib
 import ssl
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 
@@ -17,6 +17,7 @@ from gpuledger.settings.yaml_file import read_bytes
 _LONGEST_LINE, _LONGEST_REASON, _PATIENCE_SECONDS = 998, 300, 60
 _POLICY = email.policy.SMTP.clone(max_line_length=74)
 """Two short of quoted-printable's limit, to leave room for escaping an F."""
+_FAILURES = OSError, OverflowError, ValueError, Problem
 _MBOX_SEPARATOR = re.compile("^From ", re.MULTILINE)
 
 
@@ -66,22 +67,42 @@ def _log_in(server: smtplib.SMTP, site: SiteSettings) -> None:
 @contextmanager
 def accepted(letter: Message, site: SiteSettings) -> Iterator[None]:
     """Entered as soon as the server has taken the letter. Nothing that it says or does after that is a failure."""
-    host, _, port = site.smtp_server.rpartition(":")
-    server, had_session = None, False
-    try:
+    with ExitStack() as stack:
+        server = None
         try:
-            server = smtplib.SMTP(host, int(port), timeout=_PATIENCE_SECONDS)
-            if site.smtp_tls:
-                server.starttls(context=ssl.create_default_context())
-            if site.smtp_user:
-                _log_in(server, site)
-            server.ehlo_or_helo_if_needed()
-            had_session = True
+            server = stack.enter_context(_session(site))
             server.send_message(compose(letter, site), site.mail_from, [letter.address])
-        except (OSError, OverflowError, ValueError, Problem) as error:
-            raise NotSent(letter, site, error, had_session) from error
+        except _FAILURES as error:
+            raise NotSent(letter, site, error, had_session=server is not None) from error
         yield
+
+
+def refusals(addresses: Iterable[str], site: SiteSettings) -> dict[str, str]:
+    """The server's reason for each address that it would not take. No mail is sent."""
+    try:
+        with _session(site) as server:
+            sender = server.mail(site.mail_from)
+            replies = (
+                {address: server.rcpt(address) for address in addresses}
+                if sender[0] < 400
+                else {site.mail_from: sender}
+            )
+    except _FAILURES as error:
+        raise Problem(f"cannot mail through {site.smtp_server}: {_reply(error)[1]}") from error
+    return {who: _reply(smtplib.SMTPResponseException(*reply))[1] for who, reply in replies.items() if reply[0] >= 400}
+
+
+@contextmanager
+def _session(site: SiteSettings) -> Iterator[smtplib.SMTP]:
+    host, _, port = site.smtp_server.rpartition(":")
+    server = smtplib.SMTP(host, int(port), timeout=_PATIENCE_SECONDS)
+    try:
+        if site.smtp_tls:
+            server.starttls(context=ssl.create_default_context())
+        if site.smtp_user:
+            _log_in(server, site)
+        server.ehlo_or_helo_if_needed()
+        yield server
     finally:
-        if server:
-            with suppress(OSError), closing(server):
-                server.quit()
+        with suppress(OSError), closing(server):
+            server.quit()

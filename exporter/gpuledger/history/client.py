@@ -48,7 +48,7 @@ class Client:
             session.headers["Authorization"] = b"Bearer " + b"".join(_secret(site.prometheus_token_file).split())
 
     def get(self, path: str, **parameters: Any) -> requests.Response:
-        reply = self._request("GET", path, params=parameters)
+        reply = self.request("GET", path, params=parameters)
         if reply.status_code in (401, 403):
             raise Problem(f"{self.name} refuses the credentials, or wants some (HTTP {reply.status_code})")
         return reply
@@ -58,9 +58,9 @@ class Client:
 
     def post(self, path: str, document: object) -> requests.Response:
         """Its body is still to be read."""
-        return self._request("POST", path, json=document, stream=True)
+        return self.request("POST", path, json=document, stream=True)
 
-    def _request(self, method: str, path: str, **options: Any) -> requests.Response:
+    def request(self, method: str, path: str, **options: Any) -> requests.Response:
         try:
             return self._session.request(
                 method, self._url + path, timeout=self._timeouts, verify=self._verify, **options

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from typing import Any
 
 import requests
@@ -26,11 +27,17 @@ class HubSession:
 
     def post(self, path: str, document: object) -> requests.Response:
         """The answer, whose body is still to be read. A refusal raises Problem."""
-        reply = self._patiently(path, document)
+        return self._signed_in(lambda: self._client.post(path, document))
+
+    def get(self, path: str) -> requests.Response:
+        return self._signed_in(lambda: self._client.request("GET", path))
+
+    def _signed_in(self, ask: Callable[[], requests.Response]) -> requests.Response:
+        reply = self._patiently(ask)
         if reply.status_code == requests.codes.unauthorized and not self._has_own_token:
             reply.close()
             self._sign_in()  # also when the last token has expired, as under a `top` that is left open
-            reply = self._patiently(path, document)
+            reply = self._patiently(ask)
         if not reply.ok:
             raise Problem(f"{self.name}: {self.field(reply, 'detail')!s:.1500}")
         return reply
@@ -45,9 +52,9 @@ class HubSession:
     def no_hub(self, reply: requests.Response) -> Problem:
         return Problem(f"{self.name} does not answer as a hub does (HTTP {reply.status_code})")
 
-    def _patiently(self, path: str, document: object) -> requests.Response:
+    def _patiently(self, ask: Callable[[], requests.Response]) -> requests.Response:
         for _ in range(_MOST_TRIES - 1):
-            reply = self._client.post(path, document)
+            reply = ask()
             wait = re.fullmatch("[0-9]{1,6}", reply.headers.get("Retry-After", ""))
             if (
                 reply.status_code != requests.codes.too_many_requests
@@ -57,7 +64,7 @@ class HubSession:
                 return reply
             reply.close()
             time.sleep(int(wait[0]))
-        return self._client.post(path, document)
+        return ask()
 
     def _sign_in(self) -> None:
         """The hub tells its uid. Hubs that share one URL can each have another."""
