@@ -74,15 +74,20 @@ def driver():
 
 
 @pytest.fixture(scope="session")
-def installed(driver):
+def unit(driver):
+    """The service on the fake driver, whichever package brings it."""
     DROP_INS.mkdir()
     variables = (f"Environment={k}={v}\n" for k, v in driver.environment.items() if k != "FAKE_NVML_CALLS")
     (DROP_INS / "fake-driver.conf").write_text("[Service]\n" + "".join(variables))
+    return Service(19400)
+
+
+@pytest.fixture(scope="session")
+def installed(unit):
     sh("dpkg -i /opt/payload/dist/gpuledger_0*.deb")
     assert sh("systemctl is-enabled gpuledger") == "enabled"
-    service = Service(19400)
-    service.wait_until_ready()
-    return service
+    unit.wait_until_ready()
+    return unit
 
 
 @pytest.fixture(scope="session")

@@ -41,6 +41,12 @@ GUESTS = {
         "bookworm", "v1", "gridengine-exec,gridengine-client,db5.3-util", (f"{OTHERS}/test_grid_engine.py",)
     ),
     "postgresql": Guest("trixie", "v2", "postgresql", (f"{OTHERS}/test_postgresql.py",)),
+    "packages": Guest(
+        "bookworm",
+        "v2",
+        "dnf,rpm,podman,python3-pip",
+        tuple(f"{OTHERS}/test_{name}.py" for name in ("deb", "rpm", "containerfile")),
+    ),
 }
 PYTHONS = {"bookworm": "3.11", "trixie": "3.13", "forky": "3.14"}
 IN_CI = ["bookworm-v1", "trixie-v2"]
@@ -69,6 +75,15 @@ def fetch_extras(directory, guests):
         shutil.copy(prefix / "bin/kubelet", directory)
 
 
+def add_container_sources(stage, payload):
+    """What the Containerfile copies, and the wheels that its pip would fetch."""
+    shutil.copytree(stage / "source", payload / "source", symlinks=True)
+    download = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:", "--python-version=3.11"]
+    [wheel] = payload.glob("dist/*.whl")
+    subprocess.run([*download, "-d", payload / "wheels", "setuptools", wheel], check=True)
+    (payload / "wheels" / wheel.name).unlink()
+
+
 def pack(share, guests):
     payload = share / "payload"
     fetch_extras(payload / "extras", guests)
@@ -80,8 +95,11 @@ def pack(share, guests):
     # A guest also needs a hub's package that is not for its Python.
     pythons = {PYTHONS[suite] for suite in ("bookworm", "trixie", *(GUESTS[guest].suite for guest in guests))}
     package.packages(share / "stage", payload / "dist", versions=(__version__, "99.0.0"), hub_pythons=pythons)
-    for other in [*payload.glob("dist/*.rpm"), *payload.glob("dist/*.whl")]:
-        other.unlink()
+    if "packages" in guests:
+        add_container_sources(share / "stage", payload)
+    else:
+        for other in [*payload.glob("dist/*.rpm"), *payload.glob("dist/*.whl")]:
+            other.unlink()
     for name in MODULES:
         origin = Path(importlib.util.find_spec(name).origin)
         if origin.name == "__init__.py":

@@ -1,6 +1,7 @@
 """Release 0.1.0, from the repository's own history."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -27,12 +28,12 @@ def old_source(directory):
 
 
 def old_package(directory):
-    """Builds the release's .deb into the directory, with the release's own packaging, and returns its path."""
+    """Builds the release's .deb and .rpm into the directory, with its own packaging. Returns the .deb's path."""
     directory = Path(directory)
     directory.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as source:
         environment = os.environ | old_source(source)
         subprocess.run([sys.executable, "-m", "scripts.package"], cwd=source, env=environment, check=True)
-        [built] = Path(source).glob("dist/gpuledger_0.1.0_*.deb")
-        (directory / built.name).write_bytes(built.read_bytes())
-    return directory / built.name
+        [deb], [rpm] = (Path(source).glob(f"dist/gpuledger?0.1.0*.{kind}") for kind in ("deb", "rpm"))
+        shutil.copy(rpm, directory)
+        return Path(shutil.copy(deb, directory))
