@@ -18,7 +18,7 @@ test-slurm-testing: .venv/ready-for-tests
 	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm --guests forky-v2 $(ARGS)
 
 test-other-schedulers: .venv/ready-for-tests
-	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm --guests htcondor-and-containers grid-engine postgresql packages $(ARGS)
+	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm --guests htcondor-and-containers grid-engine postgresql packages ansible $(ARGS)
 
 test-prometheus-testing: export PROMETHEUS_SUITE = forky
 test-prometheus-testing: .venv/ready-for-tests
@@ -31,12 +31,13 @@ test-prometheus-testing: .venv/ready-for-tests
 test-gpu:
 	$(PYTHON) -m tests.gpu $(ARGS)
 
-lint: .venv/ready-for-tests
+lint: .venv/ready-for-tests build/ansible/bin/ansible-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/mypy --python-version 3.10 exporter
 	$(BIN)/lint-imports --no-cache
+	PATH="$(CURDIR)/build/ansible/bin:$$PATH" ansible-lint --offline --strict --profile production -q deploy/ansible
 
 generate: .venv/ready-for-tests
 	$(BIN)/python -m scripts.generate
@@ -50,6 +51,11 @@ bench: .venv/ready-for-tests build/peer/bin/nvitop-exporter
 build/peer/bin/nvitop-exporter:
 	$(PYTHON) -m venv build/peer
 	build/peer/bin/pip install -q nvitop-exporter==1.7.2
+
+# Apart, since it brings all of Ansible, with pins of its own.
+build/ansible/bin/ansible-lint:
+	$(PYTHON) -m venv build/ansible
+	build/ansible/bin/pip install -q ansible-lint==26.11.0 ansible-core==2.19.15
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -41,6 +41,12 @@ GUESTS = {
         "bookworm", "v1", "gridengine-exec,gridengine-client,db5.3-util", (f"{OTHERS}/test_grid_engine.py",)
     ),
     "postgresql": Guest("trixie", "v2", "postgresql", (f"{OTHERS}/test_postgresql.py",)),
+    "ansible": Guest(
+        "bookworm",
+        "v2",
+        "ansible-core,python3-apt,openssl,prometheus,prometheus-alertmanager",
+        (f"{OTHERS}/test_ansible.py",),
+    ),
     "packages": Guest(
         "bookworm",
         "v2",
