@@ -54,6 +54,8 @@ def _install(requirement: str, python: str, target: Path) -> None:
 
 
 def _nfpm(stage: Path, output: Path, description: str, packager: str, **variables: str) -> None:
+    # nfpm keeps the files' modes, which follow the umask of whoever cloned and builds.
+    subprocess.run(["chmod", "-R", "a+rX,go-w", stage], check=True)
     environment = os.environ | variables | {"ARCH": {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine]}
     command = [str(Path(sys.executable).with_name("nfpm")), "package", "-f", f"source/packaging/{description}"]
     subprocess.run([*command, "-p", packager, "-t", output], cwd=stage, env=environment, check=True)

@@ -1,5 +1,6 @@
-"""The .deb is installed in the guest: see tests/slurm."""
+"""The packages are installed, and the container is built, in guests: see tests/slurm."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,16 @@ def installed_assets(directory, requirement):
 def test_the_wheel_holds_every_asset(tmp_path):
     wheel = package.wheel(tmp_path / "stage", tmp_path)
     assert installed_assets(tmp_path, wheel) == bundle.everything(SiteSettings())
+
+
+def test_a_strict_umask_does_not_reach_the_package(tmp_path):
+    before = os.umask(0o077)
+    try:
+        package.packages(tmp_path / "stage", tmp_path, hub_pythons=())
+    finally:
+        os.umask(before)
+    listing = subprocess.check_output(["dpkg-deb", "--contents", *tmp_path.glob("*.deb")], text=True)
+    assert {line.split()[0] for line in listing.splitlines()} == {"drwxr-xr-x", "-rwxr-xr-x", "-rw-r--r--"}
 
 
 def test_pip_installs_from_git_what_the_containerfile_copies(tmp_path):
