@@ -13,7 +13,7 @@
     - name: packages
       holds: >-
         {{ gpuledger_files | map('basename') | map('regex_search', '^gpuledger(-hub)?') | list
-           == ['gpuledger', 'gpuledger-hub'][: gpuledger_wanted | length] }}
+           == ['gpuledger', 'gpuledger-hub'][: 2 if gpuledger_is_hub else 1] }}
       or_else: >-
         {{ gpuledger_packages }} must have exactly one {{ gpuledger_wanted | join(' and one ') }}.
         Run `make packages`, or set gpuledger_packages or gpuledger_version.
