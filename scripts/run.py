@@ -30,6 +30,7 @@ prices:  # made up, as the cluster is
   - {model: "*A100*", per_gpu_hour: 1.10}
   - {model: "*H100*", per_gpu_hour: 2.40}
   - {model: "*H100*", profile: 2g.20gb, per_gpu_hour: 0.75}
+  - {model: "*MI300X*", per_gpu_hour: 2.00}
 """
 RULES = {"rule_files": [str(servers.REPOSITORY / "alerts/*.rules.yml")]}
 

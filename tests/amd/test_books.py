@@ -164,3 +164,10 @@ def test_a_recording_has_the_files_but_no_serial_number_and_replays(mi300x, amd,
         shutil.rmtree(directory)
     scrape = replay.check(json.loads(text), driver, node, serve)
     assert (len(scrape.select("mig_info")), scrape.value("job_memory_used_bytes")) == (63, 1 << 30)
+
+
+def test_an_amd_card_does_not_hide_that_nvidias_driver_is_missing(amd, node, doctor, only_amd):
+    amd.add_card(1)
+    node.write(amd.root / "bus/pci/devices/0000:09:00.0/uevent", "PCI_CLASS=30200\nPCI_ID=10DE:2330\n")
+    rows = json.loads(doctor("--format", "json").stdout)["rows"]
+    assert [row["status"] for row in rows if row["check"] == "driver"] == ["ok", "problem"]

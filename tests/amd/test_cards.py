@@ -10,7 +10,7 @@ from gpuledger.devices.records import Process
 from gpuledger.devices.sensors import Sensor
 from pytest import approx
 
-from tests.support.amd import CPX_BYTES, MI300A, MI300X, MI355X, RADEON
+from tests.support.amd import CPX_BYTES, MI210, MI250, MI300A, MI300X, MI355X, RADEON
 from tests.support.node import Node
 
 
@@ -144,7 +144,7 @@ def test_only_the_needed_files_are_read_and_errors_seldom(amd, survey, opened):
     for _ in range(62):
         survey()
     assert "pcie_bw" not in opened
-    assert opened.count("umc_err_count") == 4
+    assert opened.count("aca_umc") == 4
 
 
 @pytest.mark.parametrize("error", [16, 1])
@@ -159,14 +159,15 @@ def test_a_card_that_refuses_its_sensors_costs_only_its_own_readings(error, amd,
     assert len(survey().readings) == 2
 
 
-def test_errors_are_summed_over_the_blocks_and_a_partial_sum_is_dropped(amd, survey):
-    card = amd.add_card(3, MI300X)
-    card.write("ras/umc_err_count", "ue: 1\nce: 20\nde: 4")
-    card.write("ras/gfx_err_count", "ue: 2\nce: 300")
+@pytest.mark.parametrize(("model", "name"), [(MI210, "ras/{}_err_count"), (MI300X, "ras/aca_{}")])
+def test_errors_are_summed_over_the_blocks_and_a_partial_sum_is_dropped(model, name, amd, survey):
+    card = amd.add_card(3, model)
+    card.write(name.format("umc"), "ue: 1\nce: 20\nde: 4")
+    card.write(name.format("gfx"), "ue: 2\nce: 300")
     (reading,) = survey().readings
-    assert reading.totals == {(Sensor.ECC_ERRORS, "uncorrected"): 3, (Sensor.ECC_ERRORS, "corrected"): 320}
+    assert [reading.totals[Sensor.ECC_ERRORS, kind] for kind in ("uncorrected", "corrected")] == [3, 320]
     assert (reading.values[Sensor.RECENT_ECC_ERRORS, "uncorrected"], reading.faulty) == (3, True)
-    card.write("ras/umc_err_count", "Query currently inaccessible")
+    card.write(name.format("umc"), "Query currently inaccessible")
     (reading,) = survey().readings
     assert not any(key[0] is Sensor.ECC_ERRORS for key in reading.totals)
     assert reading.faulty
@@ -276,3 +277,17 @@ def test_what_was_garbled_when_a_card_was_opened_is_read_again(amd, survey):
     (reading,) = [survey() for _ in range(12)][-1].readings
     assert (reading.card.instances[0].profile, reading.card.memory_bytes) == ("dpx_nps2", 8 * CPX_BYTES)
     assert (Sensor.MEMORY_USED,) in reading.values
+
+
+def test_a_card_that_the_driver_did_not_bring_up_is_named(amd, survey):
+    for bus in (3, 4):
+        amd.add_card(bus)
+    shutil.rmtree(amd.topology / "nodes/1")
+    sample = survey()
+    assert (sample.error, sample.readings[0].card.gpu) == ("GPU 0: the amdgpu driver does not list 0000:03:00.0", 1)
+
+
+def test_the_other_mi250s_stay_paired_when_one_die_is_missing(amd, survey):
+    for bus, watts in enumerate((500, 0, 100, 300, 0), 1):
+        amd.add_card(bus, MI250).watts = watts
+    assert [reading.power_watts for reading in survey().readings] == [250, 250, 100, 150, 150]

@@ -52,6 +52,8 @@ def test_run_keeps_to_one_maker(amd, driver, run):
         each.values["uuid"] = f"GPU-{os.getpid()}-both-{number}"
     assert run().startswith("unset GPU-")
     assert run("--vendor", "AMD") == f"{card.uuid} unset unset"
+    assert run(ROCR_VISIBLE_DEVICES="0") == f"{card.uuid} unset unset"
+    assert "only 0 AMD GPUs" in run("--vendor", "amd", SLURM_JOB_ID="1", CUDA_VISIBLE_DEVICES="0")
     assert "only 2 GPUs" in run("--gpus", 3)
 
 

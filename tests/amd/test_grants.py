@@ -9,6 +9,7 @@ from gpuledger.jobs.grants import device_filter
 from gpuledger.jobs.grants.device_files import device_files
 from gpuledger.settings.config import Config
 
+from tests.jobs.conftest import sampler  # noqa: F401
 from tests.jobs.test_device_filter import program
 from tests.support.amd import MI300X
 from tests.support.node import ALICE
@@ -107,3 +108,12 @@ def test_the_device_filter_names_partitions_and_says_nothing_of_a_maker_that_it_
     assert device_filter.evaluate([program({(226, 129): 0})], table, denies_all_others=True) == {(card.uuid, "p0")}
     assert device_filter.listed("c 226:128 rwm\nc 238:0 rwm\n", table) == {(card.uuid, "p0")}
     assert device_filter.listed("c 226:* rwm\n", table) is None
+    assert device_filter.listed("c 226:* rwm\nc 195:1 rwm\n", table) == {("GPU-N1", "")}
+
+
+def test_a_renumbered_job_keeps_the_gpu_that_it_has_worked_on(mi210, node, survey, sampler):  # noqa: F811
+    node.slurm_task(11, 100, ALICE, env={"ROCR_VISIBLE_DEVICES": "0"})
+    cards, device = [reading.card for reading in survey().readings], (mi210[6].uuid, "")
+    for pids in ({100: {device}}, {}):
+        sample = [sampler.collector.take(cards, pids) for _ in range(3)][-1]
+        assert [running.granted for running in sample.jobs.values()] == [{device}]

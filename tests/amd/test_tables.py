@@ -131,3 +131,35 @@ def test_real_counters_of_instincts(name, joules, amd, survey, data):
     (reading,) = survey().readings
     assert reading.energy_millijoules / 1000 == approx(joules, abs=1)
     assert reading.activity[""].busy == 0
+
+
+def test_a_sum_that_stands_still_under_work_is_given_up_until_it_moves(amd, survey):
+    card = amd.add_card(3)
+    card.load, card.fixed = [100], {"busy_sum": 7, "busy": 100}
+    (reading,) = [survey() for _ in range(12)][-1].readings
+    assert (reading.activity[""].busy, reading.blind_spots) == (1, ("spot-readings",))
+    card.fixed["busy_sum"] += 25_000
+    (reading,) = survey().readings
+    assert (reading.activity[""].busy, reading.blind_spots) == (0.25, ())
+
+
+def test_partitions_are_not_called_idle_by_figures_that_the_card_contradicts_or_that_are_too_coarse(amd, survey):
+    card = amd.add_card(3, MI300X, 2)
+    card.load, card.fixed = [100] * 4 + [0] * 4, {"sums": [0] * 8, "percents": [0] * 8}
+    for _ in range(2):
+        (reading,) = survey().readings
+    assert [activity.busy for activity in reading.activity.values()] == [None, None]
+    assert reading.blind_spots == ("partition-activity",)
+    card.set_table(encode(8))
+    card.write("gpu_busy_percent", 0)
+    assert [activity.busy for activity in survey().readings[0].activity.values()] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("minor", "partitions", "video", "expected"),
+    [(8, 2, [90], [0.9, None]), (9, 2, [0, 0, 0, 90], [0, 0.9]), (5, 8, [0, 90, 0, 0], [0, 0, 0.9, 0.9, 0, 0, 0, 0])],
+)
+def test_a_video_engine_works_for_the_partitions_that_have_it(minor, partitions, video, expected, amd, survey):
+    card = amd.add_card(3, MI300X, partitions)
+    card.version, card.fixed = minor, {"video": video}
+    assert [activity.engine_busy for activity in survey().readings[0].activity.values()] == expected

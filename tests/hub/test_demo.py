@@ -37,7 +37,7 @@ def test_the_report_the_metrics_and_the_dashboard_agree(launcher, hubs, tmp_path
         is_whole = (
             found.get("differences") and not found["missing_nodes"] and not any("Slurm" in n for n in found["notes"])
         )
-        return is_whole and found["differences"]["jobs"] and found
+        return is_whole and found["differences"]["jobs"] and found["hours_by_model"]["reasons"] and found
 
     report = until(complete, pause=1)
     assert report["differences"]["unexplained"] == 0 and "MIG" in report["differences"]["largest"][0]["explanation"]

@@ -180,7 +180,7 @@ def test_compose_accepts_the_stack_and_its_mounts_exist():
         "config",
     ]
     services = yaml.safe_load(subprocess.run(command, capture_output=True, text=True, check=True).stdout)["services"]
-    assert set(services) == {"prometheus", "alertmanager", "grafana", "gpuledger"}
+    assert set(services) == {"prometheus", "alertmanager", "grafana", "gpuledger", "gpuledger-amd"}
     mounts = [volume.split(":")[0] for service in services.values() for volume in service["volumes"]]
     own = [mount for mount in mounts if mount.startswith(str(REPOSITORY))]
     assert own and all((REPOSITORY / mount).is_dir() for mount in own)

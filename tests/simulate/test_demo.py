@@ -29,12 +29,12 @@ def demo(tmp_path_factory):
     return str(parent)
 
 
-def test_sixteen_cards_of_which_one_is_split_and_in_use(demo):
+def test_twenty_cards_of_which_two_are_split_and_in_use(demo):
     history = Ledgers([demo])
     devices = history.devices(LAST_DAY)
-    assert len({device.uuid for device in devices}) == 16
-    assert [device.profile for device in devices if device.mig] == ["3g.40gb", "2g.20gb", "2g.20gb"]
-    assert {use.mig for use in history.uses(LAST_DAY) if use.busy} == {"", "2", "3"}
+    assert len({device.uuid for device in devices}) == 20
+    assert [device.profile for device in devices if device.mig] == ["3g.40gb", "2g.20gb", "2g.20gb", *["dpx_nps1"] * 2]
+    assert {use.mig for use in history.uses(LAST_DAY) if use.busy} == {"", "2", "3", "p0"}
 
 
 def test_each_example_has_its_whole_life_and_its_host_in_the_last_day(demo):

@@ -30,7 +30,8 @@ class AmdCard:
         uevent = f"DRIVER=amdgpu\nPCI_ID=1002:{device_id:04X}\nPCI_SLOT_NAME={address}"
         files = {"uevent": uevent, "unique_id": f"{unique_id:016x}", "power/runtime_status": "active"}
         files |= {"mem_info_vram_total": 8 * CPX_BYTES if dies > 1 else 64 << 30, "mem_info_vram_used": IDLE_BYTES}
-        files |= {"ras/umc_err_count": "ue: 0\nce: 0\nde: 0", "ras/gfx_err_count": "ue: 0\nce: 0"}
+        errors = "ras/aca_{}" if dies > 1 else "ras/{}_err_count"
+        files |= {errors.format("umc"): "ue: 0\nce: 0\nde: 0", errors.format("gfx"): "ue: 0\nce: 0"}
         files |= {"hwmon/hwmon3/power1_cap": 750_000_000, "hwmon/hwmon3/freq1_input": 2_100_000_000}
         if dies > 1:
             files |= {"current_compute_partition": _MODES[partitions], "current_memory_partition": "NPS1"}

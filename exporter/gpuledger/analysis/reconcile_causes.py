@@ -13,7 +13,7 @@ from gpuledger.inputs.times import Period
 
 AGREE = "agree"
 TOO_SHORT = "not in the books: it was too short to be seen"
-MIG_SHARE = "a MIG instance counts as its share of the card, and as a whole GPU in sacct"
+MIG_SHARE = "a MIG instance or an AMD partition counts as its share of the card, and as a whole GPU in sacct"
 SUSPENDED = "it kept its GPUs while suspended, which sacct's Elapsed leaves out"
 PAYER_FIELDS = ("user", "account", "partition")
 _SLACK_SECONDS, _SLACK_SHARE = 10, 0.001

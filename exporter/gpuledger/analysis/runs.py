@@ -1,5 +1,6 @@
 """A job, reduced to what advice is drawn from."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -125,9 +126,10 @@ def run_of(parts: list[UsageRecord], devices: Mapping[tuple[str, str], DeviceInf
     runs = runs_of(parts)
     main, gpus = main_run(runs), by_device(parts)
     first = main[0]
-    device = devices.get((first.uuid, first.mig)) or DeviceInfo(
-        "", 0, "", first.model, profile="gone" if first.mig else ""
-    )
+    device = devices.get((first.uuid, first.mig))
+    if device is None or (first.mig and not math.isclose(device.share, first.share or device.share, rel_tol=0.01)):
+        # The card may have been split anew since.
+        device = DeviceInfo("", 0, "", first.model, profile=first.profile or "gone" if first.mig else "")
     used = [use for uses in gpus if any(use.busy for use in uses) for use in uses]
     working, features = of_job(used) if used else Totals(), {}
     peaks = [max((use.peak_bytes for use in uses if use.peak_bytes is not None), default=-1) for uses in gpus]

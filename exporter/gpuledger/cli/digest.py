@@ -28,7 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the record of who has had which week (default: %(default)s)",
     )
     parser.add_argument("--until", default="now", metavar="TIME", help="take the last whole week before (default: now)")
-    parser.add_argument("--timezone", metavar="ZONE", help="in which weeks begin on Monday (default: this machine's)")
+    parser.add_argument(
+        "--timezone", metavar="ZONE", help="in which weeks begin on Monday (default: site.yml's, or this machine's)"
+    )
     sources.add_source(parser)
 
 

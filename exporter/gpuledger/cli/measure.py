@@ -31,6 +31,8 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError("--json and --html name the same file")
     for path in paths:
         _refuse_unwritable(path)
+    if options.sysfs != "/sys" and not os.path.isdir(options.sysfs):
+        raise UsageError(f"--path.sysfs: {options.sysfs} is not a directory")
     session = Session(command, os.path.abspath(options.sysfs))
     end = session.wait()
     if session.has_started:

@@ -72,6 +72,7 @@ class ScheduledJob:
         self._id: str | None = None
         self._occupancy = _Occupancy.NEVER_FILLED
         self._on_gpu: dict[Status, set[DeviceKey]] = {}
+        self._ever_used: frozenset[DeviceKey] = frozenset()
         self._cycle, self._empty_cycles = -1, 0
         self._filled_in = 0
         self._eager_looks = _EAGER_CYCLES
@@ -248,8 +249,9 @@ class ScheduledJob:
         grant, used = self._evidence.grant(within), set().union(*self._on_gpu.values())
         # Where the scheduler's numbers can be read in two ways, the job's own processes decide.
         self.granted = max(grant.readings, key=lambda devices: (len(devices & used), devices == self.granted))
-        if grant.may_be_renumbered and not used <= self.granted:
-            self.granted = frozenset(used)
+        self._ever_used |= used
+        if grant.may_be_renumbered and not self._ever_used <= self.granted:
+            self.granted = self._ever_used
         job = self._booked.job if self._booked else self._evidence.identify(job_id, self._on_gpu, self._users)
         if job is None:
             self._enter(JobState.USER_UNKNOWN)

@@ -54,8 +54,11 @@ def _try_to_reserve(request: Request) -> dict[Candidate, socket.socket]:
     usable = [c for c in allowed if c.vendor == vendor and (request.gpus == 1 or not c.mig or vendor == AMD)]
     fitting = [candidate for candidate in usable if candidate.total_bytes >= request.memory]
     if len(fitting) < request.gpus:
+        maker = f"{request.vendor.upper()} " if request.vendor else ""
         size = f" with {units.size(request.memory)}" if request.memory else ""
-        raise Problem(f"{request.gpus} asked for, and there are only {len(fitting)} GPUs{size} to choose from here")
+        raise Problem(
+            f"{request.gpus} asked for, and there are only {len(fitting)} {maker}GPUs{size} to choose from here"
+        )
     granted = set() if choice.is_in_a_job(os.environ) else _held_by_jobs(request.exporter)
     free = [c for c in fitting if c.is_free and c.free_bytes >= request.memory and (c.card_uuid, c.mig) not in granted]
     return reservation.reserve(sorted(free, key=choice.PREFERENCES[request.prefer]), request.gpus)

@@ -83,9 +83,15 @@ def limits(environment: Mapping[str, str]) -> list[str]:
 
 
 def allowed(found: list[Candidate], environment: Mapping[str, str]) -> list[Candidate]:
-    """Inside an allocation, only its devices."""
+    """Inside an allocation, only its devices. Those of the maker that the environment suggests come first."""
     chosen, refusals = [], []
-    for vendor, choose in ((NVIDIA, _allowed_by_cuda), (AMD, _allowed_by_rocm)):
+    makers = [(NVIDIA, _allowed_by_cuda), (AMD, _allowed_by_rocm)]
+    names_amd = ROCR_VARIABLE in environment or HIP_VARIABLES[0] in environment
+    if names_amd and "CUDA_VISIBLE_DEVICES" not in environment:
+        makers.reverse()
+    elif not names_amd and is_in_a_job(environment) and any(candidate.vendor == NVIDIA for candidate in found):
+        makers.pop()  # ROCm obeys CUDA's variable too, but the scheduler did not mean that
+    for vendor, choose in makers:
         try:
             if own := [candidate for candidate in found if candidate.vendor == vendor]:
                 chosen += choose(own, environment)

@@ -98,7 +98,7 @@ class SimulatedNode:
         faulty = ailing and at >= _FAULT_AT
         is_hot = "sw_thermal" in reasons
         values: SensorValues = {
-            (Sensor.MEMORY_USED,): sum(int(load.memory * model.memory_bytes) for load in loads.values()),
+            (Sensor.MEMORY_USED,): sum(self._bytes_used(mig, load) for mig, load in loads.items()),
             (Sensor.MEMORY_TOTAL,): model.memory_bytes,
             (Sensor.POWER,): watts,
             (Sensor.POWER_LIMIT,): model.limit_watts,
@@ -125,10 +125,15 @@ class SimulatedNode:
         activity = {mig: self._activity(card, mig, load, values) for mig, load in loads.items()}
         return Reading(card, activity, values, watts, faulty=faulty, totals=totals)
 
+    def _bytes_used(self, mig: str, load: Load) -> int:
+        """A program fills as much of a partition as it would of a card."""
+        model = self._node.model
+        return int(load.memory * model.memory_bytes * (SHARES[mig] if model.vendor == AMD else 1))
+
     def _activity(self, card: Card, mig: str, load: Load, values: SensorValues) -> Activity:
         """It adds the device's own sensors to `values`."""
         model, work = self._node.model, load.busy * load.intensity
-        used, tensor = int(load.memory * model.memory_bytes), 0.6 * load.intensity * work
+        used, tensor = self._bytes_used(mig, load), 0.6 * load.intensity * work
         if mig:
             values[Sensor.INSTANCE_UTILIZATION, mig] = round(load.busy, 2)
             values[Sensor.INSTANCE_MEMORY_USED, mig] = used

@@ -189,7 +189,7 @@ def _throttled(found: Evidence, by: str, check: str) -> Words:
 
 def _small_kernels(found: Evidence) -> Words:
     advice = (
-        "Use larger batches, fuse kernels (torch.compile, CUDA graphs), or ask for a smaller GPU or a MIG instance."
+        "Use larger batches, fuse kernels (torch.compile, CUDA or HIP graphs), or ask for a smaller GPU or part of one."
     )
     if filled := found.mean(lambda stretch: stretch.use.sm_active / stretch.use.busy or None):
         evidence = f"While kernels ran on {found.places}, {percent(filled)} of the multiprocessors had work."
@@ -257,7 +257,9 @@ def _unknown(found: Evidence) -> Words:
     could_be_workers = (found.host("cpu") or 0) > 1.5 * (found.mean(lambda stretch: stretch.node.gpus) or 1)
     workers = " If the busy cores are DataLoader workers, raise num_workers." if could_be_workers else ""
     evidence = f"{found.meanwhile} {' and '.join(seen) or 'nothing else was seen'}."
-    advice = "Profile a few steps (py-spy, torch.profiler or Nsight Systems) to see what happens between kernels."
+    advice = (
+        "Profile a few steps (py-spy, torch.profiler or Nsight Systems, rocprof) to see what happens between kernels."
+    )
     if (found.mean(lambda stretch: stretch.use.dormant / (stretch.use.idle or 1)) or 0) > 0.5:
         advice, workers = "Most of that time was dormant. Do the work that needs no GPU in a job without one.", ""
     return Words(

@@ -8,6 +8,8 @@ from gpuledger.devices.range_check import RangeCheck
 _WRAP = 1 << 32
 """The sums of a whole card wrap here after 12 busy hours. Wider ones gain far less between two readings."""
 _LONGEST_EXTRA_TICKS = 60_000
+_MOST_CONTRADICTIONS = 10
+"""The spot value lags, so for a few readings it may show work that the sum no longer does."""
 _MOST = 1.1
 """The firmware samples on a clock of its own, so a full load can come to a little more than all of the time."""
 
@@ -23,16 +25,32 @@ class Span:
         self._ticks = _ticks_between(self._earlier, table)
         if self._ticks > 1000 * self.seconds + _LONGEST_EXTRA_TICKS:  # the counters have restarted with the card
             self._ticks = 0
+        self.summed_busy = self._gain(table.busy_sum, self._earlier.busy_sum, 100)
+        self._contradictions: int = 0 if self.summed_busy or not before else before._contradictions
+        self._contradictions += self.summed_busy == 0 and bool(table.busy_percent)
+        if not self.has_sum:
+            self.summed_busy = None
+
+    @property
+    def has_sum(self) -> bool:
+        """One that stands still under work would make a busy job look idle."""
+        table = self.table
+        has_clock = table.ticks is not None or table.nanoseconds is not None
+        return table.busy_sum is not None and has_clock and self._contradictions < _MOST_CONTRADICTIONS
 
     def busy(self) -> float | None:
-        return self._share(self.table.busy_sum, self._earlier.busy_sum, self.table.busy_percent)
+        if self.summed_busy is None:
+            return self._check.percent("utilization", self.table.busy_percent)
+        return self.summed_busy
 
     def memory_active(self) -> float | None:
-        return self._share(self.table.memory_sum, self._earlier.memory_sum, self.table.memory_percent)
+        total = self.table.memory_sum if self.has_sum else None
+        return self._share(total, self._earlier.memory_sum, self.table.memory_percent)
 
-    def engine_busy(self) -> float | None:
+    def engine_busy(self, partition: int = 0) -> float | None:
         """Of the busiest video or JPEG engine, which have no sums."""
-        percents = set(self.table.engine_percents) - {None}
+        engines = self.table.engine_percents
+        percents = set(engines[partition]) - {None} if partition < len(engines) else ()
         return self._check.percent("utilization", max(filter(None, percents), default=0)) if percents else None
 
     def dies_busy(self, dies: range) -> float | None:

@@ -43,10 +43,12 @@ class AmdBackend:
     def start(self) -> int:
         self._version = None
         self._follow_topology()
-        self._addresses = list(self._topology.cards)
-        if self._addresses:
+        listed, on_the_bus = self._topology.cards, topology.instinct_cards(self._sysfs)
+        if listed:
+            # A card that the driver failed to bring up counts as unreadable. One that is hidden is not ours.
+            self._addresses = sorted({*listed, *(on_the_bus if self._topology.is_complete else ())})
             return len(self._addresses)
-        if not topology.instinct_cards(self._sysfs):
+        if not on_the_bus:
             raise NoDriver
         if self._topology.is_complete:
             raise DeviceError("there are AMD Instinct cards, but the amdgpu driver lists none")
@@ -63,7 +65,7 @@ class AmdBackend:
         self._begin(index)
         address = self._addresses[index]
         if not (nodes := self._topology.cards.get(address)):
-            raise DeviceError(f"the amdgpu driver no longer lists {address}")
+            raise DeviceError(f"the amdgpu driver does not list {address}")
         # After an error the card is described afresh.
         if (reader := self._readers.pop(index, None)) is None or reader.nodes != nodes:
             reader = CardReader(self._sysfs, index, address, nodes, self._check, self._processes)

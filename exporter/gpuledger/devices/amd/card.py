@@ -20,6 +20,7 @@ from gpuledger.devices.sensors import Sensor, SensorValues
 
 AMBIENT_EVERY, HEALTH_EVERY = 10, 30  # cycles
 _LONGEST_PAUSE_SECONDS = 40
+_ROUNDING = 0.01
 _ASLEEP = ("suspended", "suspending", "resuming")
 
 
@@ -40,7 +41,7 @@ class CardReader:
         self._slow: SensorValues = {}
         self._totals: SensorValues = {}
         self._error_counts: dict[str, int] = {}
-        self._is_faulty = False
+        self._is_faulty = self._lacks_dies = False
         self._cycle, self._checked = 0, 0.0
 
     def read(self, is_held: bool) -> Reading:
@@ -61,7 +62,7 @@ class CardReader:
             # Half of a package's power says nothing of one die, so that must not be judged stuck.
             memory_active = None if self._model.shares_power_sensor else memory_active
             activity = {"": Activity(busy, processes, None, memory_active, span.engine_busy())}
-        rest = self._slow, self._blind_spots(span.table, busy)
+        rest = self._slow, self._blind_spots(span, busy)
         return Reading(
             self.card, activity, _present(values), watts, millijoules, self._is_faulty, self._totals, {}, *rest
         )
@@ -97,13 +98,16 @@ class CardReader:
 
     def _partitions(self, span: Span, card_busy: float | None, values: Answers) -> dict[str, Activity]:
         """It adds their own sensors to `values`."""
-        activity, engine_busy = {}, span.engine_busy()
+        activity, dies = {}, self.nodes[0].dies
+        shares = [span.dies_busy(range(first, first + dies)) for first in range(0, self.card.slices * dies, dies)]
+        # Sums that stand still while the card works are not filled either.
+        is_unfilled = set(shares) == {None} or (set(shares) == {0} and (card_busy or 0) > _ROUNDING)
+        self._lacks_dies = is_unfilled or (self._lacks_dies and not any(shares))
         for instance, node in zip(self.card.instances, self.nodes, strict=True):
-            busy = span.dies_busy(range(node.partition * node.dies, (node.partition + 1) * node.dies))
-            busy = 0.0 if busy is None and card_busy == 0 else busy
+            busy = None if self._lacks_dies else shares[node.partition]
+            busy = 0.0 if busy is None and span.summed_busy == 0 else busy
             processes = self._processes.on(node.gpu_id, bool(card_busy if busy is None else busy))
-            # Partitions share the video engines, whose work then speaks for each that has a process.
-            activity[instance.id] = Activity(busy, processes, engine_busy=engine_busy if processes else None)
+            activity[instance.id] = Activity(busy, processes, engine_busy=span.engine_busy(node.partition))
             values[Sensor.INSTANCE_UTILIZATION, instance.id] = busy
             if processes is not None and self._has_vram:
                 values[Sensor.INSTANCE_MEMORY_USED, instance.id] = sum(p.memory_bytes or 0 for p in processes)
@@ -113,11 +117,11 @@ class CardReader:
         used = self._sysfs.number(f"{self._device}/mem_info_vram_used") if self._has_vram else None
         return self._check.within("memory", used, self.card.memory_bytes or MAX_BYTES)
 
-    def _blind_spots(self, table: Table, busy: float | None) -> tuple[str, ...]:
-        if self.card.slices and set(table.die_sums) <= {None}:
-            return (NO_PARTITION_ACTIVITY,) if set(table.die_percents) <= {None} else (SPOT_READINGS,)
-        has_sum = table.busy_sum is not None and (table.ticks is not None or table.nanoseconds is not None)
-        return () if has_sum or busy is None else (SPOT_READINGS,)
+    def _blind_spots(self, span: Span, busy: float | None) -> tuple[str, ...]:
+        if self._lacks_dies:
+            return (NO_PARTITION_ACTIVITY,)
+        has_sums = span.has_sum and not (self.card.slices and set(span.table.die_sums) <= {None})
+        return () if has_sums or busy is None else (SPOT_READINGS,)
 
     def _read_slowly(self, table: Table) -> None:
         turn, now = self._cycle + self.card.gpu * AMBIENT_EVERY, time.monotonic()

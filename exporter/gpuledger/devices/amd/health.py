@@ -47,14 +47,17 @@ class MemoryErrors:
 
     def __init__(self, sysfs: Sysfs, device: str) -> None:
         self._sysfs, self._directory = sysfs, f"{device}/ras"
-        self._blocks: set[str] = set()
+        self._files: dict[str, str] = {}
+        """By block. From MI300 on they are named `aca_umc` and so on."""
 
     def read(self) -> dict[str, int]:
         """By kind, over all blocks of the chip. Empty if one does not answer, since a partial sum would fall."""
-        self._blocks.update(name for name in self._sysfs.list(self._directory) or () if name.endswith("_err_count"))
+        for name in sorted(self._sysfs.list(self._directory) or ()):
+            if block := re.fullmatch(r"aca_(\w+)|(\w+)_err_count", name):
+                self._files.setdefault(block[1] or block[2], name)
         counts: dict[str, int] = {}
-        for block in self._blocks:
-            if not (found := _ERROR_COUNTS.match(self._sysfs.text(f"{self._directory}/{block}"))):
+        for name in self._files.values():
+            if not (found := _ERROR_COUNTS.match(self._sysfs.text(f"{self._directory}/{name}"))):
                 return {}
             for kind, count in (("uncorrected", found[1]), ("corrected", found[2])):
                 counts[kind] = counts.get(kind, 0) + int(count)

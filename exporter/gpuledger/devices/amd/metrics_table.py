@@ -29,8 +29,8 @@ class Table(NamedTuple):
     throttle_mask: int | None = None
     throttled_ticks: Values = ()
     """By PROCHOT, the power cap, and the heat of the socket, the regulators and the memory."""
-    engine_percents: Values = ()
-    """Of the video and JPEG engines."""
+    engine_percents: Sequence[Values] = ()
+    """Of the video and JPEG engines, for each partition."""
     die_percents: Values = ()
     """Of each compute die. A partition has consecutive ones."""
     die_sums: Values = ()
@@ -46,8 +46,8 @@ _OFFSETS = {
     8: (4, 6, 10, 12, 14, 24, 32, 40, 76, 80, None),
 }
 """Of the table's scalars, by minor version."""
-_ENGINES = {3: (20, 1), 4: (16, 4), 5: (16, 36)}
-"""Their offset and count."""
+_ENGINES = {3: (20, 1, 0), 4: (16, 4, 0), 5: (16, 4, 32)}
+"""Their offset, and how many video engines and then JPEG rings follow."""
 _PARTITIONS = {6: (312, 168, 36), 7: (344, 232, 36), 8: (344, 440, 44)}
 """The offset of the first partition's block, the size of each, and the count of engines in it."""
 _DIES_IN_A_BLOCK = 8
@@ -70,7 +70,11 @@ def decode(data: bytes, partitions: int = 1, dies_in_each: int = 1) -> Table:
             raise UnknownVersion(f"{major}.{minor}")
         if len(data) < size:
             raise ValueError(f"it has {len(data)} of {size} bytes")
-        return _self_describing(data) if minor == _SELF_DESCRIBING else _fixed(data, minor, partitions, dies_in_each)
+        return (
+            _self_describing(data, partitions)
+            if minor == _SELF_DESCRIBING
+            else _fixed(data, minor, partitions, dies_in_each)
+        )
     except (struct.error, IndexError) as error:
         raise ValueError("it is garbled") from error
 
@@ -84,20 +88,21 @@ def _fixed(data: bytes, minor: int, partitions: int, dies_in_each: int) -> Table
     scalars: list[Any] = [at and _values(data, at, code)[0] for at, code in zip(_OFFSETS[minor], _WIDTHS, strict=True)]
     table = Table(*scalars)
     if minor in _ENGINES:
-        at, count = _ENGINES[minor]
-        return table._replace(engine_percents=_values(data, at, "H", count))
+        at, video, jpeg = _ENGINES[minor]
+        both = _values(data, at, "H", video + jpeg)
+        return table._replace(engine_percents=_dealt_out(both[:video], both[video:], partitions))
     first, size, count = _PARTITIONS[minor]
     engines, percents, sums = [], [], []
     for block in range(first, first + partitions * size, size):
         engines_at = block + _DIES_IN_A_BLOCK * _SIZES["I"]
         percents += _values(data, block, "I", dies_in_each)
-        engines += _values(data, engines_at, "H", count)
+        engines.append(_values(data, engines_at, "H", count))
         sums += _values(data, engines_at + count * _SIZES["H"], "Q", dies_in_each)
     throttled = _values(data, _THROTTLED_TICKS[minor], "I", len(_THROTTLE_IDS))
     return table._replace(throttled_ticks=throttled, engine_percents=engines, die_percents=percents, die_sums=sums)
 
 
-def _self_describing(data: bytes) -> Table:
+def _self_describing(data: bytes, partitions: int) -> Table:
     """Each entry says its own ID, type and count, since the widths differ between kernels."""
     entries: dict[int | None, list[int | None]] = {}
     at = 8
@@ -110,7 +115,18 @@ def _self_describing(data: bytes) -> Table:
     scalars: list[Any] = [entries.get(number, [None])[0] for number in _SCALAR_IDS]
     return Table(*scalars)._replace(
         throttled_ticks=[entries.get(number, [None])[0] for number in _THROTTLE_IDS],
-        engine_percents=[*entries.get(_JPEG, ()), *entries.get(_VIDEO, ())],
+        engine_percents=_dealt_out(entries.get(_VIDEO, ()), entries.get(_JPEG, ()), partitions),
         die_percents=entries.get(_DIE_PERCENTS, ()),
         die_sums=entries.get(_DIE_SUMS, ()),
     )
+
+
+def _dealt_out(video: Values, jpeg: Values, partitions: int) -> list[Values]:
+    """Partitions have consecutive video engines, each with its JPEG rings. Where they are too few, neighbours share."""
+    engines, rings = ([percent for percent in each if percent is not None] for each in (video, jpeg))
+    count, dealt = len(engines) or 1, list[Values]()
+    for partition in range(partitions):
+        first = partition * count // partitions
+        end = max(first + 1, (partition + 1) * count // partitions)
+        dealt.append(engines[first:end] + rings[first * len(rings) // count : end * len(rings) // count])
+    return dealt

@@ -35,5 +35,5 @@ INSTINCT = {
 """By PCI device ID. A card's own name is no help: one MI210 calls itself `GENERIC RM IMAGE`."""
 
 MI200_TARGET = 90010
-DISPLAY_TARGETS = {90002, 90012, 100303, 100305, 100306, 110003, 110500, 110502, 110503}
+DISPLAY_TARGETS = {90002, 90012, 100303, 100305, 100306, 110003, 110500, 110502, 110503, 110504, 110700, 110701}
 """The gfx targets of the graphics inside desktop and laptop processors, which no site hands out."""

@@ -1,6 +1,7 @@
 """A GPU's own part of what its package draws."""
 
 from contextlib import suppress
+from itertools import pairwise
 
 from gpuledger.devices.amd import metrics_table, topology
 from gpuledger.devices.amd.metrics_table import Table, UnknownVersion
@@ -26,8 +27,7 @@ class Power:
     def read(self, table: Table) -> tuple[float | None, int | None]:
         """Watts, and the counter in millijoules."""
         if self._other_die and not (table.watts or table.energy):
-            with suppress(OSError, ValueError, UnknownVersion):
-                table = metrics_table.decode(self._sysfs.read(f"{self._other_die}/gpu_metrics"))
+            table = _table(self._sysfs, self._other_die)
         watts = self._check.within("power", table.watts or None, MAX_WATTS)
         # In version 1.3, only MI200's counter is known to have this unit and 64 bits.
         is_counted = table.energy and (table.throttle_mask is None or self._target == MI200_TARGET)
@@ -49,4 +49,14 @@ def _other_die(sysfs: Sysfs, address: str, node: Node) -> str | None:
     if not (node.device_id in INSTINCT and INSTINCT[node.device_id].shares_power_sensor):
         return None
     dies = [found for found, device_id in topology.instinct_cards(sysfs).items() if device_id == node.device_id]
-    return f"{PCI}/{dies[dies.index(address) ^ 1]}" if address in dies and len(dies) % 2 == 0 else None
+    pairs = list(pairwise(dies))[::2]
+    if len(dies) % 2:  # one is missing, so the sensors have to tell
+        metered = {die for die in dies if (table := _table(sysfs, f"{PCI}/{die}")).watts or table.energy}
+        pairs = [(first, second) for first, second in pairwise(dies) if first in metered and second not in metered]
+    return next((f"{PCI}/{die}" for pair in pairs if address in pair for die in pair if die != address), None)
+
+
+def _table(sysfs: Sysfs, device: str) -> Table:
+    with suppress(OSError, ValueError, UnknownVersion):
+        return metrics_table.decode(sysfs.read(f"{device}/gpu_metrics"))
+    return Table()

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 KFD = "class/kfd/kfd"
 PCI = "bus/pci/devices"
-_LARGEST_FILE = 8192
+_LARGEST_FILE, _LARGEST_NUMBER = 8192, 1 << 64
 
 
 class Sysfs:
@@ -35,5 +35,6 @@ class Sysfs:
 
     def number(self, path: str) -> int | None:
         with suppress(OSError, ValueError):
-            return int(self.read(path))
+            number = int(self.read(path))
+            return number if abs(number) < _LARGEST_NUMBER else None
         return None

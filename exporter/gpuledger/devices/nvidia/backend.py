@@ -38,13 +38,13 @@ class NvidiaBackend:
     def __init__(self, check: RangeCheck, with_extras: bool) -> None:
         self._check, self._with_extras = check, with_extras
         self._xids: XidListener | None = None
-        self._procfs = "/proc"
+        self._procfs, self._sysfs = "/proc", "/sys"
         self._held: set[str] = set()
         self._count = 0
         self._on_the_bus: set[str] = set()
 
     def use_roots(self, procfs: str, sysfs: str) -> None:
-        self._procfs = procfs
+        self._procfs, self._sysfs = procfs, sysfs
 
     def note_held(self, uuids: frozenset[str]) -> None:
         self._held &= uuids
@@ -60,6 +60,10 @@ class NvidiaBackend:
     def start(self) -> int:
         try:
             _call(nvml.start)
+        except NoDriver as error:
+            if kernel.cards(self._procfs) or kernel.has_accelerator(self._sysfs):
+                raise DeviceError(str(error)) from error  # another maker's cards must not hide this
+            raise
         finally:
             self._on_the_bus = kernel.cards(self._procfs)
         self._count = int(_call(nvml.api.nvmlDeviceGetCount))

@@ -1,6 +1,8 @@
-"""What the kernel module shows under /proc. Unlike the library's view, it is current and needs no permission."""
+"""What the kernel module shows under /proc and /sys. Unlike the library's view, it is current and open to all."""
 
 import os
+import re
+from contextlib import suppress
 from glob import escape, glob
 
 
@@ -10,6 +12,16 @@ def cards(procfs: str) -> set[str]:
         return set(os.listdir(f"{procfs}/driver/nvidia/gpus"))
     except OSError:
         return set()
+
+
+def has_accelerator(sysfs: str) -> bool:
+    """Whether the bus has one of NVIDIA's data-centre GPUs that no other driver has taken."""
+    for path in glob(f"{escape(sysfs)}/bus/pci/devices/*/uevent"):
+        with suppress(OSError), open(path, errors="replace") as file:
+            about = file.read()
+            if "PCI_ID=10DE:" in about and "PCI_CLASS=302" in about and not re.search("DRIVER=(?!nvidia)", about):
+                return True
+    return False
 
 
 def instances(procfs: str, minor: int | None) -> set[str] | None:

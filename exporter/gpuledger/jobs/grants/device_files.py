@@ -1,7 +1,7 @@
 """The files under /dev that a process must be able to open to use a device."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from gpuledger.devices.records import NVIDIA, Card, DeviceKey
@@ -64,6 +64,12 @@ def by_driver(table: DeviceFiles) -> dict[int, frozenset[DeviceKey]]:
     """The devices, by the major number of their cards' files."""
     majors = {device: ways[0][0].major for device, ways in table.items()}
     return {major: frozenset(d for d in table if majors[d] == major) for major in set(majors.values())}
+
+
+def without_drivers(devices: frozenset[DeviceKey], table: DeviceFiles, majors: Set[int]) -> frozenset[DeviceKey] | None:
+    """A driver whose files are all open grants no card. That leaves the job's GPUs unknown, unless it has another's."""
+    rest = devices.difference(*(by_driver(table)[major] for major in majors))
+    return rest if rest or not majors else None
 
 
 def reachable(table: DeviceFiles, allowed: set[DeviceFile]) -> frozenset[DeviceKey]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from gpuledger.common import linux
 from gpuledger.devices.records import DeviceKey
-from gpuledger.jobs.grants.device_files import DeviceFile, DeviceFiles, all_files, by_driver, reachable
+from gpuledger.jobs.grants.device_files import DeviceFile, DeviceFiles, all_files, by_driver, reachable, without_drivers
 
 Program = Sequence[tuple[int, int, int, int]]
 """Instructions, as opcode, registers, offset and immediate."""
@@ -45,9 +45,12 @@ def granted(directory: str, table: DeviceFiles, denies_all_others: bool = False)
 def listed(devices_list: str, table: DeviceFiles) -> frozenset[DeviceKey] | None:
     """From cgroup v1's devices.list, which says something only if it is a list of what is allowed."""
     rules = set(re.findall(r"^([ac]) (\S+) r", devices_list, re.M))
-    if not rules or rules & {("a", "*:*"), ("c", "*:*"), *(("c", f"{major}:*") for major in by_driver(table))}:
+    if not rules or rules & {("a", "*:*"), ("c", "*:*")}:
         return None
-    return reachable(table, {f for f in all_files(table) if rules & {("c", f"{f.major}:{m}") for m in (f.minor, "*")}})
+    devices = reachable(
+        table, {f for f in all_files(table) if rules & {("c", f"{f.major}:{m}") for m in (f.minor, "*")}}
+    )
+    return without_drivers(devices, table, {major for major in by_driver(table) if ("c", f"{major}:*") in rules})
 
 
 def evaluate(
@@ -55,20 +58,20 @@ def evaluate(
 ) -> frozenset[DeviceKey] | None:
     """A grant is what the rules allow by name or, with `denies_all_others`, every card that they do not deny."""
     try:
-        strangers = [
-            [_verdict(p, DeviceFile("", major, _NO_CARDS_MINOR)) for p in programs] for major in by_driver(table)
-        ]
+        strangers = {
+            major: [_verdict(program, DeviceFile("", major, _NO_CARDS_MINOR)) for program in programs]
+            for major in by_driver(table)
+        }
         verdicts = {file: [_verdict(program, file) for program in programs] for file in all_files(table)}
     except (LookupError, ValueError):  # withheld or unknown instructions mean "unknown", never "all"
         return None
     if all(verdict is None for of_file in verdicts.values() for verdict in of_file):
         return None
-    if any(True in own and False not in own for own in strangers):  # a rule for all of a driver's files grants no card
-        return None
     # Denying some of one maker's cards says nothing of another's.
     ruled = {file.major for file, of_file in verdicts.items() if denies_all_others and False in of_file}
     allowed = {f for f, of_file in verdicts.items() if False not in of_file and (f.major in ruled or True in of_file)}
-    devices = reachable(table, allowed)
+    all_open = {major for major, own in strangers.items() if True in own and False not in own}
+    devices = without_drivers(reachable(table, allowed), table, all_open)
     # Rules that name only cards do not say which of a card's MIG instances is meant.
     is_vague = any(len(table[device][0]) > 1 and table[device][0][0] in allowed for device in table)
     return None if denies_all_others and is_vague else devices

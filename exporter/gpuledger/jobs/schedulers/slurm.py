@@ -9,7 +9,7 @@ from gpuledger.jobs import files
 from gpuledger.jobs.background import BackgroundCall
 from gpuledger.jobs.cgroups import CgroupLayout, JobCgroup
 from gpuledger.jobs.grants import device_probe
-from gpuledger.jobs.grants.device_files import DeviceFiles, by_driver
+from gpuledger.jobs.grants.device_files import DeviceFiles, by_driver, without_drivers
 from gpuledger.jobs.procfs import Procfs, Status
 from gpuledger.jobs.schedulers import slurm_gres
 from gpuledger.jobs.schedulers.base import Grant, Scheduler, SchedulerRecord, visible_in
@@ -91,10 +91,11 @@ class Slurm(Scheduler):
         if devices is None:
             return None
         # All of a driver's cards may as well mean that they are not confined, unless v1's controller is there.
-        in_question = [own for own in by_driver(table).values() if not managed or own & managed]
-        if any(own <= devices for own in in_question) and not (is_v1 and managed):
-            return None
-        return Grant([devices & managed if managed else devices], "device-probe")
+        all_open = {
+            major for major, own in by_driver(table).items() if own <= devices and (own & managed or not managed)
+        }
+        devices = without_drivers(devices & (managed or devices), table, set() if is_v1 and managed else all_open)
+        return None if devices is None else Grant([devices], "device-probe")
 
     def ask(self, job_id: str, cgroup: JobCgroup) -> BackgroundCall[SchedulerRecord | None] | None:
         if not self.config.slurm_ask_controller:
