@@ -19,6 +19,7 @@ deb:
   predepends: ["python3 (>= ${PYTHON})", "python3 (<< ${NEXT_PYTHON})"]
 overrides:
   deb:
+    scripts: {preinstall: source/packaging/deb-preinstall}
     depends: ["gpuledger (>= ${VERSION})", passwd]
   rpm:
     depends: ["gpuledger >= ${VERSION}", "python${PYTHON}", shadow-utils, "systemd >= 247"]

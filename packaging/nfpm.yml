@@ -18,6 +18,7 @@ scripts:
   preremove: source/packaging/preremove
 overrides:
   deb:
+    scripts: {preinstall: source/packaging/deb-preinstall}
     depends: ["python3 (>= 3.10)"]
   rpm:
     depends: [python3.11]
