@@ -216,7 +216,7 @@ def test_among_many_processes_a_reading_takes_few_files_and_still_finds_new_work
     survey()
     opened.clear()
     survey()
-    assert sum(name.startswith("vram_") for name in opened) < 200  # of 6,300
+    assert sum(name.startswith("vram_") for name in opened) < 100  # of 6,300
 
     Node.write(amd.processes / "199/queues/1/gpuid", str(mi300x[1].gpu_ids[4]))
     mi300x[1].load[4] = 50
@@ -274,7 +274,7 @@ def test_what_was_garbled_when_a_card_was_opened_is_read_again(amd, survey):
     survey()
     card.write("mem_info_vram_total", 8 * CPX_BYTES)
     card.write("current_memory_partition", "NPS2")
-    (reading,) = [survey() for _ in range(12)][-1].readings
+    (reading,) = [survey() for _ in range(32)][-1].readings
     assert (reading.card.instances[0].profile, reading.card.memory_bytes) == ("dpx_nps2", 8 * CPX_BYTES)
     assert (Sensor.MEMORY_USED,) in reading.values
 
@@ -291,3 +291,13 @@ def test_the_other_mi250s_stay_paired_when_one_die_is_missing(amd, survey):
     for bus, watts in enumerate((500, 0, 100, 300, 0), 1):
         amd.add_card(bus, MI250).watts = watts
     assert [reading.power_watts for reading in survey().readings] == [250, 250, 100, 150, 150]
+
+
+def test_a_process_is_followed_as_its_memory_grows_moves_and_goes(amd, survey):
+    first, second = (amd.add_card(bus).gpu_ids[0] for bus in (3, 4))
+    amd.start(100, {first: 5}, queues=[])
+    for sizes in ((5, 0), (9, 0), (0, 7), (3, 7), (0, 0)):
+        for gpu_id, size in zip((first, second), sizes, strict=True):
+            Node.write(amd.processes / f"100/vram_{gpu_id}", f"{size}\n")
+        listed = [reading.activity[""].processes for reading in survey().readings]
+        assert listed == [(Process(100, size),) if size else () for size in sizes]

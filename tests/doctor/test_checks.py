@@ -61,3 +61,13 @@ def test_a_controller_that_keeps_jobs_private(doctor, node):
 def test_a_driver_that_crashes_is_a_finding(doctor, driver):
     driver.fail(CRASH)
     assert "crashes" in findings(doctor("--format", "json"), "driver")[0]["finding"]
+
+
+def test_a_card_that_the_ledger_has_and_the_driver_lacks_is_named(doctor, driver, serve):
+    daemon = serve()
+    daemon.watch(0.2)
+    daemon.stop()
+    gone = driver.cards.pop()
+    rows = [row for row in json.loads(doctor("--format", "json").stdout)["rows"] if row["check"] == "driver"]
+    assert [row["status"] for row in rows] == ["ok", "warning"]
+    assert rows[1]["finding"].endswith("is missing") and f"gpuledger retire {gone.uuid}" in rows[1]["fix"]

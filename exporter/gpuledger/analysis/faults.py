@@ -69,8 +69,6 @@ def commands(incident: Incident, has_slurm: bool = True) -> list[tuple[str, list
     elif incident.remedy == REBOOT:
         steps.append(("Reboot the node. A reset cannot mend this.", [f"{on_it} reboot"]))
     else:
-        steps.append(
-            ("Have the card replaced, and then stop expecting the old one.", [f"{on_it} gpuledger retire {{uuid}}"])
-        )
+        steps.append(("Have the card replaced. gpuledger stops expecting the old one once it sees the new.", []))
     steps.append(("See that all of its GPUs answer.", [f"{on_it} gpuledger doctor"]))
     return [*steps, ("Let jobs onto it again.", [f"scontrol update nodename={node} state=resume"] * has_slurm)]

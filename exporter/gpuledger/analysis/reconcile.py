@@ -58,7 +58,9 @@ def document(
 def of_the_hub(history: History, period: Period, filters: Filters, clock: Clock) -> dict[str, Any]:
     """With the records that the hub has read from Slurm."""
     if not (records := history.scheduled(period)):
-        raise Problem(f"{history.name} has no records from Slurm: give --reconcile a file with sacct's output")
+        raise Problem(
+            f"{history.name} has no records from Slurm, or none yet: give --reconcile a file with sacct's output"
+        )
     uses, when = list(history.uses(period)), clock.describe(period)
     passing = {(r.cluster, r.jobid) for side in (uses, records.runs) for r in side if _passes(r, filters)}
     found = slurm_differences.of(uses, records, period, {device.node for device in history.devices(period)})

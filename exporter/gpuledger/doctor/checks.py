@@ -15,10 +15,12 @@ from gpuledger.devices.blind_spots import NO_PARTITION_ACTIVITY
 from gpuledger.devices.records import AMD
 from gpuledger.doctor import driver_access, idle_jobs
 from gpuledger.doctor.node_state import NodeState
+from gpuledger.history.ledger_file import LedgerFile
 from gpuledger.jobs import files
 from gpuledger.jobs.procfs import Procfs
 from gpuledger.jobs.records import BLIND_SPOTS
-from gpuledger.ledger import database
+from gpuledger.ledger import database, retirement
+from gpuledger.ledger.inspection import SYMPTOMS
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
 _CAPABILITIES = {"CAP_DAC_OVERRIDE": 1, "CAP_NET_ADMIN": 12, "CAP_SYS_PTRACE": 19, "CAP_SYS_ADMIN": 21}
@@ -52,6 +54,7 @@ def check_all(settings: Settings, seen: NodeState) -> Iterator[Finding]:
     version = _cgroup_version(settings.cgroupfs)
     slurm = _slurm_settings()
     yield from _driver(seen)
+    yield from _missing_cards(settings.state_dir, seen)
     yield from (Finding("driver", *found) for found in driver_access.check(settings.procfs, seen.survey))
     yield _permissions(missing)
     yield _cgroups(settings.cgroupfs, version)
@@ -82,6 +85,20 @@ def _driver(seen: NodeState) -> Iterator[Finding]:
         ):
             finding = f"GPU {reading.card.gpu} reports no activity, so work on it is booked as unmeasured"
             yield Finding("driver", WARNING, finding, _ACTIVITY_FIXES[reading.card.vendor == AMD])
+
+
+def _missing_cards(directory: str, seen: NodeState) -> Iterator[Finding]:
+    """A card that a reboot did not bring back is unknown to the driver. The ledger still expects it."""
+    read = {reading.card.uuid for reading in seen.survey.readings}
+    if not read or seen.survey.error:
+        return
+    try:
+        expected = LedgerFile(os.path.join(directory, database.FILE_NAME)).opening().accounts.gpus
+    except (Problem, sqlite3.Error, *SYMPTOMS):
+        return  # the check of the store tells why
+    for uuid in sorted(expected.keys() - read):
+        fix = f"Have it reseated or replaced. If it is gone for good, run `gpuledger retire {uuid}`."
+        yield Finding("driver", WARNING, f"{retirement.describe(expected[uuid].card)} is missing", fix)
 
 
 def _missing_capabilities() -> set[str]:

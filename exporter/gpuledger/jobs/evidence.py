@@ -16,6 +16,8 @@ from gpuledger.jobs.schedulers.base import Grant, Scheduler, SchedulerRecord
 from gpuledger.jobs.users import UserNames
 
 _MAX_PROCESSES, _MAX_NAMES = 16, 256
+_SETTLED_AFTER_SECONDS = 10
+"""A process that has kept its name this long has passed its launchers, and its environment is read a last time."""
 
 
 class Inventory(NamedTuple):
@@ -37,6 +39,8 @@ class JobEvidence:
         self.request: BackgroundCall[SchedulerRecord | None] | None = None
         self.answered_at = 0.0
         self._tried: set[str] = set()
+        self._first_read: dict[Status, float] = {}
+        self._settled: set[Status] = set()
 
     def use_inventory(self, inventory: Inventory) -> None:
         if inventory.files != self.inventory.files:
@@ -56,8 +60,13 @@ class JobEvidence:
         pids = {pid: directory for directory, listed in own for pid in listed[:most]}
         statuses = ((directory, procfs.status(pid)) for pid, directory in list(pids.items())[: 4 * _MAX_PROCESSES])
         self.members = [(directory, process) for directory, process in statuses if process]
-        for process in list(dict.fromkeys([*self._users_processes(), *on_gpu]))[:_MAX_PROCESSES]:
+        chosen, now = list(dict.fromkeys([*self._users_processes(), *on_gpu]))[:_MAX_PROCESSES], time.monotonic()
+        self._first_read = {process: self._first_read.get(process, now) for process in chosen}
+        self._settled.intersection_update(chosen)
+        for process in (process for process in chosen if process not in self._settled):
             if variables := procfs.details(process, with_environment=True).environment:
+                if now - self._first_read[process] >= _SETTLED_AFTER_SECONDS:
+                    self._settled.add(process)
                 self.environment = _merged(self.environment, self._scheduler.from_environment(variables))
 
     def read_mapping_files(self, job_id: str) -> None:

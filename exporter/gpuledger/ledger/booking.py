@@ -73,6 +73,8 @@ class Ledger:
         `saved` has what the store knows of those of its jobs that are not in `accounts`. `hosts` has the new
         readings of the jobs' use of the host.
         """
+        if census == self._last_jobs:  # the same object, so that each device's comparison with it is quick
+            census = self._last_jobs
         last = self.moment or now
         elapsed, rebooted = now.since(last)
         observed = self._watching and not rebooted and elapsed <= self._longest_interval
@@ -91,7 +93,7 @@ class Ledger:
         if rebooted:
             table.end_jobs_except(set(), last.wall)
         readings = {reading.card.uuid: reading for reading in survey.readings}
-        if rebooted or (census and census != self._last_jobs):
+        if rebooted or (census and census is not self._last_jobs):
             if census and self._last_jobs:
                 readings = without_ended(readings, self._last_jobs, census)
             for key, running in census.jobs.items() if census else ():

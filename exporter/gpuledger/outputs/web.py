@@ -1,4 +1,4 @@
-"""The HTTP server. Slow or numerous clients displace one another, so a scrape always gets in."""
+"""The HTTP server. Slow or numerous clients displace one another, so that they cannot keep a scrape out."""
 
 import gzip
 import io

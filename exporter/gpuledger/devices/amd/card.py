@@ -134,7 +134,8 @@ class CardReader:
         if not (health_is_due or turn % AMBIENT_EVERY == 0):
             return
         limit = self._power.limit_watts()
-        self._describe_again(limit)
+        if health_is_due:
+            self._describe_again(limit)
         values = self._hwmon.clocks() | self._throttling.flags()
         values[Sensor.TEMPERATURE,] = self._hwmon.celsius(Sensor.TEMPERATURE, table.celsius)
         values[Sensor.MEMORY_TEMPERATURE,] = self._hwmon.celsius(Sensor.MEMORY_TEMPERATURE, table.memory_celsius)

@@ -30,7 +30,7 @@ class Table(NamedTuple):
     throttled_ticks: Values = ()
     """By PROCHOT, the power cap, and the heat of the socket, the regulators and the memory."""
     engine_percents: Sequence[Values] = ()
-    """Of the video and JPEG engines, for each partition."""
+    """Those that the video and JPEG engines show, for each partition."""
     die_percents: Values = ()
     """Of each compute die. A partition has consecutive ones."""
     die_sums: Values = ()
@@ -92,12 +92,11 @@ def _fixed(data: bytes, minor: int, partitions: int, dies_in_each: int) -> Table
         both = _values(data, at, "H", video + jpeg)
         return table._replace(engine_percents=_dealt_out(both[:video], both[video:], partitions))
     first, size, count = _PARTITIONS[minor]
-    engines, percents, sums = [], [], []
-    for block in range(first, first + partitions * size, size):
-        engines_at = block + _DIES_IN_A_BLOCK * _SIZES["I"]
-        percents += _values(data, block, "I", dies_in_each)
-        engines.append(_values(data, engines_at, "H", count))
-        sums += _values(data, engines_at + count * _SIZES["H"], "Q", dies_in_each)
+    layout = f"<{dies_in_each}I{4 * (_DIES_IN_A_BLOCK - dies_in_each)}x{count}H{dies_in_each}Q"
+    blocks = [struct.unpack_from(layout, data, at) for at in range(first, first + partitions * size, size)]
+    percents = [None if value == _ALL_ONES["I"] else value for block in blocks for value in block[:dies_in_each]]
+    engines = [[*set(block[dies_in_each:-dies_in_each]) - {_ALL_ONES["H"]}] for block in blocks]
+    sums = [None if value == _ALL_ONES["Q"] else value for block in blocks for value in block[-dies_in_each:]]
     throttled = _values(data, _THROTTLED_TICKS[minor], "I", len(_THROTTLE_IDS))
     return table._replace(throttled_ticks=throttled, engine_percents=engines, die_percents=percents, die_sums=sums)
 

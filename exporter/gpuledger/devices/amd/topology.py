@@ -39,7 +39,7 @@ class Topology(NamedTuple):
 
 def version(sysfs: Sysfs) -> object:
     """It changes when a card comes, goes or is partitioned anew."""
-    return sysfs.text(f"{KFD}/topology/generation_id"), sysfs.list(NODES)
+    return sysfs.text(f"{KFD}/topology/generation_id") or sysfs.list(NODES)
 
 
 def read(sysfs: Sysfs) -> Topology:
