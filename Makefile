@@ -18,7 +18,7 @@ test-slurm-testing: .venv/ready-for-tests
 	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm --guests forky-v2 $(ARGS)
 
 test-other-schedulers: .venv/ready-for-tests
-	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm --guests htcondor-and-containers grid-engine postgresql packages ansible $(ARGS)
+	SLURM_VM_TIMEOUT=2400 $(BIN)/python -m tests.slurm --guests htcondor-and-containers grid-engine postgresql packages ansible ansible-apart $(ARGS)
 
 test-prometheus-testing: export PROMETHEUS_SUITE = forky
 test-prometheus-testing: .venv/ready-for-tests

@@ -20,6 +20,7 @@ from tests.support.release import old_package
 
 REPOSITORY = Path(__file__).parents[2]
 OTHERS = "tests/slurm/others"
+FOR_ANSIBLE = "ansible-core,python3-apt,openssl,prometheus,prometheus-alertmanager"
 
 
 class Guest(NamedTuple):
@@ -41,12 +42,8 @@ GUESTS = {
         "bookworm", "v1", "gridengine-exec,gridengine-client,db5.3-util", (f"{OTHERS}/test_grid_engine.py",)
     ),
     "postgresql": Guest("trixie", "v2", "postgresql", (f"{OTHERS}/test_postgresql.py",)),
-    "ansible": Guest(
-        "bookworm",
-        "v2",
-        "ansible-core,python3-apt,openssl,prometheus,prometheus-alertmanager",
-        (f"{OTHERS}/test_ansible.py",),
-    ),
+    "ansible": Guest("bookworm", "v2", FOR_ANSIBLE, (f"{OTHERS}/test_ansible.py::TestTogether",)),
+    "ansible-apart": Guest("bookworm", "v2", f"{FOR_ANSIBLE},dnf,rpm", (f"{OTHERS}/test_ansible.py::TestApart",)),
     "packages": Guest(
         "bookworm",
         "v2",
@@ -96,7 +93,7 @@ def pack(share, guests):
     for folder in ("tests", "deploy", "docs"):
         shutil.copytree(REPOSITORY / folder, payload / folder)
     build(payload / "lib")
-    if {"packages", "ansible"} & set(guests):
+    if {"packages", "ansible", "ansible-apart"} & set(guests):
         old_package(payload / "old")
     # A guest also needs a hub's package that is not for its Python.
     pythons = {PYTHONS[suite] for suite in ("bookworm", "trixie", *(GUESTS[guest].suite for guest in guests))}

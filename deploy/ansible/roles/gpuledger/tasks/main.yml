@@ -8,7 +8,7 @@
       holds: "{{ gpuledger_cluster is defined or not gpuledger_is_node }}"
       or_else: Set gpuledger_cluster in the inventory. Under Slurm it is the ClusterName of slurm.conf.
     - name: system
-      holds: "{{ gpuledger_has_apt or (ansible_facts.pkg_mgr is match('dnf') and not gpuledger_is_monitor) }}"
+      holds: "{{ gpuledger_has_apt or (gpuledger_manager is match('dnf') and not gpuledger_is_monitor) }}"
       or_else: A node or a hub needs apt or dnf, and the monitoring host needs apt.
     - name: packages
       holds: >-
