@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import itertools
 import math
 import os
 import subprocess
@@ -129,10 +130,13 @@ def show(name, measured):
 
 
 def usual_load(setup):
+    """Returns each card's pids."""
+    pids = []
     for number, card in enumerate(setup.driver.cards):
         card.load(80, period=3, on=2)
         setup.node.slurm_record(number + 1, ALICE + (number + 1) % 8, number)
-        setup.start_job(number + 1, card, processes=4)
+        pids.append(setup.start_job(number + 1, card, processes=4))
+    return pids
 
 
 def costs(seconds):
@@ -173,6 +177,40 @@ def real_costs(seconds):
             ours, peer = measure([setup.ours(), setup.peer()], seconds)
         show(f"gpuledger, {name} jobs and a real driver's costs", ours)
         show("nvitop-exporter, the same", peer)
+        at_most(f"CPU with {name} jobs, as a share of the peer's", ours.cpu_percent / peer.cpu_percent, 1 / 4)
+        at_most(f"CPU with {name} jobs, of one core", ours.cpu_percent, 2, "%")
+
+
+def churn(seconds):
+    """Every 10 s a job ends and another starts on its card, and every 5 s a process of some job is replaced."""
+    with bench() as setup:
+        jobs = {card_number: (card_number + 1, pids) for card_number, pids in enumerate(usual_load(setup))}
+        exporters, done = [setup.ours(), setup.peer()], threading.Event()
+
+        def change():
+            for turn in itertools.takewhile(lambda _: not done.wait(5), itertools.count()):
+                card, (job, pids) = setup.driver.cards[turn % 8], jobs[turn % 8]
+                card.end(pids[0])
+                setup.node.end(pids.pop(0))
+                pids += setup.start_job(job, card)
+                if turn % 2:
+                    number = (turn // 2 + 4) % 8
+                    card, (job, pids) = setup.driver.cards[number], jobs[number]
+                    for pid in pids:
+                        card.end(pid)
+                    setup.node.end_slurm_job(job, *pids)
+                    setup.node.slurm_record(job + 8, ALICE + job % 8, number)
+                    jobs[number] = job + 8, setup.start_job(job + 8, card, processes=4)
+                setup.driver.save()
+
+        changing = threading.Thread(target=change)
+        changing.start()
+        ours, peer = measure(exporters, seconds)
+        done.set()
+        changing.join()
+    show("gpuledger, with jobs and processes coming and going", ours)
+    show("nvitop-exporter, the same", peer)
+    at_most("CPU with those changes, as a share of the peer's", ours.cpu_percent / peer.cpu_percent, 1 / 6)
 
 
 class Partition(NamedTuple):
@@ -262,10 +300,10 @@ def accuracy(seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=120, help="of each measurement; a multiple of 30")
-    parser.add_argument("--only", choices=["costs", "real_costs", "tenfold", "accuracy"])
+    parser.add_argument("--only", choices=["costs", "churn", "real_costs", "tenfold", "accuracy"])
     options = parser.parse_args()
     enter_own_network("bench.node")
-    for part in (costs, real_costs, tenfold, accuracy):
+    for part in (costs, churn, real_costs, tenfold, accuracy):
         if options.only in (None, part.__name__):
             part(options.seconds)
     return bool(missed)

@@ -141,3 +141,27 @@ def test_a_scrape_gets_the_last_interval_without_waiting_for_the_others(serve):
         return len(steps) >= 3 and max(steps[-3:]) < 0.5
 
     daemon.when(has_seen_a_run_of_single_intervals)
+
+
+def test_samples_are_fetched_once_a_batch_and_each_interval_gets_its_own(driver, node, serve):
+    working, encoding = driver.cards
+    for number, card in enumerate(driver.cards):
+        node.slurm_task(11 + number, 100 + number, ALICE, gpus=str(number))
+        card.start(100 + number)
+        card.load(0)
+    working.load(70)
+    encoding.load(40, engine="encoder")
+    daemon = serve("--interval", 0.5)
+    before, calls = daemon.watch(2, settle=4).after, driver.trace()
+    until(lambda: calls(working)["nvmlDeviceGetComputeRunningProcesses_v3"] >= 20)
+    assert calls(working)["nvmlDeviceGetSamples"] < 12 and calls(encoding)["nvmlDeviceGetSamples"] < 20  # of 20 and 40
+    after = daemon.scrape()
+    rates = [Growth(before, after).rate("job_gpu_seconds_total", jobid=job, state="busy") for job in (11, 12)]
+    assert rates == pytest.approx([0.7, 0.4], 1e-3)
+    assert after.value("gpu_utilization_ratio", gpu=0) == pytest.approx(0.7)
+
+    with driver.changing():
+        working.load(0)
+    stopped = time.monotonic()
+    until(lambda: time.monotonic() > stopped + 4)
+    assert daemon.scrape().value("job_quiet_seconds", jobid=11) == pytest.approx(time.monotonic() - stopped, abs=1.5)

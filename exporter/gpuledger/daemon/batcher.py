@@ -19,6 +19,8 @@ from gpuledger.jobs.collector import JobCollector
 from gpuledger.jobs.records import JobSample
 
 _PATIENCE_SECONDS = 0.25
+_DEFER_FROM_SECONDS = 0.5
+"""A shorter interval has too few of the driver's samples to be told from its neighbours afterwards."""
 
 
 class TimedSample(NamedTuple):
@@ -81,15 +83,30 @@ def reporting_changes(jobs: JobCollector, interval: float, bell: FlushSignal) ->
 
 
 class Batcher:
-    def __init__(self, survey: Callable[..., DeviceSample], interval: float, bell: FlushSignal) -> None:
+    def __init__(
+        self,
+        survey: Callable[..., DeviceSample],
+        interval: float,
+        bell: FlushSignal,
+        settled: Callable[[list[DeviceSample]], list[DeviceSample]] | None = None,
+    ) -> None:
+        """With `settled`, a batch's costliest readings are taken once, at its end."""
+        self._settled = settled if interval >= _DEFER_FROM_SECONDS else None
         self._collect, self._interval, self._flush = survey, interval, bell
         self._last = DeviceSample()
 
     def keep(self, most: int, *arguments: object) -> Sequence[TimedSample]:
         """Collects up to `most` samples, the first at once. Only the last can differ from the one before."""
+        if most == 1 or not self._settled:
+            return self._batch(most, lambda: self._collect(*arguments))
+        batch = self._batch(most, lambda: self._collect(*arguments, defer=True))
+        samples = self._settled([each.survey for each in batch])
+        return [each._replace(survey=sample) for each, sample in zip(batch, samples, strict=True)]
+
+    def _batch(self, most: int, collect: Callable[[], DeviceSample]) -> list[TimedSample]:
         began, batch = time.monotonic(), []
         while True:
-            before, self._last = self._last, self._collect(*arguments)
+            before, self._last = self._last, collect()
             batch.append(TimedSample.now(self._last))
             if len(batch) >= most or self._flush.jobs_changed or self._last.is_news_after(before):
                 return batch

@@ -31,7 +31,7 @@ def run(role: str, connection: socket.socket, settings: Settings, in_driver: mma
         linux.drop_capabilities()
         with_extras = bool(settings.compat or settings.ganglia)
         devices = DeviceCollector(in_driver, with_extras, procfs=settings.procfs, sysfs=settings.sysfs)
-        ipc.answer_requests(connection, tuple, Batcher(devices.survey, settings.interval, bell).keep)
+        ipc.answer_requests(connection, tuple, Batcher(devices.survey, settings.interval, bell, devices.settled).keep)
     else:
         jobs = JobCollector(settings.procfs, settings.cgroupfs, settings.config)
         take = reporting_changes(jobs, settings.interval, bell)

@@ -9,7 +9,7 @@ import pkgutil
 from typing import Protocol, runtime_checkable
 
 from gpuledger.devices.range_check import RangeCheck
-from gpuledger.devices.records import NVIDIA, Reading, Xid
+from gpuledger.devices.records import NVIDIA, Activity, Reading, Xid
 
 
 class DeviceError(Exception):
@@ -23,6 +23,17 @@ class NoDriver(DeviceError):
 class OpenCard(Protocol):
     def read(self, shared: frozenset[str]) -> Reading:
         """`shared` has the UUIDs of cards whose use is wanted for each process. After a DeviceError it is reopened."""
+
+
+@runtime_checkable
+class Deferring(Protocol):
+    """An open card whose driver keeps its recent activity, and takes as long to give one interval's as several."""
+
+    def read_deferring(self, shared: frozenset[str]) -> Reading:
+        """Like `read`, but it may leave out the whole card's busy share. It then does so until `settle`."""
+
+    def settle(self) -> list[Activity]:
+        """The `busy` and `engine_busy` of those readings, in order."""
 
 
 class Backend(Protocol):

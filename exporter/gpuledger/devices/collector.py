@@ -3,16 +3,19 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from mmap import mmap
+from operator import methodcaller
 from queue import Empty, SimpleQueue
+from typing import Any, Generic, TypeVar
 
 from gpuledger.devices import backend
-from gpuledger.devices.backend import Backend, BackendFactory, DeviceError, NodeAware, NoDriver, OpenCard
+from gpuledger.devices.backend import Backend, BackendFactory, Deferring, DeviceError, NodeAware, NoDriver, OpenCard
 from gpuledger.devices.blind_spots import OTHER_PID_NAMESPACE, is_outside_host_pid_namespace
 from gpuledger.devices.range_check import RangeCheck
-from gpuledger.devices.records import DeviceSample, Reading
+from gpuledger.devices.records import Activity, DeviceSample, Reading
+from gpuledger.devices.sensors import Sensor
 
 CARD_DEADLINE_SECONDS = 2.0
 _IN_TURN_SECONDS = 0.25
@@ -25,6 +28,8 @@ _NO_ANSWER = "the driver does not answer"
 _BACKENDS = backend.factories()
 """Imported before any fork, since a worker with no driver is replaced every few seconds."""
 
+_Answer = TypeVar("_Answer")
+
 
 class _Slot:
     """One card's place: `index` among all cards, and `own_index` among its back end's."""
@@ -35,17 +40,31 @@ class _Slot:
         self._in_driver = in_driver
         self._card: OpenCard | None = None
         self._failure, self._rest_until = "", 0.0
+        self._deferring: Deferring | None = None
+        self._uuid = ""
         self.is_reading = False
         self.has_answered = False
 
-    def read(self, shared: frozenset[str]) -> Reading | str:
+    def settle(self) -> tuple[str, list[Activity]]:
+        """Its UUID, and the busy shares that its last readings lack."""
+        self._in_driver[self.index], self.is_reading = 1, True
+        try:
+            return self._uuid, self._deferring.settle() if self._card and self._deferring else []
+        except DeviceError:
+            self._card = None
+            return self._uuid, []
+        finally:
+            self._in_driver[self.index], self.is_reading = 0, False
+
+    def read(self, shared: frozenset[str], defer: bool) -> Reading | str:
         """The reading, or why there is none."""
         if self._card is None and time.monotonic() < self._rest_until:
             return self._failure
         self._in_driver[self.index], self.is_reading = 1, True
         try:
             self._card = self._card or self._open()
-            reading = self._card.read(shared)
+            reading = self._deferring.read_deferring(shared) if defer and self._deferring else self._card.read(shared)
+            self._uuid = reading.card.uuid
         except DeviceError as error:
             self._card = None
             return str(error)
@@ -58,7 +77,9 @@ class _Slot:
     def _open(self) -> OpenCard:
         began = time.monotonic()
         try:
-            return self._backend.open_card(self._own_index)
+            card = self._backend.open_card(self._own_index)
+            self._deferring = card if isinstance(card, Deferring) else None
+            return card
         except DeviceError as error:
             # A card that takes seconds to fail would hold up every sample.
             if (spent := time.monotonic() - began) > _IN_TURN_SECONDS:
@@ -66,13 +87,13 @@ class _Slot:
             raise
 
 
-class _Round:
+class _Round(Generic[_Answer]):
     """Cards to be read once, by whichever threads are free. An answer that comes late goes with the round."""
 
-    def __init__(self, slots: Sequence[_Slot], shared: frozenset[str]) -> None:
+    def __init__(self, slots: Sequence[_Slot], ask: Callable[[_Slot], _Answer]) -> None:
         self.waiting = deque(slots)
-        self.answers: dict[int, Reading | str] = {}
-        self._count, self._shared = len(slots), shared
+        self.answers: dict[int, _Answer] = {}
+        self._count, self._ask = len(slots), ask
         self._finished: SimpleQueue[None] = SimpleQueue()
 
     def work(self) -> None:
@@ -81,7 +102,7 @@ class _Round:
                 slot = self.waiting.popleft()
             except IndexError:
                 return
-            self.answers[slot.index] = slot.read(self._shared)
+            self.answers[slot.index] = self._ask(slot)
             if len(self.answers) == self._count:
                 self._finished.put(None)
 
@@ -95,7 +116,7 @@ class _Reader:
     """A thread that works through rounds, and ends when it is given None."""
 
     def __init__(self) -> None:
-        self.rounds: SimpleQueue[_Round | None] = SimpleQueue()
+        self.rounds: SimpleQueue[_Round[Any] | None] = SimpleQueue()
         threading.Thread(target=self._serve, name="cards", daemon=True).start()
 
     def _serve(self) -> None:
@@ -130,11 +151,17 @@ class DeviceCollector:
         self._reader = _Reader()
 
     def survey(
-        self, shared: Sequence[str] = (), skip: Sequence[int] = (), in_turn: bool = False, held: Sequence[str] = ()
+        self,
+        shared: Sequence[str] = (),
+        skip: Sequence[int] = (),
+        in_turn: bool = False,
+        held: Sequence[str] = (),
+        defer: bool = False,
     ) -> DeviceSample:
         """`shared` names the cards whose time must be split between jobs, and `held` those that any job holds.
 
         Reading the cards `in_turn` shows which of them crashes the driver; that one goes into `skip`.
+        With `defer`, the sample may lack busy shares until it has passed through `settled`.
         """
         if not self._slots:
             self._start_backends()
@@ -152,7 +179,9 @@ class DeviceCollector:
         unopened = [slot.index for slot in slots if not slot.has_answered]
         ready = [slot for slot in slots if not slot.is_reading]
         for batch in [[slot] for slot in ready] if in_turn or not ready else [ready]:
-            answers |= self._read(_Round(batch, frozenset(shared)))
+            answers |= self._read(
+                _Round(batch, methodcaller("read", frozenset(shared), defer and not self._blind_spots))
+            )
         opening = self._opening(unopened, answers)
         answers |= dict.fromkeys(opening, "the driver is still opening it")
 
@@ -173,6 +202,17 @@ class DeviceCollector:
         return DeviceSample(
             tuple(readings.values()), tuple(errors), causes, tuple(dropped), faults, opening, self._has_new_cards, spots
         )
+
+    def settled(self, samples: Sequence[DeviceSample]) -> list[DeviceSample]:
+        """All deferred samples, with their busy shares. A card that does not answer now stays unmeasured in them."""
+        slots = [slot for slot in self._slots if not slot.is_reading]
+        late = dict(self._read(_Round(slots, _Slot.settle)).values()) if slots else {}
+
+        def filled(reading: Reading) -> Reading:
+            own = late.get(reading.card.uuid)
+            return _completed(reading, own.pop()) if own and "" in reading.activity else reading
+
+        return [sample._replace(readings=tuple(map(filled, sample.readings))) for sample in reversed(samples)][::-1]
 
     def _opening(self, unopened: list[int], answers: dict[int, Reading | str]) -> tuple[int, ...]:
         """The silent cards, while the driver gets on with opening any. That can hold up the open ones too."""
@@ -203,7 +243,7 @@ class DeviceCollector:
         failures = [error for error in errors if not isinstance(error, NoDriver)]
         self._driver_errors = [str(error) for error in (failures if failures or self._slots else errors) if error.args]
 
-    def _read(self, current: _Round) -> dict[int, Reading | str]:
+    def _read(self, current: _Round[_Answer]) -> dict[int, _Answer]:
         self._reader.rounds.put(current)
         if not current.wait(_IN_TURN_SECONDS):
             self._reader.rounds.put(None)
@@ -221,3 +261,11 @@ def _without_empty_lists(reading: Reading) -> Reading:
         for mig, each in reading.activity.items()
     }
     return reading._replace(activity=activity)
+
+
+def _completed(reading: Reading, late: Activity) -> Reading:
+    known = reading.activity[""]
+    engines = [share for share in (known.engine_busy, late.engine_busy) if share is not None]
+    activity = known._replace(busy=late.busy, engine_busy=max(engines, default=None))
+    values = reading.fast_values if late.busy is None else reading.fast_values | {(Sensor.UTILIZATION,): late.busy}
+    return reading._replace(activity={"": activity}, fast_values=values)

@@ -9,7 +9,7 @@ from gpuledger.devices.nvidia.card import CardReader
 from gpuledger.devices.nvidia.mig import ImpossibleLayout
 from gpuledger.devices.nvidia.xids import XidListener
 from gpuledger.devices.range_check import RangeCheck
-from gpuledger.devices.records import Reading, Xid
+from gpuledger.devices.records import Activity, Reading, Xid
 
 _NO_DRIVER = (nvml.api.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.api.NVML_ERROR_DRIVER_NOT_LOADED)
 
@@ -32,6 +32,12 @@ class _Card:
 
     def read(self, shared: frozenset[str]) -> Reading:
         return _call(self._reader.read, shared, self._held)
+
+    def read_deferring(self, shared: frozenset[str]) -> Reading:
+        return _call(self._reader.read, shared, self._held, may_defer=True)
+
+    def settle(self) -> list[Activity]:
+        return _call(self._reader.settle)
 
 
 class NvidiaBackend:

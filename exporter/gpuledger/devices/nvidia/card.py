@@ -72,7 +72,7 @@ class CardReader:
         self._cycle = 0
         self._checked = 0.0
 
-    def read(self, shared: frozenset[str], held: Container[str] = ()) -> Reading:
+    def read(self, shared: frozenset[str], held: Container[str] = (), may_defer: bool = False) -> Reading:
         uuid = self._card.uuid
         # All cards' slow readings share a cycle, in which the code is warm. Those that also take time are spread.
         turn = self._cycle + self._card.gpu * AMBIENT_EVERY
@@ -96,12 +96,12 @@ class CardReader:
         if self._layout.slices:
             activity = {i: self._instance(i, monitored.get(i, {}), values, uuid in held) for i in self._layout.handles}
         else:
-            busy, listed, _, _, engine_busy, _ = self._whole.read(uuid in shared, uuid in held, in_full)
+            busy, listed, _, _, engine_busy, _ = self._whole.read(uuid in shared, uuid in held, in_full, may_defer)
             ratios = monitored.get("", {})
             memory_active = ratios.get("dram", self._slow.get((Sensor.MEMORY_ACTIVITY,)))
             activity = {"": Activity(busy, listed, ratios.get("sm"), memory_active, engine_busy, ratios.get("tensor"))}
             values[Sensor.UTILIZATION,] = busy
-        self._is_measured = values.get((Sensor.UTILIZATION,)) is not None
+        self._is_measured = values.get((Sensor.UTILIZATION,)) is not None or bool(self._whole.deferred)
         if not (self._is_measured or self._layout.slices) and self._follow_layout():
             return self.read(shared, held)
         # The counter is also read when a process comes or goes, so that a job settles its own energy.
@@ -112,11 +112,15 @@ class CardReader:
         rest = self._report.faulty, self._totals, self._extras, self._steady, self._blind_spots
         return Reading(self._card, activity, _present(values), power, energy, *rest)
 
+    def settle(self) -> list[Activity]:
+        return self._whole.settle()
+
     def _follow_layout(self) -> bool:
         """Whether it has changed."""
         layout = mig.read_layout(self._handle, self._layout, self._check)
         if changed := (layout.slices, layout.instances) != (self._card.slices, self._card.instances):
             self._processes.clear()
+            self._whole.deferred.clear()
             self._card = self._card._replace(slices=layout.slices, instances=layout.instances)
             self._cycle = 0
             if self._has_gpm:

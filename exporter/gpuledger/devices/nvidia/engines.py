@@ -2,7 +2,7 @@
 
 import ctypes
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from gpuledger.devices.nvidia.nvml import api, function, optional, raise_if_gone
@@ -27,18 +27,32 @@ class Engines:
         }
         self._percent, self._period = ctypes.c_uint(), ctypes.c_uint()
         self._ask_all_at = 0.0
+        self._monitored: Container[str] = ()
+        self.uses_spot = False
+        """An engine gave no samples at the last reading, but a figure for the moment."""
 
-    def busiest(self, seconds: float, monitored: Mapping[str, float]) -> float | None:
+    def busiest(self, seconds: float, monitored: Mapping[str, float], with_samples: bool = True) -> float | None:
         """Over the last `seconds`. Those in `monitored` are known already, and cost no call."""
         ratios, now = list(monitored.values()), time.monotonic()
+        self._monitored = monitored
+        if not with_samples:
+            return max(ratios, default=None)
+        self.uses_spot = False
         if ask_all := now >= self._ask_all_at:
             self._ask_all_at = now + _ASK_AGAIN_SECONDS
         for name, (samples, spot) in self._sources.items():
             if name not in monitored:
                 ratio = samples.mean(self._handle, seconds) if ask_all or not samples.is_unsupported else None
-                if ratio is not None or (spot and (ratio := self._spot(spot)) is not None):
-                    ratios.append(ratio)
+                if ratio is None and spot and (ratio := self._spot(spot)) is not None:
+                    self.uses_spot = True
+                ratios += [] if ratio is None else [ratio]
         return max(ratios, default=None)
+
+    def of_intervals(self, ends: Sequence[float]) -> list[float | None]:
+        """The busiest of those that keep samples, in each of the intervals that ended then."""
+        buffers = (samples for name, (samples, _) in self._sources.items() if name not in self._monitored)
+        means = [samples.means(self._handle, ends) for samples in buffers if not samples.is_unsupported]
+        return [max((own[at] or 0.0 for own in means), default=None) for at in range(len(ends))]
 
     def _spot(self, call: Any) -> float | None:
         if code := call(self._handle, ctypes.byref(self._percent), ctypes.byref(self._period)):

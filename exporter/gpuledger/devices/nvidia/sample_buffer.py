@@ -3,6 +3,8 @@
 import ctypes
 import struct
 import time
+from bisect import bisect_left
+from collections.abc import Sequence
 from typing import Any
 
 from gpuledger.devices.nvidia.nvml import api, function, optional, raise_if_gone
@@ -58,7 +60,25 @@ class SampleBuffer:
             seconds = seconds or elapsed / 1e6
         self.since = self._newest if seconds is None else max(self._newest, newest - round(seconds * 1e6))
         self._newest, self._fresh_at, self.is_dry = newest, now, False
-        percents = [percent for stamp, percent in rows if stamp > self.since]
+        return self._mean([percent for stamp, percent in rows if stamp > self.since])
+
+    def means(self, handle: Any, ends: Sequence[float]) -> list[float | None]:
+        """In one call, of the intervals that ended at those monotonic times. Later samples are left for the next."""
+        now, wall = time.monotonic_ns() // 1000, time.time_ns() // 1000
+        has_stepped = abs(wall - now - self._clock_offset) > _CLOCK_STEP_MICROSECONDS
+        if has_stepped or not (rows := sorted(self._fetch(handle, self._newest, wall))):
+            return [self.mean(handle)] * len(ends)
+        # Only the stamps' distances are known. The newest is half a period old, on average.
+        offset = now - rows[-1][0] - (rows[-1][0] - rows[0][0]) / max(1, len(rows) - 1) / 2
+        percents: list[list[float]] = [[] for _ in ends]
+        for stamp, percent in rows:
+            if (interval := bisect_left(ends, (stamp + offset) / 1e6)) < len(ends):
+                percents[interval].append(percent)
+                self._newest = stamp
+        self._fresh_at = self._called_at = now
+        return [self._mean(own or [percent for _, percent in rows]) for own in percents]
+
+    def _mean(self, percents: list[float]) -> float | None:
         possible = [percent for percent in percents if 0 <= percent <= 100]
         self._check.dropped += ["utilization"] * (len(percents) - len(possible))
         return sum(possible) / len(possible) / 100 if possible else None

@@ -1,6 +1,7 @@
 """The share of an interval in which a whole card ran kernels, and each process's part in its work."""
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any
 
 from gpuledger.devices.nvidia.nvml import api, check, function, if_supported, optional
@@ -17,9 +18,17 @@ class Utilization:
         self._samples = SampleBuffer(api.NVML_GPU_UTILIZATION_SAMPLES, sieve)
         self._room = _FIRST_ROWS
         self._newest_row = 0
+        self.has_samples = False
+
+    def of_intervals(self, handle: Any, ends: Sequence[float]) -> list[float | None]:
+        means = self._samples.means(handle, ends)
+        self.has_samples = None not in means
+        return means if self.has_samples else [self.of_card(handle)] * len(ends)
 
     def of_card(self, handle: Any) -> float | None:
-        if (mean := self._samples.mean(handle)) is not None:
+        mean = self._samples.mean(handle)
+        self.has_samples = mean is not None
+        if self.has_samples:
             return mean
         spot = if_supported(api.nvmlDeviceGetUtilizationRates, handle)
         if spot and self._samples.is_dry:

@@ -28,29 +28,52 @@ class WholeCard:
         self._read_at = self._engines_read_at = 0.0
         self._watch = 0
         self._pause = _SHORT_PAUSE
+        self.deferred: list[float] = []
+        """The ends of the intervals whose samples `settle` is still to fetch."""
+        self._owes_engines = False
 
-    def read(self, is_shared: bool, is_held: bool, in_full: bool) -> Activity:
+    def read(self, is_shared: bool, is_held: bool, in_full: bool, may_defer: bool = False) -> Activity:
         """`in_full` reads the engines even where nothing suggests that they work."""
         now, before = time.monotonic(), self._listed
         seconds, self._read_at = now - self._read_at, now
-        busy = self._utilization.of_card(self._handle)
+        # Each process's use has to be read together with the card's, and a spot reading cannot be had later.
+        can_wait = self._utilization.has_samples and not (
+            is_shared or self._processes.has_graphics or self._engines.uses_spot
+        )
+        self.deferred = [*self.deferred, now] if may_defer and (self.deferred or can_wait) else []
+        busy = None if self.deferred else self._note_pause(self._utilization.of_card(self._handle))
         listed = self._listed = self._processes.read(self._handle)
         needs_owner = is_shared or self._processes.has_graphics
         in_use = is_held or listed != () or before != ()
-        self._pause = 0 if (busy or 0) >= _PLAINLY_BUSY else self._pause + 1
         is_plainly_busy = not needs_owner and self._pause <= _SHORT_PAUSE
         self._watch = max(self._watch - 1, _WATCH_NEW_PROCESS if len(listed or ()) > len(before or ()) else 0)
         self._engine_busy = None
         if in_full or self._watch or (in_use and not is_plainly_busy):
+            monitored = self._monitor.engines() if self._monitor else {}
             if is_plainly_busy:  # or bursts could hide in the intervals that were left out
                 seconds = now - self._engines_read_at
-            self._engine_busy = self._engines.busiest(seconds, self._monitor.engines() if self._monitor else {})
-            self._engines_read_at = now
+            self._engine_busy = self._engines.busiest(seconds, monitored, with_samples=not self.deferred)
+            self._engines_read_at, self._owes_engines = now, bool(self.deferred)
             if self._engine_busy:
                 self._watch = _WATCH_USED_ENGINE
-        if listed and needs_owner:
+        if listed and needs_owner and not self.deferred:
             listed = self._with_use(listed, before or (), busy)
         return Activity(busy, listed, engine_busy=self._engine_busy)
+
+    def settle(self) -> list[Activity]:
+        """The kernels' and the engines' shares of each deferred interval."""
+        ends, self.deferred = self.deferred, []
+        if not ends:
+            return []
+        shares = list(map(self._note_pause, self._utilization.of_intervals(self._handle, ends)))
+        has_paused = self._listed != () and self._pause > _SHORT_PAUSE
+        engines = self._engines.of_intervals(ends) if self._owes_engines or has_paused else [None] * len(ends)
+        self._owes_engines, self._watch = False, _WATCH_USED_ENGINE if any(engines) else self._watch
+        return [Activity(busy, engine_busy=engine) for busy, engine in zip(shares, engines, strict=True)]
+
+    def _note_pause(self, busy: float | None) -> float | None:
+        self._pause = 0 if (busy or 0) >= _PLAINLY_BUSY else self._pause + 1
+        return busy
 
     def _with_use(
         self, listed: tuple[Process, ...], before: tuple[Process, ...], busy: float | None
