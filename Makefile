@@ -59,7 +59,7 @@ build/ansible/bin/ansible-lint:
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q -e '.[hub]'
 	touch $@
 
 .venv/ready-for-tests: .venv/ready
