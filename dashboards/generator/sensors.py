@@ -7,7 +7,7 @@ from dashboards.generator.panels import Frame, graph
 from dashboards.generator.queries import rewritten
 from dashboards.generator.styles import NO_DATA
 
-NEEDS_HOPPER = f"{NO_DATA} (cards report this from Hopper on)"
+NEEDS_HOPPER = f"{NO_DATA} (only NVIDIA cards from Hopper on report this)"
 
 
 class Sensor(NamedTuple):
@@ -55,9 +55,9 @@ ALL = (
 
 
 def named(query: str) -> str:
-    """Makes the label `gpu` read "0", "0 MIG 3" for an instance, or "0 partition p3" for AMD's."""
+    """Makes the label `gpu` read "0", "0 MIG 3" for an instance, or "0/p3" for a partition."""
     joined = f'label_join({query}, "gpu", " MIG ", "gpu", "mig")'
-    return rewritten(rewritten(joined, "gpu", "(.*) MIG ", "$1"), "gpu", "(.*) MIG (p.*)", "$1 partition $2")
+    return rewritten(rewritten(joined, "gpu", "(.*) MIG ", "$1"), "gpu", "(.*) MIG (p.*)", "$1/$2")
 
 
 def sensor_graph(sensor: Sensor, cards: str, legend: str, jobs: str = "") -> Any:
