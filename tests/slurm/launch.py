@@ -100,7 +100,7 @@ def pack(share, guests):
     package.packages(share / "stage", payload / "dist", versions=(__version__, "99.0.0"), hub_pythons=pythons)
     if "packages" in guests:
         add_container_sources(share / "stage", payload)
-    else:
+    elif "ansible-apart" not in guests:
         for other in [*payload.glob("dist/*.rpm"), *payload.glob("dist/*.whl")]:
             other.unlink()
     for name in MODULES:
