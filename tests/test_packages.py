@@ -8,7 +8,7 @@ import sys
 import kubernetes_validate
 import yaml
 from dockerfile_parse import DockerfileParser
-from gpuledger.assets import bundle
+from gpuledger.assets import bundle, writing
 from gpuledger.settings.site import SiteSettings
 
 from scripts import package
@@ -22,6 +22,7 @@ def installed_assets(directory, requirement):
     pip = [sys.executable, "-m", "pip", "--python", directory / "venv/bin/python"]
     subprocess.run([*pip, "install", "-q", "--no-compile", requirement], check=True)
     subprocess.run([directory / "venv/bin/gpuledger", "assets", "out"], cwd=directory, check=True)
+    (directory / "out" / writing.RECORD).unlink()
     return {str(p.relative_to(directory / "out")): p.read_text() for p in directory.glob("out/**/*") if p.is_file()}
 
 

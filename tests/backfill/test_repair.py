@@ -95,14 +95,14 @@ def test_every_rule_comes_out_right_and_a_second_run_adds_nothing(outage):
         assert {
             round(sum(cards))
             for cards in zip(*(in_gap.rows("GPUs in each state", n)[0][1] for n in range(6)), strict=True)
-        } == {16}
+        } == {20}
         hourly = f'max(count_over_time({CARDS}1h{{state="busy"}}[19h]))'  # by which a week is called partial
         assert server.query(hourly, time=at(20)) == {(): 19}
     assert shown["allocated_hours"] == approx((outage.truth[USERS].total() - before) / HOUR, rel=1e-4)
-    every = [f"sim-node{number}" for number in range(1, 5)]
+    every = [f"sim-node{number}" for number in range(1, 6)]
     assert [(row["since"][11:16], row["until"][11:16], row["nodes"]) for row in shown["rows"]] == [
         ("00:00", "02:20", ["sim-node2"]),
-        ("02:55", "03:30", ["sim-node1", "sim-node2", "sim-node4"]),  # the other had no job
+        ("02:55", "03:30", ["sim-node1", "sim-node2", "sim-node4", "sim-node5"]),  # the other had no job
         ("06:00", "12:10", every),
         ("12:55", "13:05", every),
         ("14:25", "14:30", every),
@@ -118,7 +118,7 @@ def test_missing_ledgers_and_periods_that_cut_a_gap_are_made_up_for_later(outage
         outage, [outage.ledgers / "sim-node1", outage.ledgers / "sim-node3"], since=at(7.3), until=at(11.5)
     )
     assert first["gpu_hours"] == approx(8 * 4.25)
-    assert [(own["node"], own["hours"]) for own in first["lacking"]] == [("sim-node2", 4.25), ("sim-node4", 4.25)]
+    assert [(own["node"], own["hours"]) for own in first["lacking"]] == [(f"sim-node{n}", 4.25) for n in (2, 4, 5)]
     assert "The books have nothing of sim-node2 (4 h 15 min), sim-node4 (4 h 15 min)" in first["notes"][0]
     with outage.prometheus() as server:
         after = outage.recorded(server, USERS, "1d")
@@ -197,7 +197,7 @@ def test_no_block_reaches_into_what_prometheus_holds_in_memory(outage):
         document, samples = run_at(outage, server, 20)
     assert (document["until"][11:16], document["gpu_hours"]) == ("10:00", approx(4 * 10, abs=0.01))
     assert max(int(time) for _, _, time in samples) < at(10)
-    assert document["never_scraped"] == ["sim-node2", "sim-node3", "sim-node4"]
+    assert document["never_scraped"] == ["sim-node2", "sim-node3", "sim-node4", "sim-node5"]
 
 
 def test_wrong_use_is_refused_and_writes_nothing(outage, tmp_path):

@@ -50,7 +50,7 @@ def test_pseudonyms_shards_two_clusters_and_targets_that_are_addresses(tmp_path)
         assert not (tmp_path / "added.txt").exists()
         right = {"pseudonyms": tmp_path / "key", "mask_accounts_and_pods": True}
         one = api.connect(state_dir=outage.ledgers, **right).backfill(server.url, cluster="second", **outage.period)
-        assert {node for row in one["rows"] for node in row["nodes"]} == {"sim-node3", "sim-node4"}
+        assert {node for row in one["rows"] for node in row["nodes"]} == {"sim-node3", "sim-node4", "sim-node5"}
         assert repair(**right)["lacking"] == []
     assert "sim-" not in (tmp_path / "added.txt").read_text()
     backfill.load(outage.data, tmp_path / "added.txt")

@@ -37,10 +37,12 @@ def test_the_report_the_metrics_and_the_dashboard_agree(launcher, hubs, tmp_path
         is_whole = (
             found.get("differences") and not found["missing_nodes"] and not any("Slurm" in n for n in found["notes"])
         )
-        return is_whole and found["differences"]["jobs"] and found["hours_by_model"]["reasons"] and found
+        # While a node's history is still arriving, its jobs differ from Slurm's. They are then compared again.
+        is_compared = is_whole and found["differences"]["jobs"] and not found["differences"]["unexplained"]
+        return is_compared and found["hours_by_model"]["reasons"] and found
 
     report = until(complete, pause=1)
-    assert report["differences"]["unexplained"] == 0 and "MIG" in report["differences"]["largest"][0]["explanation"]
+    assert "MIG" in report["differences"]["largest"][0]["explanation"]
     (drain,) = report["hours_by_model"]["reasons"]
     assert (drain["nodes"], drain["hours"]) == (["sim-node2"], approx(4 * 13))
     assert all(row["free_jobs_waited_hours"] > 1 for row in report["hours_by_model"]["rows"])
@@ -64,7 +66,7 @@ def test_the_report_the_metrics_and_the_dashboard_agree(launcher, hubs, tmp_path
     bill = json.loads(gpuledger("bill", *month, "--format=json").stdout)
     lines = list(csv.DictReader(io.StringIO(gpuledger("bill", *month, "--format=csv", "--by=job").stdout)))
     assert sum(Decimal(line["amount"]) for line in lines) == approx(Decimal(bill["total"]["amount"]), abs=Decimal(1))
-    assert {line["price"] for line in bill["lines"]} <= {"1.1", "2.4", "0.75"} and bill["reservations"] == []
+    assert {line["price"] for line in bill["lines"]} <= {"1.1", "2.4", "0.75", "2"} and bill["reservations"] == []
     assert "cannot be closed before it is over" in refusal("bill", *month, "--close")
     assert "jobs agree" in gpuledger("report", "--reconcile", "--fail-on-difference", *hub.source).stdout
-    assert [own["gpus_today"] for own in books.whatif(since="3d")["models"]] == [8, 8]
+    assert [own["gpus_today"] for own in books.whatif(since="3d")["models"]] == [8, 4, 8]

@@ -53,7 +53,7 @@ def test_the_demo_says_that_it_is_simulated(launcher, page):
 def test_the_demo_links_its_nodes_and_each_nodes_own_metrics(launcher, page):
     demo = launcher("demo", "--days", 0.1).start()
     page.goto(demo.url)
-    assert page.locator("nav a").all_inner_texts() == [f"sim-node{number}" for number in range(1, 5)]
+    assert page.locator("nav a").all_inner_texts() == [f"sim-node{number}" for number in range(1, 6)]
     page.get_by_role("link", name="sim-node4").click()
     assert page.inner_text("h1") == page.inner_text("[aria-current]") == "sim-node4"
     for path, name in (("/", "sim-node1"), ("/sim-node2", "sim-node2"), ("/sim-node3/", "sim-node3")):

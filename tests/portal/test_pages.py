@@ -97,8 +97,8 @@ def test_every_page_fits_passes_axe_and_loads_nothing_from_elsewhere(demo, page,
 def test_each_page_begins_with_its_answer_and_the_demo_can_look_as_anyone(demo, page):
     sign_in(page, demo)
     for path, words in {
-        "/cluster": r"of the 16 GPUs .* free now.* jobs held \d+% .* waited",
-        "/nodes": "1 node needs a look. The hub has fresh records from 4 of 4 nodes",
+        "/cluster": r"of the 20 GPUs .* free now.* jobs held \d+% .* waited",
+        "/nodes": "1 node needs a look. The hub has fresh records from 5 of 5 nodes",
         "/jobs/500006": "^It has left 3 of its 4 GPUs idle for .* Ask only for .* still running.* 22% ",
         "/jobs/500004": "^It has left its GPU idle for .* If its work is done, end it",
         "/jobs/500007": "^It has looked stuck for",
@@ -118,7 +118,7 @@ def test_each_page_begins_with_its_answer_and_the_demo_can_look_as_anyone(demo, 
     page.goto(f"{demo.url}/cluster")
     assert "sim-climate" not in page.locator("main").inner_html() and "grafana" not in page.content()
     assert (
-        set(page.locator(".map .gpu").all_inner_texts()) <= {"o", ".", "!"} and page.locator(".map .gpu").count() == 16
+        set(page.locator(".map .gpu").all_inner_texts()) <= {"o", ".", "!"} and page.locator(".map .gpu").count() == 20
     )
     page.get_by_label("Look as").select_option("sim-vision")
     page.get_by_role("button", name="Switch").click()

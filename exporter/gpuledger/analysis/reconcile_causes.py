@@ -69,7 +69,7 @@ class Causes:
         )
         if self._shift and is_at_an_edge:
             return f"not in the books: {self._shift}"
-        if all(run.duration < _SLACK_SECONDS for run in runs):
+        if all(seconds_in(run, self._period) < _SLACK_SECONDS for run in runs):
             return TOO_SHORT
         if nodes_of(runs) & self._nodes:
             return f"not in the books, which do have {nodes}: gpuledger was down then, or saw no grant"

@@ -83,8 +83,9 @@ def test_it_books_a_slurm_job_and_the_next_container_goes_on(driver, render_node
 
 
 def test_it_reads_amd_cards_with_the_manuals_options(render_node, tmp_path):
-    [documented] = (line for line in (DEPLOY.parent / "docs/amd.md").read_text().splitlines() if " docker run " in line)
-    options = documented.strip().removeprefix("docker run").removesuffix("gpuledger")
+    manual = (DEPLOY.parent / "docs/amd.md").read_text().replace("\\\n", " ")
+    [documented] = (line for line in manual.splitlines() if " docker run " in line)
+    options = documented.strip().removeprefix("docker run").removesuffix("gpuledger").replace("--network=host", "")
     amd = AmdTree(tmp_path)
     card = amd.add_card(0x63)
     amd.add_card(0x83)
@@ -100,8 +101,7 @@ def test_it_reads_amd_cards_with_the_manuals_options(render_node, tmp_path):
             growth = container.watch(6, settle=3)
             print(*(line for line in growth.after.text.splitlines() if "_info{" in line), sep="\n")
             assert growth.after.labels("gpu_info", "vendor", "gpu") == {("amd", "0"), ("amd", "1")}
-            # Without the host's /etc/passwd, a user is known by number.
-            assert growth.rate("user_gpu_seconds_total", user="1002", state="busy") == approx(0.6, abs=0.06)
+            assert growth.rate("user_gpu_seconds_total", user="bob", state="busy") == approx(0.6, abs=0.06)
     finally:
         amd.close()
         sh(f"kill {pid}")
