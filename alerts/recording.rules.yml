@@ -6,62 +6,192 @@ groups:
   - record: user:gpuledger_gpu_seconds:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total[1h] offset 90s), 0)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
+        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s)
         or
-        last_over_time(gpuledger_user_gpu_seconds_total[2m] offset 30s)
-          and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) < 3600
+        last_over_time(gpuledger_user_gpu_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) > time() - 3600
       )
+- name: gpuledger-user-time-1
+  interval: 1m
+  rules:
+  - record: user:gpuledger_gpu_seconds:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[147adgjmpsvy]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[1h] offset 90s)
+        or
+        last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) > time() - 3600
+      )
+    labels:
+      part_1: ''
+- name: gpuledger-user-time-2
+  interval: 1m
+  rules:
+  - record: user:gpuledger_gpu_seconds:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[258behknqtwz]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[1h] offset 90s)
+        or
+        last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) > time() - 3600
+      )
+    labels:
+      part_2: ''
 - name: gpuledger-user-dormancy
   interval: 1m
   rules:
   - record: user:gpuledger_dormant_seconds:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total[2m] offset 30s) - last_over_time(gpuledger_user_dormant_seconds_total[1h] offset 90s), 0)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
+        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_dormant_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s)
         or
-        last_over_time(gpuledger_user_dormant_seconds_total[2m] offset 30s)
-          and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) < 3600
+        last_over_time(gpuledger_user_dormant_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) > time() - 3600
       )
+- name: gpuledger-user-dormancy-1
+  interval: 1m
+  rules:
+  - record: user:gpuledger_dormant_seconds:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s) - last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[147adgjmpsvy]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[1h] offset 90s)
+        or
+        last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) > time() - 3600
+      )
+    labels:
+      part_1: ''
+- name: gpuledger-user-dormancy-2
+  interval: 1m
+  rules:
+  - record: user:gpuledger_dormant_seconds:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[258behknqtwz]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[1h] offset 90s)
+        or
+        last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) > time() - 3600
+      )
+    labels:
+      part_2: ''
 - name: gpuledger-user-energy
   interval: 1m
   rules:
   - record: user:gpuledger_energy_joules:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_energy_joules_total[2m] offset 30s) - last_over_time(gpuledger_user_energy_joules_total[1h] offset 90s), 0)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
+        clamp_min(last_over_time(gpuledger_user_energy_joules_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_energy_joules_total{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s)
         or
-        last_over_time(gpuledger_user_energy_joules_total[2m] offset 30s)
-          and ignoring (state) time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) < 3600
+        last_over_time(gpuledger_user_energy_joules_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) > time() - 3600
       )
+- name: gpuledger-user-energy-1
+  interval: 1m
+  rules:
+  - record: user:gpuledger_energy_joules:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        clamp_min(last_over_time(gpuledger_user_energy_joules_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s) - last_over_time(gpuledger_user_energy_joules_total{user=~".*[147adgjmpsvy]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[1h] offset 90s)
+        or
+        last_over_time(gpuledger_user_energy_joules_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) > time() - 3600
+      )
+    labels:
+      part_1: ''
+- name: gpuledger-user-energy-2
+  interval: 1m
+  rules:
+  - record: user:gpuledger_energy_joules:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        clamp_min(last_over_time(gpuledger_user_energy_joules_total{user=~".*[258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_energy_joules_total{user=~".*[258behknqtwz]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[1h] offset 90s)
+        or
+        last_over_time(gpuledger_user_energy_joules_total{user=~".*[258behknqtwz]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) > time() - 3600
+      )
+    labels:
+      part_2: ''
 - name: gpuledger-user-stuck
   interval: 1m
   rules:
   - record: user:gpuledger_stuck_seconds:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        (last_over_time(gpuledger_user_stuck_seconds_total[2m] offset 30s) - last_over_time(gpuledger_user_stuck_seconds_total[1h] offset 90s) >= 0
-          or last_over_time(gpuledger_user_stuck_seconds_total[2m] offset 30s) unless last_over_time(gpuledger_user_stuck_seconds_total[1h] offset 90s))
-          and last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds[1h] offset 90s)
+        (last_over_time(gpuledger_user_stuck_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_stuck_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s) >= 0
+          or last_over_time(gpuledger_user_stuck_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) unless last_over_time(gpuledger_user_stuck_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s))
+          and last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s)
         or
-        (last_over_time(gpuledger_user_stuck_seconds_total[2m] offset 30s)
-          unless last_over_time(gpuledger_user_stuck_seconds_total[2m] offset 30s) >= last_over_time(gpuledger_user_stuck_seconds_total[1h] offset 90s))
-          and time() - last_over_time(gpuledger_user_first_seen_timestamp_seconds[2m] offset 30s) < 3600
+        (last_over_time(gpuledger_user_stuck_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s)
+          unless last_over_time(gpuledger_user_stuck_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) >= last_over_time(gpuledger_user_stuck_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s))
+          and last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) > time() - 3600
       )
+- name: gpuledger-user-stuck-1
+  interval: 1m
+  rules:
+  - record: user:gpuledger_stuck_seconds:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        (last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s) - last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[147adgjmpsvy]"}[1h] offset 90s) >= 0
+          or last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s) unless last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[147adgjmpsvy]"}[1h] offset 90s))
+          and last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[1h] offset 90s)
+        or
+        (last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s)
+          unless last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s) >= last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[147adgjmpsvy]"}[1h] offset 90s))
+          and last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) > time() - 3600
+      )
+    labels:
+      part_1: ''
+- name: gpuledger-user-stuck-2
+  interval: 1m
+  rules:
+  - record: user:gpuledger_stuck_seconds:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        (last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[258behknqtwz]"}[1h] offset 90s) >= 0
+          or last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s) unless last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[258behknqtwz]"}[1h] offset 90s))
+          and last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) == last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[1h] offset 90s)
+        or
+        (last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s)
+          unless last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s) >= last_over_time(gpuledger_user_stuck_seconds_total{user=~".*[258behknqtwz]"}[1h] offset 90s))
+          and last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) > time() - 3600
+      )
+    labels:
+      part_2: ''
 - name: gpuledger-cluster-time
   interval: 1m
   rules:
   - record: cluster:gpuledger_gpu_seconds:step1m
     expr: |
       sum by (cluster, model, state) ((
-        clamp_min(last_over_time(gpuledger_gpu_seconds_total[2m] offset 30s) - last_over_time(gpuledger_gpu_seconds_total[1h] offset 90s), 0)
-          and ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) == last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
+        clamp_min(last_over_time(gpuledger_gpu_seconds_total{state=~"busy|idle|unmeasured"}[2m] offset 30s) - last_over_time(gpuledger_gpu_seconds_total{state=~"busy|idle|unmeasured"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) != last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
         or
-        last_over_time(gpuledger_gpu_seconds_total[2m] offset 30s)
-          and ignoring (state) time() - last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) < 3600
+        last_over_time(gpuledger_gpu_seconds_total{state=~"busy|idle|unmeasured"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) > time() - 3600
       ) * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, last_over_time(gpuledger_gpu_info[2m] offset 30s)))
+- name: gpuledger-cluster-unheld
+  interval: 1m
+  rules:
+  - record: cluster:gpuledger_gpu_seconds:step1m
+    expr: |
+      sum by (cluster, model, state) ((
+        clamp_min(last_over_time(gpuledger_gpu_seconds_total{state=~"stray|free|unknown"}[2m] offset 30s) - last_over_time(gpuledger_gpu_seconds_total{state=~"stray|free|unknown"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) != last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
+        or
+        last_over_time(gpuledger_gpu_seconds_total{state=~"stray|free|unknown"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) > time() - 3600
+      ) * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, last_over_time(gpuledger_gpu_info[2m] offset 30s)))
+    labels:
+      part_1: ''
 - name: gpuledger-cluster-energy
   interval: 1m
   rules:
@@ -69,10 +199,10 @@ groups:
     expr: |
       sum by (cluster, model, state) ((
         clamp_min(last_over_time(gpuledger_gpu_energy_joules_total[2m] offset 30s) - last_over_time(gpuledger_gpu_energy_joules_total[1h] offset 90s), 0)
-          and ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) == last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
+          unless ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) != last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
         or
         last_over_time(gpuledger_gpu_energy_joules_total[2m] offset 30s)
-          and ignoring (state) time() - last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) < 3600
+          and ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) > time() - 3600
       ) * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, last_over_time(gpuledger_gpu_info[2m] offset 30s)))
 - name: gpuledger-regrouped
   interval: 1m

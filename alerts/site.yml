@@ -29,7 +29,7 @@
 
 ## Prometheus
 #scrape_job: gpuledger
-#rule_shards: 1                # up to 8: splits the costly recording rules. Use about 1 for each 300 nodes
+#rule_shards: 1                # up to 8: splits the costly recording rules further. Use about 1 for each 1,000 nodes
 #runbook_url: file:///etc/gpuledger/assets/alerts/runbook.md
 
 ## Mail, for Alertmanager, the hub and the weekly digest

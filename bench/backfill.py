@@ -8,10 +8,12 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 from gpuledger.assets import recording
 from gpuledger.backfill.trends import STEP_RULES
+from gpuledger.ledger.accounts import HELD_STATES, States
 from gpuledger.simulate import recorder
 
 from bench import commands
@@ -84,13 +86,15 @@ def scraped_past(directory, nodes, hours, is_down):
             target = f'cluster="sim",instance="node{node}:19400"'
             file.write(lines(f"gpuledger_build_info{{{target}}}", node % 15, 15))
             for name in ("gpu_first_seen_timestamp_seconds", "gpu_seconds_total", "gpu_energy_joules_total"):
-                for gpu in range(commands.GPUS):
-                    labels = f'{target},gpu="{gpu}",uuid="GPU-{node}-{gpu}",state="idle"'
+                for gpu, state in product(
+                    range(commands.GPUS), ("busy", "stray") if name == "gpu_seconds_total" else [""]
+                ):
+                    labels = f'{target},gpu="{gpu}",uuid="GPU-{node}-{gpu}",state="{state}"'
                     file.write(lines(f"gpuledger_{name}{{{labels}}}", node % 15, 1800))
         for phase, rule in enumerate(STEP_RULES):
             who = [f'user="user{n}",account="account{n % 50}",partition="main",' for n in range(500)]
             for labels in who if rule.level == "user" else [""]:
-                for state in ("busy", "idle", "unmeasured") if rule.one_state else ("",):
+                for state in (HELD_STATES if rule.level == "user" else States._fields) if rule.one_state else ("",):
                     own = f'{{cluster="sim",{labels}model="A100",state="{state}"}}'
                     file.write(lines(rule.record + own, 7 * phase, 60))
                     file.write(lines(rule.record.replace("1m", "1h") + own, 1000, HOUR))

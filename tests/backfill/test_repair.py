@@ -24,7 +24,8 @@ from tests.support.waiting import until
 
 USERS, CARDS = "user:gpuledger_gpu_seconds:step", "cluster:gpuledger_gpu_seconds:step"
 UNSCRAPED = {"sim-node2": [(0, 2.3), (15.2, 15.8)], "sim-node3": [(16.05, 19.2)]}
-MISSED = {"user-time": (3, 3.5), "regrouped": (4.2, 4.9), "cluster-energy": (13, 13.03), "hourly": (13, 14)}
+MISSED = {"regrouped": (4.2, 4.9), "cluster-energy": (13, 13.03), "hourly": (13, 14)}
+MISSED |= dict.fromkeys(("user-time", "user-time-1", "user-time-2"), (3, 3.5))
 
 
 def is_down(hour):
@@ -63,13 +64,18 @@ def repaired(outage, ledgers=None, **more):
 
 
 def assert_whole(outage, server):
-    """The books resolve five minutes, so at a gap's edge some work can be taken for idling, but no time is lost."""
+    """The books resolve five minutes, so at a gap's edge some work can be taken for idling.
+
+    No user's time is lost. The cards' held and unheld time are recorded at different moments, so their sum can be off
+    by the seconds between those, for a card that changed hands just then.
+    """
     errors = outage.errors(server)
     assert len(errors) == 18 * 3
     assert {rule: off for rule, off in errors.items() if abs(off) > (2e-3 if "user:" in rule else 5e-4)} == {}
-    for stem in (USERS, CARDS):
+    for stem, seconds in ((USERS, 2), (CARDS, 60)):
         for grain in ("1m", "1h", "1d"):
-            assert sum(outage.recorded(server, stem, grain).values()) == approx(outage.truth[stem].total(), abs=2)
+            total = sum(outage.recorded(server, stem, grain).values())
+            assert total == approx(outage.truth[stem].total(), abs=seconds)
 
 
 def test_every_rule_comes_out_right_and_a_second_run_adds_nothing(outage):

@@ -2,9 +2,13 @@
 
 import math
 import shutil
+import subprocess
 
-from pytest import approx
+import yaml
+from gpuledger.assets import recording
+from pytest import approx, mark
 
+from scripts import tools
 from tests.support import uio
 from tests.support.churn import Churn
 from tests.support.past import Past
@@ -76,6 +80,8 @@ def test_nodes_shared_gpus_and_clusters_that_reuse_a_job_id(tmp_path):
             found = totals(server, past, f"user:gpuledger_{name}_seconds:step1m", "cluster, user")
             assert found == approx({key: seconds * share for key, share in gpus.items()})
         recorded = server.api("query", query='{__name__=~".+:.+"}[30d]', time=past.end)["result"]
+        labels = {name for row in recorded for name in row["metric"]}
+        assert labels == {"__name__", "cluster", "instance", "job", "user", "state", *recording.GROUPINGS}
         assert all(math.isfinite(float(value)) for row in recorded for _, value in row["values"])
 
 
@@ -87,6 +93,12 @@ def test_a_new_prometheus_does_not_book_the_past_and_a_long_gap_is_left_out(tmp_
             past.scrape(snapshot)
     with past.prometheus(rules_from=START) as server:
         assert totals(server, past, "user:gpuledger_gpu_seconds:step1m", "user") == {"alice": 2 * 3600}
+
+
+@mark.parametrize("shards", [1, 8])
+def test_promtool_takes_the_parts_of_a_rule_for_no_copies(shards, tmp_path):
+    (tmp_path / "rules.yml").write_text(yaml.safe_dump({"groups": recording.groups(shards)}))
+    subprocess.run([tools.find("promtool"), "check", "rules", "--lint-fatal", tmp_path / "rules.yml"], check=True)
 
 
 def test_shards_count_each_user_and_gpu_once(tmp_path):

@@ -5,10 +5,15 @@ from string import ascii_lowercase, digits
 from typing import Any
 
 from gpuledger.definitions import wasted
+from gpuledger.ledger.accounts import HELD_STATES, States
 
 USER_COUNTERS = ("gpu_seconds", wasted.COUNTER, "energy_joules", wasted.STUCK_COUNTER)
 GPU_COUNTERS = ("gpu_seconds", "energy_joules")
 GROUPINGS = ("account", "partition", "model")
+USER_PARTS = 3
+"""Each shard of a user rule is split again into this many, by the user's name."""
+STATE_PARTS = HELD_STATES, tuple(state for state in States._fields if state not in HELD_STATES)
+"""Each shard of the cards' time is split by state. Neither split needs a label, as the parts share no series."""
 NEW_OFFSET, OLD_OFFSET = 30, 90
 """A step is the last scrape at least this many seconds before the evaluation, less the last that many before it."""
 REACH = 3600
@@ -34,30 +39,30 @@ def shard_matcher(label: str, shard: int, shards: int) -> str:
     return f'{{{label}=~".*[{endings[shard]}]"}}' if shard else f'{{{label}!~".*[{"".join(endings[1:])}]"}}'
 
 
-def _now_and_before(matcher: str, *names: str) -> list[str]:
+def _now_and_before(*selectors: str) -> list[str]:
     """Only the old value is worth an hour's search."""
     windows = f"[2m] offset {NEW_OFFSET}s", f"[{REACH // 3600}h] offset {OLD_OFFSET}s"
-    return [f"last_over_time({name}{matcher}{window})" for name in names for window in windows]
+    return [f"last_over_time({selector}{window})" for selector in selectors for window in windows]
 
 
-def _step(counter: str, first_seen: str, matcher: str) -> str:
+def _step(counter: str, first_seen: str) -> str:
     """What each series of a counter gained in the last minute."""
-    new, old, born, born_before = _now_and_before(matcher, counter, first_seen)
+    new, old, born, born_before = _now_and_before(counter, first_seen)
     return (
         f"  clamp_min({new} - {old}, 0)\n"
-        f"    and ignoring (state) {born} == {born_before}\n"
+        f"    unless ignoring (state) {born} != {born_before}\n"
         "  or\n"
         f"  {new}\n"
-        f"    and ignoring (state) time() - {born} < {REACH}\n"
+        f"    and ignoring (state) {born} > time() - {REACH}\n"
     )
 
 
-def _sparse_step(counter: str, first_seen: str, matcher: str) -> str:
+def _sparse_step(counter: str, first_seen: str) -> str:
     """The same for a counter that is absent while it is 0.
 
     When a ledger is wiped such a series ends, so its last value is still found beside the new `first_seen`.
     """
-    new, old, born, born_before = _now_and_before(matcher, counter, first_seen)
+    new, old, born, born_before = _now_and_before(counter, first_seen)
     return (
         f"  ({new} - {old} >= 0\n"
         f"    or {new} unless {old})\n"
@@ -65,38 +70,55 @@ def _sparse_step(counter: str, first_seen: str, matcher: str) -> str:
         "  or\n"
         f"  ({new}\n"
         f"    unless {new} >= {old})\n"
-        f"    and time() - {born} < {REACH}\n"
+        f"    and {born} > time() - {REACH}\n"
     )
 
 
 def _user_step(name: str, shard: int, shards: int) -> dict[str, Any]:
     matcher = shard_matcher("user", shard, shards)
     gain = _sparse_step if name == wasted.STUCK_COUNTER else _step
-    step = gain(f"gpuledger_user_{name}_total", "gpuledger_user_first_seen_timestamp_seconds", matcher)
+    step = gain(f"gpuledger_user_{name}_total{matcher}", f"gpuledger_user_first_seen_timestamp_seconds{matcher}")
     labels = ", ".join(("cluster", "user", *GROUPINGS, "state"))
     return {"record": f"user:gpuledger_{name}:step1m", "expr": f"sum by ({labels}) (\n{step})\n"}
 
 
-def _cluster_step(name: str, shard: int, shards: int) -> dict[str, Any]:
+def _cluster_step(name: str, shard: int, shards: int, states: tuple[str, ...] = ()) -> dict[str, Any]:
     matcher = shard_matcher("gpu", shard, shards)
-    counter = f"gpuledger_gpu_{name.removeprefix('gpu_')}_total"
-    step = _step(counter, "gpuledger_gpu_first_seen_timestamp_seconds", matcher)
+    in_states = f'state=~"{"|".join(states)}"' if states else ""
+    own = ", ".join(filter(None, (matcher.strip("{}"), in_states)))
+    counter = f"gpuledger_gpu_{name.removeprefix('gpu_')}_total{own and f'{{{own}}}'}"
+    step = _step(counter, f"gpuledger_gpu_first_seen_timestamp_seconds{matcher}")
     # A driver upgrade gives a card two info series for a moment.
     card = "cluster, instance, uuid"
     model = f"topk by ({card}) (1, last_over_time(gpuledger_gpu_info{matcher}[2m] offset {NEW_OFFSET}s))"
     return {
         "record": f"cluster:gpuledger_{name}:step1m",
         "expr": f"sum by (cluster, model, state) ((\n{step}) * on ({card}) group_left (model) {model})\n",
-        **({"labels": {"shard": str(shard)}} if shard else {}),
     }
 
 
-def _steps(shard: int, shards: int) -> dict[str, dict[str, Any]]:
-    """Prometheus gives a group one core, so each of these costly rules has its own."""
-    rules = [_user_step(name, shard, shards) for name in USER_COUNTERS]
-    rules += [_cluster_step(name, shard, shards) for name in GPU_COUNTERS]
-    names = ("user-time", "user-dormancy", "user-energy", "user-stuck", "cluster-time", "cluster-energy")
-    return {f"{name}-{shard}" if shard else name: rule for name, rule in zip(names, rules, strict=True)}
+def _steps(shards: int) -> dict[str, dict[str, Any]]:
+    """By the name of its group. Prometheus gives a group one core, so each part of these costly rules has its own."""
+    rules, user_shards = {}, USER_PARTS * shards
+    for group, name in zip(("user-time", "user-dormancy", "user-energy", "user-stuck"), USER_COUNTERS, strict=True):
+        for shard in range(user_shards):
+            rules[_numbered(group, shard)] = _labelled(_user_step(name, shard, user_shards), shard)
+    time, energy = GPU_COUNTERS
+    for shard in range(shards):
+        for part, (group, states) in enumerate(zip(("cluster-time", "cluster-unheld"), STATE_PARTS, strict=True)):
+            rules[_numbered(group, shard)] = _labelled(_cluster_step(time, shard, shards, states), part, shard)
+        rules[_numbered("cluster-energy", shard)] = _labelled(_cluster_step(energy, shard, shards), 0, shard)
+    return rules
+
+
+def _numbered(group: str, shard: int) -> str:
+    return f"{group}-{shard}" if shard else group
+
+
+def _labelled(rule: dict[str, Any], part: int, shard: int = 0) -> dict[str, Any]:
+    """An empty label is not stored. It only tells promtool that the parts of a rule are not copies."""
+    labels = ({f"part_{part}": ""} if part else {}) | ({"shard": str(shard)} if shard else {})
+    return rule | ({"labels": labels} if labels else {})
 
 
 def _sum(rule: str, window: str) -> str:
@@ -108,7 +130,7 @@ def _sum(rule: str, window: str) -> str:
 
 def groups(shards: int = 1) -> list[dict[str, Any]]:
     """A rule that reads another looks far enough back for it to be stored."""
-    steps = {name: rule for shard in range(shards) for name, rule in _steps(shard, shards).items()}
+    steps = _steps(shards)
     regrouped = [
         {
             "record": f"{label}:gpuledger_{name}:step1m",

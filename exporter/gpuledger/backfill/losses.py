@@ -60,11 +60,12 @@ class Losses:
         self.shards = max([shards, *(int(label) + 1 for label in seen if label in set("1234567"))])
         self._births = cache(self._young_counters)
         self._later = cache(lambda hour: Losses(client, matchers, Period(hour, hour + REACH), self.shards, returns))
-        self._evaluations = {(rule, n): self._moments(rule, n) for rule in STEP_RULES for n in range(self.shards)}
+        groups = [(part, n) for rule in STEP_RULES for part in rule.parts() for n in range(rule.shards(self.shards))]
+        self._evaluations = {group: self._moments(*group) for group in groups}
         self._pauses = {group: self._find_pauses(*group) for group in self._evaluations}
 
     def _shard(self, rule: StepRule, shard: int) -> str:
-        return shard_matcher("user" if rule.level == "user" else "gpu", shard, self.shards).strip("{}")
+        return shard_matcher("user" if rule.level == "user" else "gpu", shard, rule.shards(self.shards)).strip("{}")
 
     def _moments(self, rule: StepRule, shard: int) -> list[float]:
         own = self._shard(rule, shard) if rule.level == "user" else f'shard="{shard or ""}"'

@@ -74,13 +74,15 @@ class Steps:
         names = {node.name for node in shares}
         for totals in self._books.node_totals(reading, names):
             if (node := self._nodes.find(totals.node, [card.uuid for card in totals.cards])) and node in shares:
-                shares[node].add_cards(totals)
+                shares[node].note_cards(totals)
                 self.lacks_card_energy |= totals.joules is None
         shares = {node: own for node, own in shares.items() if own.booked}
         filters = {"node": sorted(names)} if len(names) <= _MOST_NAMED else {}
         for use in self._books.uses(reading, filters) if shares else ():
             if (node := self._nodes.find(use.node, [use.uuid])) and node in shares:
                 shares[node].add_use(use)
+        for own in shares.values():
+            own.add_cards()
         self._additions.add(_samples(amounts))
         for node, own in shares.items():
             booked = widened(own.booked, 1)
@@ -101,6 +103,9 @@ class _Shares:
         self._young = {counter for loss in need.losses.values() for counter in loss.counted}
         self._lost = cache(lambda group, counter: _buckets(need.lost(group, counter, reading)))
         self.target, self.has_steps = need.target, False
+        self._totals: list[NodeCapacity] = []
+        self._held = defaultdict[str, float](float)
+        """By UUID."""
         self.booked: list[Period] = []
         self.cards = Counter[int]()
 
@@ -109,31 +114,48 @@ class _Shares:
             self._amounts[rule, labels, state, at] += share * value
             self.has_steps = True
 
-    def add_cards(self, totals: NodeCapacity) -> None:
-        booked = without(within([totals.recorded], self._reading), totals.gaps)
-        self.booked += booked
-        for model, (states,) in totals.steps.items():
-            # A card whose counters began again is listed twice.
-            listed = sorted((card for card in totals.cards if card.model == model), key=lambda card: -card.since)
-            lives = {c: within(booked, Period(c.since, math.inf)) for c in {c.uuid: c for c in listed}.values()}
-            joules = {"": totals.joules[model]} if totals.joules and model in totals.joules else {}
-            for rule, values in ((CARD_TIME, states), (CARD_ENERGY, joules)):
-                for at, share in self._shares_of_cards(rule, lives):
-                    self._add(rule, (self.target[0], model), at, share, values)
-            for life in lives.values():
-                self.cards.update({at for at, _ in _buckets(life)})
+    def note_cards(self, totals: NodeCapacity) -> None:
+        self._totals.append(totals)
+        self.booked += self._booked(totals)
+
+    def _booked(self, totals: NodeCapacity) -> list[Period]:
+        return without(within([totals.recorded], self._reading), totals.gaps)
+
+    def add_cards(self) -> None:
+        """After the uses, which tell how long each card was held."""
+        for totals in self._totals:
+            booked = self._booked(totals)
+            for model, (states,) in totals.steps.items():
+                # A card whose counters began again is listed twice.
+                listed = sorted((card for card in totals.cards if card.model == model), key=lambda card: -card.since)
+                lives = {c: within(booked, Period(c.since, math.inf)) for c in {c.uuid: c for c in listed}.values()}
+                parts = [(part, {state: states[state] for state in part.states}) for part in CARD_TIME.parts()]
+                joules = {"": totals.joules[model]} if totals.joules and model in totals.joules else {}
+                for rule, values in (*parts, (CARD_ENERGY, joules)):
+                    for at, share in self._shares_of_cards(rule, lives):
+                        self._add(rule, (self.target[0], model), at, share, values)
+                for life in lives.values():
+                    self.cards.update({at for at, _ in _buckets(life)})
 
     def _shares_of_cards(self, rule: StepRule, lives: dict[KnownCard, list[Period]]) -> Iterator[tuple[int, float]]:
-        """The books have one total for these cards. Each step gets the share of their time that it stands for."""
-        whole, lost = sum(map(length, lives.values())), Counter[tuple[Period, ...]]()
-        for card, life in lives.items():
+        """The books have one total for these cards. Each has a part in it by its time in the rule's states."""
+        times = {card: length(life) for card, life in lives.items() if length(life)}
+        held = {card: min(time, self._held[card.uuid]) for card, time in times.items()}
+        unheld = {card: time - held[card] for card, time in times.items()}
+        weights = held if rule.states == HELD_STATES else unheld if rule.states else times
+        weights = weights if any(weights.values()) else times
+        whole, lost = sum(weights.values()), defaultdict[tuple[Period, ...], float](float)
+        for card, weight in weights.items():
             group = rule, shard_of(str(card.gpu), self._shards)
-            lost[tuple(part for stretch in life for part in self._need.lost(group, (card.uuid,), stretch))] += 1
-        for stretches, count in lost.items():
-            yield from ((at, count * part.seconds / whole) for at, part in _buckets(stretches))
+            stretches = (part for stretch in lives[card] for part in self._need.lost(group, (card.uuid,), stretch))
+            lost[tuple(stretches)] += weight / whole / times[card]
+        for parts, per_second in lost.items():
+            yield from ((at, per_second * part.seconds) for at, part in _buckets(parts))
 
     def add_use(self, use: UsageRecord) -> None:
-        counter, shard = (use.user, use.account, use.partition, use.model), shard_of(use.user, self._shards)
+        counter = use.user, use.account, use.partition, use.model
+        self._held[use.uuid] += sum(getattr(use, state) for state in HELD_STATES)
+        shard = shard_of(use.user, USER_TIME.shards(self._shards))
         labels, since, until = (self.target[0], *counter), use.since, use.until
         values = [(USER_TIME, {state: getattr(use, state) for state in HELD_STATES}), (DORMANT, {"": use.dormant})]
         if use.joules is not None:

@@ -21,6 +21,8 @@ class StepRule(NamedTuple):
 
     level: str
     name: str
+    states: tuple[str, ...] = ()
+    """Where it stands for the part of the rule that records these."""
 
     @property
     def record(self) -> str:
@@ -34,7 +36,14 @@ class StepRule(NamedTuple):
     @property
     def one_state(self) -> str:
         """A matcher for where one series will do for all of a counter's."""
-        return 'state="idle"' if self.name == "gpu_seconds" else ""
+        return f'state="{(self.states or ["idle"])[0]}"' if self.name == "gpu_seconds" else ""
+
+    def parts(self) -> list["StepRule"]:
+        """Those that Prometheus evaluates apart, within one shard."""
+        return [self._replace(states=states) for states in recording.STATE_PARTS] if self == CARD_TIME else [self]
+
+    def shards(self, rule_shards: int) -> int:
+        return rule_shards * (recording.USER_PARTS if self.level == "user" else 1)
 
 
 USER_TIME, DORMANT, USER_ENERGY, STUCK = (StepRule("user", name) for name in recording.USER_COUNTERS)
