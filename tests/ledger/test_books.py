@@ -137,6 +137,24 @@ def test_a_users_series_stay_for_a_day():
     assert not rig.run(2 * 3600, [reading(A, 0)], census()).select("user_gpu_seconds_total")
 
 
+def test_a_site_can_keep_past_users_for_less_and_a_restart_does_not_bring_them_back(tmp_path):
+    rig = Rig(tmp_path, interval=600, keep_past_users=7200)
+    rig.run(600, [reading(A, 1)], census(ALICE))
+    assert rig.run(6000, [reading(A, 0)], census()).select("user_gpu_seconds_total")
+    assert not rig.run(1800, [reading(A, 0)], census()).select("user_gpu_seconds_total")
+    rig.restart()
+    back = rig.run(1200, [reading(A, 1)], census(job(12, "alice", A)))
+    assert back.total("user_gpu_seconds_total") == back.total("job_gpu_seconds_total", jobid=12) > 0
+
+
+def test_past_users_that_are_kept_for_longer_outlast_a_restart(tmp_path):
+    rig = Rig(tmp_path, interval=3600, keep_past_users=7 * 86400)
+    rig.run(7200, [reading(A, 1)], census(ALICE))
+    held = rig.run(3 * 86400, [reading(A, 0)], census()).total("user_gpu_seconds_total")
+    rig.restart()
+    assert rig.run(3600, [reading(A, 0)], census()).total("user_gpu_seconds_total") == held > 0
+
+
 def test_finished_jobs_leave_no_series_behind():
     def series_after(jobs):
         rig = Rig(keep_finished_jobs=10)

@@ -22,8 +22,9 @@ from gpuledger.ledger.accounts import (
 from gpuledger.ledger.health import carried, counted
 from gpuledger.ledger.holders import Claim
 from gpuledger.ledger.requeues import is_another_run
+from gpuledger.settings.config import Config
 
-KEEP_USERS_SECONDS = 25 * 3600
+KEEP_USERS_SECONDS = Config().keep_past_users
 KEEP_MISSING_CARDS_SECONDS = 7 * 86400
 MAX_FINISHED_JOBS = 1000
 MAX_SELF_DECLARED_ACCOUNTS = 8
@@ -38,10 +39,12 @@ class SavedJob(NamedTuple):
 
 
 class AccountTable:
-    def __init__(self, opening: SavedState, keep_finished_jobs: float) -> None:
+    def __init__(
+        self, opening: SavedState, keep_finished_jobs: float, keep_past_users: float = KEEP_USERS_SECONDS
+    ) -> None:
         self.accounts = accounts = opening.accounts
         self._serial = opening.last_serial
-        self._keep_finished_jobs = keep_finished_jobs
+        self._keep_finished_jobs, self._keep_past_users = keep_finished_jobs, keep_past_users
         self._saved: Mapping[JobKey, SavedJob] = {}
         self._changed: dict[int, Account] = {}
         # Expiry runs on booked time, which no step of the wall clock disturbs.
@@ -72,7 +75,7 @@ class AccountTable:
             self._forget(key)
         while self._users_charged:
             user, charged = next(iter(self._users_charged.items()))
-            if self._age - charged < KEEP_USERS_SECONDS:
+            if self._age - charged < self._keep_past_users:
                 break
             del self._users_charged[user], self.accounts.users[user]
         return self._changed

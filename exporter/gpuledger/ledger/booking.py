@@ -39,7 +39,7 @@ class _Interval(NamedTuple):
 class Ledger:
     def __init__(self, opening: SavedState, config: Config, longest_interval: float) -> None:
         """A pause above `longest_interval` seconds counts as downtime."""
-        self._table = AccountTable(opening, config.keep_finished_jobs)
+        self._table = AccountTable(opening, config.keep_finished_jobs, config.keep_past_users)
         self.accounts = self._table.accounts
         self.dropped: Counter[str] = Counter()
         self._quiet = QuietTimes(round(config.dormant_after * SECOND))

@@ -154,7 +154,7 @@ class Store:
             return SavedState(Accounts.empty()), []
         with closing(db):
             self._refuse_other_kind(db)
-            found = tables.read_opening(db, self._config.keep_finished_jobs)
+            found = tables.read_opening(db, self._config.keep_finished_jobs, self._config.keep_past_users)
             is_older = migrations.version_of(db) < migrations.FORMAT_VERSION
         if is_older:
             self._file.upgrade()
@@ -201,7 +201,7 @@ class Store:
                     tables.write(db, account)
                 live_record.write(db, moment, self._last_serial, live)
                 if settle_all:
-                    tables.prune(db, moment.wall, self._config.retention)
+                    tables.prune(db, moment.wall, self._config.retention, self._config.keep_past_users)
         else:
             live_record.write(db, moment, self._last_serial, live)
         self._file.note_own_write()

@@ -120,7 +120,9 @@ def select(db: sqlite3.Connection, query: str, parameters: Row | Columns = ()) -
     return (dict(zip(names, row, strict=True)) for row in cursor)
 
 
-def read_opening(db: sqlite3.Connection, keep_finished_jobs: float) -> tuple[SavedState, list[int]]:
+def read_opening(
+    db: sqlite3.Connection, keep_finished_jobs: float, keep_past_users: float = KEEP_USERS_SECONDS
+) -> tuple[SavedState, list[int]]:
     """The published accounts as last committed, and the serials of those ahead of their tables."""
     moment, last_serial, ahead = live_record.read(db)
     accounts = Accounts.empty()
@@ -143,7 +145,7 @@ def read_opening(db: sqlite3.Connection, keep_finished_jobs: float) -> tuple[Sav
             accounts.holdings[key, device] = holding
     for row in select(db, "SELECT * FROM users ORDER BY id"):
         user = _user(row | ahead.get(row["id"], {}))
-        if user.until > moment.wall - KEEP_USERS_SECONDS:
+        if user.until > moment.wall - keep_past_users:
             accounts.users[user.key] = user
     return SavedState(accounts, moment, last_serial), list(ahead)
 
@@ -160,9 +162,9 @@ def read_job(db: sqlite3.Connection, key: JobKey, ended_after: float) -> SavedJo
     return found[0] if found else None
 
 
-def prune(db: sqlite3.Connection, now: float, retention: float) -> None:
+def prune(db: sqlite3.Connection, now: float, retention: float, keep_past_users: float = KEEP_USERS_SECONDS) -> None:
     """Keeps `retention` seconds of history whatever the clock says, and deletes at most an hour in one call."""
-    db.execute("DELETE FROM users WHERE until < ?", (now - 2 * KEEP_USERS_SECONDS,))
+    db.execute("DELETE FROM users WHERE until < ?", (now - 2 * keep_past_users,))
     (oldest,) = db.execute("SELECT min(until) FROM gpu_spans").fetchone()
     if oldest is None or oldest >= now - retention:
         return

@@ -21,11 +21,13 @@ class Config(NamedTuple):
     stuck_power_ratio: float = 0.35
     stuck_memory_ratio: float = 0.02
     hub_token_file: str = ""
+    keep_past_users: float = 25 * 3600
 
 
 _READERS: dict[str, read.Reader] = {
     "dormant_after": read.at_least("1s"),
     "keep_finished_jobs": read.at_least("1s"),
+    "keep_past_users": read.at_least("1h"),  # the recording rules bridge an hour without a scrape
     "retention": read.at_least("1d"),
     "slurm_ask_controller": read.flag,
     "slurm_node_name": read.text,
