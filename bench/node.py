@@ -1,6 +1,7 @@
 """The daemon beside nvitop-exporter, at the same time and on the same fake library: cost, and then accuracy."""
 
 import argparse
+import compileall
 import gzip
 import itertools
 import math
@@ -303,6 +304,7 @@ def main():
     parser.add_argument("--only", choices=["costs", "churn", "real_costs", "tenfold", "accuracy"])
     options = parser.parse_args()
     enter_own_network("bench.node")
+    compileall.compile_dir(REPOSITORY / "exporter", quiet=1)  # as pip and the packages do, and as the peer is
     for part in (costs, churn, real_costs, tenfold, accuracy):
         if options.only in (None, part.__name__):
             part(options.seconds)

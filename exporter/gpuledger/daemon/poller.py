@@ -17,8 +17,6 @@ from gpuledger.ledger.accounts import SECOND, Accounts, Holders, Moment
 from gpuledger.outputs.snapshot import CollectorStatus
 
 _MOST_INTERVALS, _MOST_SECONDS = 5, 5
-_QUIET_AFTER_INTERVALS = 5
-"""A job's cgroup goes a moment after its processes."""
 
 _Request = tuple[list[Card], dict[int, set[DeviceKey]]]
 
@@ -41,12 +39,13 @@ class Poller:
         self._jobs: JobSample | None = None
         self._request: _Request = [], {}
         self._hosts: Hosts = {}
-        self._quiet_intervals = self._unasked_intervals = 0
+        self._unasked_intervals = 0
+        self._is_settled = False
 
     @property
     def batch_size(self) -> int:
         """The most intervals that the next poll may take."""
-        if self._quiet_intervals < _QUIET_AFTER_INTERVALS:
+        if not self._is_settled:
             return 1
         return max(1, min(_MOST_INTERVALS, int(_MOST_SECONDS / self._interval)))
 
@@ -64,12 +63,11 @@ class Poller:
         if changed := devices.is_news_after(self._devices) or len(cards) != len(devices.readings):
             self._request = _job_request(devices, cards, holders)
         self._unasked_intervals += len(batch)
-        if batch[-1].jobs_changed_since and before is not None and not changed:
-            changed, error = True, ""  # the change belongs to the next interval
-        else:
-            error = self._ask_for_jobs()
-        is_quiet = not changed and self._jobs is not None and self._jobs == before and not self._jobs.settling
-        self._devices, self._quiet_intervals = devices, self._quiet_intervals + 1 if is_quiet else 0
+        belongs_to_next = batch[-1].jobs_changed_since and before is not None and not changed
+        error = "" if belongs_to_next else self._ask_for_jobs()
+        # Any later change ends a batch, so one can begin at once.
+        self._is_settled = self._jobs is not None and not (self._jobs.settling or belongs_to_next or devices.error)
+        self._devices = devices
         intervals = [
             (Moment(self._boot, each.monotonic, each.wall), each.survey, self._jobs if each is batch[-1] else before)
             for each in batch

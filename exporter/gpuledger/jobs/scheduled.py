@@ -115,6 +115,8 @@ class ScheduledJob:
             if self._lacks_id and self._evidence.record:
                 self._id = self._evidence.record.job_id or self._id
             self._advance(self._id, within)
+            if self._is_settled:
+                self._eager_looks = 0
         booked = self._booked
         if booked is None:
             return None

@@ -20,7 +20,7 @@ from gpuledger.jobs.procfs import Procfs
 from gpuledger.jobs.records import HostUsage, JobKey
 
 _STEADY_INTERVALS, _STEADY_SECONDS = 30, 30
-_SHARE_OF_AGE = 0.25
+_SHARE_OF_AGE = 0.5
 """A young job is read more often, so that a short one has figures too."""
 _IN_FULL_EVERY = 4
 """Steady readings. Limits, and processes whose cgroup has the main figures, are read only then."""
