@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Where Python is told not to keep bytecode, each of the many commands that these start would compile it all again.
+COMPILE := $(BIN)/python -m compileall -q exporter scripts
 
 .PHONY: run test test-slurm test-slurm-testing test-other-schedulers test-prometheus-testing test-gpu lint generate packages bench
 
 run: .venv/ready
+	@$(COMPILE)
 	@$(BIN)/python -m scripts.run
 
 test: .venv/ready-for-tests
 	$(BIN)/python -m scripts.tools
+	$(COMPILE)
 	$(BIN)/pytest -q -n 4
 
 test-slurm: .venv/ready-for-tests

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from gpuledger.simulate import cluster
 from scripts import backfill, servers
 
 RUN = servers.REPOSITORY / ".run"
-DEMO_DAYS = 14
+DEMO_DAYS = 7
 DEMO_SITE = """\
 account_leaders: {vision: [sim-vision], physics: [sim-climate]}
 policy: {mode: observe}
@@ -67,31 +68,32 @@ def hub(stack: ExitStack, directory: Path, groups: list[dict[str, Any]], *flags:
     return address, token
 
 
-def demo(stack: ExitStack, address: str, directory: Path, days: float, booked_days: float = 0) -> dict[str, Any]:
-    """Starts the simulated cluster and loads its past. Returns the config for a Prometheus in the directory.
+def simulate(stack: ExitStack, address: str, directory: Path, days: float, booked_days: float = 0) -> dict[str, Any]:
+    """Starts the simulated cluster. Returns the config for a Prometheus in the directory.
 
-    The ledgers go back further than Prometheus if `booked_days` are more.
+    The ledgers go back further than the past that is written for Prometheus if `booked_days` are more.
     """
-    past, kept = directory / "past.txt", ("--state-dir", directory, "--hub-token-file", _node_token(directory))
-    _exporter(
-        stack,
-        address,
-        directory,
-        "demo",
-        f"--days={max(days, booked_days)}",
-        f"--openmetrics={past}",
-        f"--openmetrics-days={days}",
-        *kept,
-    )
-    backfill.load(directory, past)
-    past.unlink()
-    # At other times than the live rules', the last imported roll-up and the first live one would overlap.
-    phases = backfill.schedule(directory / "schedule", servers.REPOSITORY / "alerts/recording.rules.yml")
-    backfill.record(directory, time.time() - days * 86400 - 600, time.time(), phases=phases)
+    kept = "--state-dir", directory, "--hub-token-file", _node_token(directory)
+    past = f"--days={max(days, booked_days)}", f"--openmetrics={directory}/past.txt", f"--openmetrics-days={days}"
+    _exporter(stack, address, directory, "demo", *past, *kept)
     labels = [
         {"cluster": cluster.NAME, "instance": n.name, "__metrics_path__": f"/{n.name}/metrics"} for n in cluster.NODES
     ]
     return servers.scraping(address, "15s", static_configs=[{"targets": [address], "labels": own} for own in labels])
+
+
+def load_past(directory: Path, days: float) -> None:
+    backfill.load(directory, past := directory / "past.txt")
+    past.unlink()
+    # At other times than the live rules', the last imported roll-up and the first live one would overlap.
+    phases = backfill.schedule(directory / "schedule", servers.REPOSITORY / "alerts/recording.rules.yml")
+    backfill.record(directory, time.time() - days * 86400 - 600, time.time(), phases=phases)
+
+
+def demo(stack: ExitStack, address: str, directory: Path, days: float, booked_days: float = 0) -> dict[str, Any]:
+    config = simulate(stack, address, directory, days, booked_days)
+    load_past(directory, days)
+    return config
 
 
 def sign_in_link(address: str, token: Path) -> str:
@@ -103,7 +105,7 @@ def close_last_month(books: api.Connection) -> None:
     """As soon as the hub has caught up with the nodes and with the simulated Slurm, and has compared the two."""
     deadline = time.monotonic() + 180
     while time.monotonic() < deadline and not (books.history.scheduled(Period(0, 0)) and _is_complete(books)):
-        time.sleep(2)
+        time.sleep(0.5)
     books.bill(close=True)
 
 
@@ -144,7 +146,8 @@ def main() -> None:
             print(f"Loading {DEMO_DAYS} days of history...", flush=True)
             directory = RUN / "demo"
             shutil.rmtree(directory, ignore_errors=True)
-            config = demo(stack, address, directory, DEMO_DAYS, time.localtime().tm_mday + 1)
+            config = simulate(stack, address, directory, DEMO_DAYS, time.localtime().tm_mday + 1)
+            loading = stack.enter_context(ThreadPoolExecutor()).submit(load_past, directory, DEMO_DAYS)
             (directory / "site.yml").write_text(DEMO_SITE)
             flags = [f"--demo-slurm={directory}", f"--site={directory}/site.yml"]
         else:
@@ -157,6 +160,7 @@ def main() -> None:
         hub_address, token = hub(stack, directory, config["scrape_configs"][0]["static_configs"], *flags)
         if flags:
             close_last_month(api.connect(hub=f"http://{hub_address}", hub_token_file=str(token), site=SiteSettings()))
+            loading.result()
         config["scrape_configs"].append({"job_name": "gpuledger-hub", "static_configs": [{"targets": [hub_address]}]})
         url = stack.enter_context(servers.prometheus(directory, config | RULES, 9090)).url
         grafana = shutil.which("grafana")

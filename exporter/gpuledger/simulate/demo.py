@@ -12,6 +12,8 @@ from gpuledger.simulate.cluster import Node
 from gpuledger.simulate.node import SimulatedNode
 
 LONGEST_STEP_SECONDS = 300
+_DISTANT_SECONDS, _DISTANT_STEP_SECONDS = 7 * 86400, 1800
+"""The past before that is simulated more coarsely, so that a month of it is soon ready."""
 _WORKING = {"devices": CollectorStatus(), "jobs": CollectorStatus()}
 
 
@@ -20,7 +22,7 @@ class DemoNode:
         """`start` is the wall time around which the node's jobs are laid out."""
         self._start = start
         self._simulation = SimulatedNode(node)
-        self._pipeline = Pipeline(node.name, Config(), LONGEST_STEP_SECONDS, store, simulated=True)
+        self._pipeline = Pipeline(node.name, Config(), _DISTANT_STEP_SECONDS, store, simulated=True)
 
     def advance(self, wall: float) -> Snapshot:
         now, at = Moment("simulated", round(wall * SECOND), wall), wall - self._start
@@ -29,14 +31,16 @@ class DemoNode:
 
     def past(self, days: float) -> Iterator[Snapshot]:
         """Up to the start, in ever finer steps."""
-        seconds = round(days * 86400 / LONGEST_STEP_SECONDS) * LONGEST_STEP_SECONDS
-        ago = max(seconds, 900)
+        step = max(LONGEST_STEP_SECONDS, _step_from(days * 86400))
+        ago = max(round(days * 86400 / step) * step, 900)
         while ago > 0:
             yield self.advance(self._start - ago)
             ago -= _step_from(ago)
 
 
 def _step_from(ago: float) -> int:
+    if ago > _DISTANT_SECONDS:
+        return _DISTANT_STEP_SECONDS
     return LONGEST_STEP_SECONDS if ago > 86400 else 150 if ago > 900 else 15 if ago > 0 else 1
 
 

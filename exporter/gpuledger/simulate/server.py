@@ -1,13 +1,18 @@
 """Serves all simulated nodes on one port."""
 
+import errno
 import logging
+import multiprocessing
 import os
 import signal
 import socket
 import time
-from contextlib import ExitStack, closing
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from typing import TextIO
 
+from gpuledger.common import linux
 from gpuledger.common.errors import Problem
 from gpuledger.feed.records import PATH as FEED_PATH
 from gpuledger.ledger import database, state_dir
@@ -42,15 +47,11 @@ def serve(
             nodes[node.name] = DemoNode(node, start, store)
             if store and hub_token:
                 feeds[f"/{node.name}{FEED_PATH}"] = FeedRoute(store.path, hub_token, routes[node.name].newest).answer
-            writer = recorder.Recorder(openmetrics, cluster.NAME, node.name) if openmetrics else None
-            for snapshot in nodes[node.name].past(days):
-                if writer and not (written_days and snapshot.wall < start - written_days * 86400):
-                    writer.record(snapshot)
+        with _past_written(openmetrics, start, days, written_days) if openmetrics else nullcontext():
+            for demo in nodes.values():
+                deque(demo.past(days), maxlen=0)
         if parent:
             slurm.note_start(parent, start)
-        if openmetrics:
-            with openmetrics as file:
-                file.write(recorder.END)
         for name, demo in nodes.items():
             routes[name].publish(demo.advance(time.time()))
 
@@ -66,6 +67,32 @@ def serve(
         while not signal.sigtimedwait([signal.SIGTERM], 1):
             for name, demo in nodes.items():
                 routes[name].publish(demo.advance(time.time()))
+
+
+@contextmanager
+def _past_written(file: TextIO, start: float, days: float, written_days: float | None) -> Iterator[None]:
+    """By a process of its own, on another core. Its simulation gives the same counters as ours."""
+
+    def write() -> None:
+        linux.become_child("gpul-past")
+        try:
+            with file:
+                for node in cluster.NODES:
+                    writer = recorder.Recorder(file, cluster.NAME, node.name)
+                    for snapshot in DemoNode(node, start).past(days):
+                        if not (written_days and snapshot.wall < start - written_days * 86400):
+                            writer.record(snapshot)
+                file.write(recorder.END)
+        except OSError as error:
+            os._exit(error.errno or errno.EIO)
+
+    with file:
+        child = multiprocessing.get_context("fork").Process(target=write, daemon=True)
+        child.start()
+        yield
+        child.join()
+    if code := child.exitcode:
+        raise Problem(f"cannot write {file.name}: {os.strerror(code) if code > 0 else signal.strsignal(-code)}")
 
 
 def _new_store(parent: str, name: str) -> Store:
