@@ -152,6 +152,14 @@ def test_every_form_adds_up_and_keeps_text_as_text(books, page, capsys):
     assert page.pdf().count(b"/Type /Page\n") == 3
 
 
+@pytest.mark.parametrize("by", ["account", "job"])
+def test_an_empty_bill_has_the_csv_header_of_a_full_one(books, tmp_path, by):
+    Rig(tmp_path, interval=300, node="n1").run(3600, [reading(A, 0)], census())
+    asked = "bill", "--month=2023-11", "--format=csv", "--by", by, "--site", books[0] / "site.yml"
+    full, empty = (gpuledger(*asked, "--state-dir", folder).stdout.splitlines() for folder in (books[0], tmp_path))
+    assert len(full) > 1 and empty == full[:1]
+
+
 def test_wrong_use_is_refused_in_a_line(books):
     for more, cause in {
         ("--month=2023-11-14",): "must be a month",

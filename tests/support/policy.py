@@ -39,7 +39,7 @@ class Controller(ScriptedSlurm):
             self.change(jobid, start=self.now, nodes=",".join(names), state="RUNNING")
         who = jobid, array_id or jobid, "+" in array_id, sum(user.encode())
         where = payer["partition"], about.get("qos", "normal"), payer["account"], names, count
-        self.running[jobid] = LiveJob(*who, "RUNNING", self.now, self.now + 3600, True, True, 0, *where)
+        self.running[jobid] = LiveJob(*who, "RUNNING", self.now, self.now + 3600, True, 0, *where)
         for node, *indices in places:
             node.run(jobid, user, *indices, busy=busy, array_id=array_id, **payer | (in_the_books or {}))
 

@@ -29,9 +29,9 @@ from gpuledger.settings.site import SiteSettings
 
 Row = dict[str, Any]
 BY = (*GROUPINGS, "month", "job")
+RATES = ("price_per_gpu_hour", "price_per_kwh", "co2_kg_per_kwh")
 _OF_A_JOB = ("jobid", "user", "cluster")
 _JOULES_PER_KWH = 3_600_000
-_RATES = ("price_per_gpu_hour", "price_per_kwh", "co2_kg_per_kwh")
 _WELL_OBSERVED = 0.95
 _TREND_STEPS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, DAY, 7 * DAY, 28 * DAY, 365 * DAY)
 _COMPARED = (
@@ -180,7 +180,7 @@ class _Report:
             "timezone": clock.local(question.period.until).tzname(),
             "filters": self._filters,
             "currency": self._site.currency,
-            "rates": {name: getattr(self._site, name) for name in _RATES},
+            "rates": {name: getattr(self._site, name) for name in RATES},
             "prices": visibility_notes.prices_for(prices, grouped.by("account")) if self._visible else prices,
             "charge_faulty_gpus": self._site.charge_faulty_gpus,
             "rows": shown,

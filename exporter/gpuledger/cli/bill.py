@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from gpuledger.analysis.bills.document import LINE_FIELDS, ROW_FIELDS
 from gpuledger.cli import printing, sources
 from gpuledger.documents import statement
 
@@ -42,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
     if options.format == "csv":
         printing.print_notes(f"{statement.title(bill)}, {bill['period']}, in {bill['currency']}", *notes)
         if not bill["rows"]:
-            print("account,model,gpu_hours,amount")
+            print(",".join(LINE_FIELDS if options.by == "job" else ROW_FIELDS))
     rows = bill["lines" if options.by == "job" and options.format != "json" else "rows"]
     printing.print_result(options.format, bill | {"rows": rows}, lambda: [*_tables(bill, options.by), *notes])
 

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def run_enforce(options: argparse.Namespace) -> None:
     """A stop waits for the action in hand, so that its result is recorded."""
     site = site_file.load(options.site)
-    slurm = Control(GpuShares(None, 100)) if shutil.which("scancel") and not options.no_slurm else None
+    slurm = Control(GpuShares()) if shutil.which("scancel") and not options.no_slurm else None
     if site.policy.mode != CANCEL:
         log.warning("the policy's mode is `%s` in this site.yml, so nothing will be cancelled", site.policy.mode)
     elif not (slurm or site.policy.command):

@@ -4,13 +4,13 @@ import argparse
 from typing import Any
 
 from gpuledger.analysis.reconcile import AGREE
+from gpuledger.analysis.report import RATES
 from gpuledger.cli import printing, sources
 from gpuledger.common import units
 from gpuledger.common.errors import Problem
 from gpuledger.common.units import Column
 from gpuledger.history.base import FILTER_FIELDS
 
-_RATES = ("price_per_gpu_hour", "price_per_kwh", "co2_kg_per_kwh")
 _COLUMNS = [
     Column("job", "Job"),
     Column("user", "User"),
@@ -52,7 +52,7 @@ def _refuse_what_does_not_apply(options: argparse.Namespace) -> None:
         options.parser.error("--reconcile has no HTML form")
     if options.by not in (None, "job", ["job"]):
         options.parser.error("--reconcile compares job by job, so it takes no other --by")
-    for name in ("compare", "split", *_RATES):
+    for name in ("compare", "split", *RATES):
         if (value := getattr(options, name)) is not None and value is not False:
             options.parser.error(f"--reconcile compares one period's hours, so it takes no --{name.replace('_', '-')}")
 

@@ -27,7 +27,6 @@ from gpuledger.settings.site import SiteSettings
 _MOST_LINES = 20
 _WELL_OBSERVED = 0.95
 _SUMMARY, _NOTICE = "admin", "notice"
-_SIMULATED = "Simulated data: these GPUs, jobs and users do not exist."
 _MEANINGS = {
     "dormant": "dormant: the GPU was yours, and had long run nothing.",
     "stuck": "probably stuck: the GPU was busy, but had long drawn little power and moved no memory.",
@@ -185,7 +184,7 @@ class Digest:
 
     def _notes_for_users(self) -> Iterator[str]:
         if self._report and self._report["simulated"]:
-            yield _SIMULATED
+            yield report_notes.SIMULATED
         if self._report and (share := self._report["capacity"]["observed_share"]) < _WELL_OBSERVED:
             yield f"Only {percent(share)} of the cluster's week was observed, so your hours may have been more."
 
@@ -227,7 +226,8 @@ def _nobody_held(history: History, site: SiteSettings, clock: Clock, week: Perio
         f"{'was' if gpus.gpus == 1 else 'were'} observed for {share_at_least(gpus.observed_share)} of it."
     )
     missing = missing_nodes.sentences([node._asdict() for node in history.missing(week) or ()])
-    return " ".join([news, *report_notes.on_coverage(gpus, clock), *missing, *[_SIMULATED] * capacity.simulated])
+    simulated = [report_notes.SIMULATED] * capacity.simulated
+    return " ".join([news, *report_notes.on_coverage(gpus, clock), *missing, *simulated])
 
 
 def _held(total: Row) -> str:

@@ -12,6 +12,7 @@ from gpuledger.hub.schema import cards, nodes
 from gpuledger.ledger.accounts import SECOND
 
 FRESH, BEHIND, ABSENT, RETIRED, IMPORTED = "fresh", "behind", "absent", "retired", "imported"
+STATES = (FRESH, BEHIND, ABSENT, RETIRED, IMPORTED)
 _MISSED_POLLS, _SLACK = 3, 10 * SECOND
 
 

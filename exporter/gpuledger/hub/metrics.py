@@ -23,7 +23,6 @@ from gpuledger.settings.site import SiteSettings
 PREFIX = "gpuledger_hub_"
 _ALERTS_END_SECONDS = 600
 _NODE = ("cluster", "node", "target")
-_STATES = (freshness.FRESH, freshness.BEHIND, freshness.ABSENT, freshness.RETIRED, freshness.IMPORTED)
 
 
 class Family(NamedTuple):
@@ -119,7 +118,7 @@ class HubMetrics(MetricSource):
             yield from self._of_the_policy(db)
         for cluster in sorted({node.cluster for node in nodes}):
             states = [node.state for node in nodes if node.cluster == cluster]
-            yield from (("nodes", (cluster, each), states.count(each)) for each in _STATES)
+            yield from (("nodes", (cluster, each), states.count(each)) for each in freshness.STATES)
         for node in (node for node in nodes if node.address and node.state != freshness.RETIRED):
             labels = node.cluster, node.name, node.address or ""
             yield "node_missing", labels, node.is_missing

@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Table, and_, or_, select, true
+from sqlalchemy import Table, and_, or_, select, true
 
 from gpuledger.history.visibility import Visible
 from gpuledger.hub.schema import nodes, runs, scheduled_runs
-
-Condition = ColumnElement[bool]
+from gpuledger.hub.usage import Condition
 
 
 class Led(NamedTuple):

@@ -62,7 +62,7 @@ class View:
     def __init__(self, access: Access, identity: Identity) -> None:
         self._access, self._session, self.site = access, identity.session, access.site
         self._timed = TimedDatabase(access.database, access.settings.query_seconds)
-        self.signed_in_as = self.user = identity.caller.user
+        self.user = identity.caller.user
         self.is_admin = access.is_admin(identity)
         self.can_sign_out = self._session is not None
         with access.database.reading() as db:

@@ -15,6 +15,12 @@ from gpuledger.ledger.accounts import SECOND
 
 Row = dict[str, Any]
 _PLAIN = ("account", "job", "user", "cluster", "partition", "qos", "model", "profile", "kind")
+ROW_FIELDS = ("account", "model", "adjusts", "jobs", "gpu_hours", "amount", "unconfirmed_gpu_hours")
+LINE_FIELDS = (
+    *_PLAIN,
+    *("since", "until", "gpu_hours", "charged_hours", "price", "amount", "unconfirmed_account", "adjusts", "jobid"),
+)
+"""An empty bill has no row to take its CSV header from."""
 
 
 def of(bill: Bill, zone: tzinfo, accounts: Collection[str] | None = None, cluster: str | None = None) -> Row:

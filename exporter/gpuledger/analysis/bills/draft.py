@@ -121,7 +121,7 @@ class _Checks:
             )
         if jobs:
             known = len(jobs) - agreeing - len(large) - len(small)
-            rest = [f"{known:,} for a known cause, such as a MIG share or a suspension"] * bool(known)
+            rest = [f"{known:,} for a known cause, such as a split card or a suspension"] * bool(known)
             rest += [f"{len(large):,} for no known cause"] * bool(large)
             rest += [f"{len(small):,} by less than {units.duration(tolerance)} each"] * bool(small)
             self.notes.append(
@@ -131,7 +131,7 @@ class _Checks:
 
 
 def _on_lines(lines: list[Line], tariff: Tariff) -> Iterator[str]:
-    for condition, name, unknown in (("qos", "QOS", ""), ("profile", "MIG profile", UNKNOWN_PROFILE)):
+    for condition, name, unknown in (("qos", "QOS", ""), ("profile", "MIG or AMD profile", UNKNOWN_PROFILE)):
         held = sum(line.held for line in lines if line.kind == CHARGE and getattr(line, condition) == unknown)
         if held and tariff.names(condition):
             hours = units.amount(held / bill_lines.HOUR)

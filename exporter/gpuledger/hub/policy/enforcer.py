@@ -107,7 +107,7 @@ class Enforcer:
             return problem
         with self._database.reading() as db:
             self._slurms_cluster = schedulers.cluster_of(db, name, layout) if self._cluster is None else self._cluster
-        self._names = {node.host: own for own, node in layout.items()} | {short_name(own): own for own in layout}
+        self._names = schedulers.names_by_host(layout)
         if self._slurms_cluster is not None:
             self._surveyed_at = self._clock()
         return None

@@ -43,7 +43,6 @@ class LiveJob(NamedTuple):
     start: int | None
     end: int | None
     """By its time limit. None if it has none."""
-    is_batch: bool
     can_requeue: bool
     restarts: int
     partition: str
@@ -63,7 +62,7 @@ def parsed(line: str) -> LiveJob:
         raise Problem(f"squeue printed a line that cannot be read: {line!r:.200}")
     row = {name: "" if cell in ("N/A", "(null)") else cell for name, cell in zip(_FIELDS, cells, strict=True)}
     start, end = _number(row["StartTime"]), _number(row["EndTime"])
-    gpus = job_cells.gpus_in(row["tres-alloc"], job_cells.GpuShares(None, 100))
+    gpus = job_cells.gpus_in(row["tres-alloc"], job_cells.GpuShares())
     return LiveJob(
         jobid=row["JobID"],
         name=f"{row['ArrayJobID']}_{row['ArrayTaskID']}" if row["ArrayTaskID"] else row["JobID"],
@@ -72,7 +71,6 @@ def parsed(line: str) -> LiveJob:
         state=row["State"],
         start=start,
         end=end if start and end and end - start < commands.NO_TIME_LIMIT else None,
-        is_batch=row["BatchFlag"] != "0",
         can_requeue=row["BatchFlag"] != "0" and row["Requeue"] != "0",
         restarts=_number(row["RestartCnt"]) or 0,
         partition=row["Partition"],

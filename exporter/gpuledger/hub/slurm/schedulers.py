@@ -38,7 +38,7 @@ class Scheduler:
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        return {node.host: name for name, node in self.layout.items()} | {short_name(n): n for n in self.layout}
+        return names_by_host(self.layout)
 
     def name_of(self, node: str) -> str:
         """Slurm's name for one of the hub's nodes."""
@@ -60,6 +60,11 @@ class Scheduler:
                 yield Unknown(
                     self.cluster, subject, self.hidden.get(subject, cause), subject in self.hidden, lacking == [wanted]
                 )
+
+
+def names_by_host(layout: Mapping[str, SchedulerNode]) -> dict[str, str]:
+    """Slurm's name for each node, by the short form of its host name or of that name."""
+    return {node.host: name for name, node in layout.items()} | {short_name(name): name for name in layout}
 
 
 def in_use(db: Connection, cluster: str | None = None) -> list[Scheduler]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from gpuledger.analysis.bills.document import LINE_FIELDS
 from gpuledger.analysis.bills.draft import month_named
 from gpuledger.analysis.bills.lines import UNASSIGNED
 from gpuledger.analysis.costs import Costs
@@ -154,7 +155,7 @@ def statement(page: PageOf) -> Response:
     lines = [line for line in bill.lines if account in (None, line.account)]
     document = bills.document(bill._replace(lines=lines), cluster=page.cluster)
     if page.asked.get("format") == "csv":
-        return download(f"statement-{month}", document["lines"], ["account", "job", "amount"])
+        return download(f"statement-{month}", document["lines"], LINE_FIELDS)
     values = statements.values(document)
     return page.render(
         "portal_statement.j2", values.pop("title"), listed_as=NO_NAME if account == UNASSIGNED else account, **values

@@ -24,7 +24,6 @@ from gpuledger.portal.pages.page import Page, PageOf
 
 router = APIRouter()
 Row = dict[str, Any]
-STATES = (freshness.FRESH, freshness.BEHIND, freshness.ABSENT, freshness.RETIRED, freshness.IMPORTED)
 _MOST_FAULTS = 30
 _IF_MISSING = "See that the node is up and its service runs. If it is gone for good, run `gpuledger hub retire`."
 
@@ -40,8 +39,8 @@ def nodes(page: PageOf) -> Response:
         Field("behind_seconds", "Their age", units.duration),
         Field("cause", "Cause"),
     ]
-    if (state := page.asked.get("state")) not in (None, *STATES):
-        raise UsageError(f"`state` must be {listed(STATES, 'or')}, not {state!r:.40}")
+    if (state := page.asked.get("state")) not in (None, *freshness.STATES):
+        raise UsageError(f"`state` must be {listed(freshness.STATES, 'or')}, not {state!r:.40}")
     listing, rows = (
         Listing(page, "nodes", fields, "state", False),
         node_list.document(page.nodes_here, page.clock)["rows"],
@@ -69,7 +68,7 @@ def nodes(page: PageOf) -> Response:
         more_faults=len(faults[_MOST_FAULTS:]),
         drained=page.shared("drained", lambda: _drained(page)),
         listing=listing,
-        states=STATES,
+        states=freshness.STATES,
         differences=report["differences"],
         largest=model_tables.differences(report)[1:],
     )

@@ -40,7 +40,7 @@ def templates() -> Environment:
 
 class Page:
     def __init__(self, request: Request, view: Viewer) -> None:
-        self._request, self.view, self.site = request, view, view.site
+        self.view, self.site = view, view.site
         self._cache: Cache = request.app.state.pages_cache
         self.prefix, self.clock = prefix_of(request), Clock.in_zone(view.site.timezone or None)
         self.path = str(request.scope["path"]).removeprefix(self.prefix)
