@@ -1,28 +1,33 @@
 """1,000 simulated nodes of 8 GPUs, with job churn and 500 users, under one real Prometheus and one hub."""
 
 import argparse
+import io
 import json
 import mmap
 import os
 import random
 import re
 import resource
+import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from gpuledger.assets import bundle
 from gpuledger.devices.collector import DeviceCollector
 from gpuledger.devices.records import Activity, Process
+from gpuledger.inputs.durations import seconds as duration
 from gpuledger.outputs import web
 from gpuledger.outputs.feed_route import FeedRoute
 from gpuledger.outputs.routes import Routes
 from gpuledger.outputs.sensor_names import METRIC_NAMES
+from gpuledger.settings.config import Config
 from gpuledger.settings.site import SiteSettings
 from gpuledger.simulate import recorder
 
@@ -33,6 +38,7 @@ from scripts import backfill, servers
 from tests.fake_nvml.driver import Driver, build
 from tests.support.daemon import get
 from tests.support.hub_server import NODE_TOKEN, HubServer
+from tests.support.manual import droppable_job_series
 from tests.support.rig import Rig, census, job, key
 from tests.support.waiting import until
 
@@ -58,14 +64,15 @@ def sound_reading(directory):
 
 
 class SimulatedNode:
-    def __init__(self, number, template, start, new_users, parent=None):
+    def __init__(self, number, template, start, new_users, parent=None, **config):
         """With `parent` it keeps a ledger below that, and has a feed."""
         self.name, self._template, self._chance = f"n{number}", template, random.Random(number)
         self._cards = [template.card._replace(uuid=f"GPU-{number:032}-{gpu}", gpu=gpu, minor=gpu) for gpu in range(8)]
         self._jobs, self._next_id = dict.fromkeys(self._cards, (None, 0, 0)), number * 100_000
         if directory := parent and parent / self.name:
             directory.mkdir()
-        self.rig, self.site = Rig(directory, interval=3600, start=start - 26 * 3600, node=self.name), Routes()
+        self.rig = Rig(directory, interval=3600, start=start - 26 * 3600, node=self.name, **config)
+        self.site = Routes()
         self.feed = directory and FeedRoute(self.rig.store.path, NODE_TOKEN, self.site.newest)
         self._new_users, self._due, self._phase = new_users, 0, number % 60
         for ago in (*range(26 * 3600, 0, -1800), 0):  # users' series stay for 25 hours
@@ -113,18 +120,36 @@ class SimulatedNode:
         return self._reply
 
 
-def disk_per_node_day(directory, template, new_users):
-    """From the block that Prometheus's own writer makes of ten nodes' six hours."""
-    start = time.time() // 86400 * 86400
+def stored(directory, template, new_users, scrape_seconds=SCRAPE_SECONDS, drop="$^", **config):
+    """A node's series, and its bytes a day, from the block that promtool writes of ten nodes' six hours."""
+    start, dropped = time.time() // 86400 * 86400, re.compile(rf"^(?:{drop})\{{.*\n", re.M)
+    directory.mkdir()
     with (directory / "ten.txt").open("w") as file:
-        for node in (SimulatedNode(number, template, start, new_users) for number in range(10)):
-            writer = recorder.Recorder(file, "simulated", node.name)
-            for seconds in range(SCRAPE_SECONDS, 6 * 3600, SCRAPE_SECONDS):
+        series = 0
+        for node in (SimulatedNode(number, template, start, new_users, **config) for number in range(10)):
+            writer = recorder.Recorder(scraped := io.StringIO(), "simulated", node.name)
+            for seconds in range(scrape_seconds, 6 * 3600, scrape_seconds):
                 writer.record(node.advance(start + seconds))
+            file.write(kept := dropped.sub("", scraped.getvalue()))
+            series += kept.count("\n") / (6 * 3600 / scrape_seconds - 1)
         file.write(recorder.END)
-    backfill.load(directory / "ten", directory / "ten.txt")
+    backfill.load(directory, directory / "ten.txt")
     (directory / "ten.txt").unlink()
-    return sum(path.stat().st_size for path in directory.glob("ten/data/**/*") if path.is_file()) * 4 / 10
+    return series / 10, sum(path.stat().st_size for path in directory.glob("data/**/*") if path.is_file()) * 4 / 10
+
+
+def savings(directory, template, new_users):
+    """What docs/performance.md offers to a site with a hub."""
+    each = {
+        "nothing": {},
+        "keep_past_users: 2h": {"keep_past_users": 7200},
+        "job series dropped": {"drop": droppable_job_series()},
+        "a scrape every 30 s": {"scrape_seconds": 30},
+    }
+    each["all three"] = {key: value for options in each.values() for key, value in options.items()}
+    for number, (name, options) in enumerate(each.items()):
+        series, size = stored(directory / f"saving{number}", template, new_users, **options)
+        print(f"{name}: {series:.0f} series a node, {size / 2**20:.1f} MiB a node a day", flush=True)
 
 
 def load_last_hour(server, nodes):
@@ -196,16 +221,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--new-users", type=float, default=NEW_USERS, help="share of jobs that change a GPU's user")
-    parser.add_argument("--shards", type=int, default=3, help="rule_shards in site.yml")
+    parser.add_argument("--shards", type=int, default=SiteSettings().rule_shards, help="rule_shards in site.yml")
+    parser.add_argument("--keep-past-users", type=duration, default=Config().keep_past_users, help="on the nodes")
+    parser.add_argument("--against", metavar="COMMIT", help="afterwards, time the recording rules that it shipped")
+    parser.add_argument("--only", choices=["savings", "rules"])
     options = parser.parse_args()
     count, new_users = options.nodes, options.new_users
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
         template = sound_reading(directory)
-        disk = disk_per_node_day(directory, template, new_users)
-        print(f"disk: {disk / 2**20:.1f} MiB a node a day", flush=True)
-        nodes = list(BOOKS.map(lambda n: SimulatedNode(n, template, time.time(), new_users, directory), range(count)))
+        if options.only != "rules":
+            savings(directory, template, new_users)
+        if options.only == "savings":
+            return
+        node = partial(SimulatedNode, new_users=new_users, parent=directory, keep_past_users=options.keep_past_users)
+        nodes = list(BOOKS.map(lambda number: node(number, template, time.time()), range(count)))
         scraping = serve(nodes)
         targets = scraping["scrape_configs"][0]["static_configs"]
         hub = HubServer(directory / "hub", f"sqlite:///{directory}/hub.db", targets, interval=60)
@@ -225,6 +256,11 @@ def main():
             up, series = (
                 server.query(query)[()] for query in ("avg(avg_over_time(up[6m]))", "avg(scrape_samples_scraped)")
             )
+            if options.against:
+                shown = ["git", "show", f"{options.against}:alerts/recording.rules.yml"]
+                (directory / "alerts/recording.rules.yml").write_bytes(subprocess.check_output(shown))
+                server.post("-/reload")
+                earlier = rule_times(server, 4)
     users = sum(len(node.rig.scrape().select("user_first_seen_timestamp_seconds")) for node in nodes[:50])
     print(f"{users / len(nodes[:50]):.0f} users a node")
     print(
@@ -236,6 +272,11 @@ def main():
     at_most(f"the hub's memory ({hubs_memory / 2**20:.0f} MiB), against Prometheus's", hubs_memory / memory, 1 / 10)
     for group, seconds in times.items():
         at_most(f"{group} (median {median(seconds):.2g} s), slowest", max(seconds), 10, " s")
+    print(f"all groups' medians, summed: {sum(map(median, times.values())):.0f} s")
+    if options.against:
+        now, then = (max(map(max, each.values())) for each in (times, earlier))
+        print(f"{options.against}: slowest {then:.3g} s, medians summed {sum(map(median, earlier.values())):.0f} s")
+        print(f"the slowest evaluation takes {now / then:.2f} of the time that it took there")
 
 
 if __name__ == "__main__":

@@ -120,7 +120,10 @@ def _rules(client: Client, site: SiteSettings) -> Iterator[Finding]:
     else:
         yield Finding("rules", OK, f"all {len(expected)} are loaded, and none fails")
     if slow := [group["name"] for group in groups if group.get("evaluationTime", 0) > group["interval"] / 2]:
-        fix = "Raise rule_shards in site.yml, and run `gpuledger assets`. A group that overruns loses that time."
+        fix = (
+            "Raise rule_shards in site.yml and run `gpuledger assets`, or lower keep_past_users on the nodes. "
+            "A group that overruns loses that time."
+        )
         yield Finding("rules", WARNING, f"over half of their interval is taken by {listed(slow)}", fix)
     if loaded and _data(client, "alertmanagers").get("activeAlertmanagers") == []:
         fix = "Name one under `alerting` in prometheus.yml."
