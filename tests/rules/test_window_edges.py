@@ -15,7 +15,8 @@ HELD_SECONDS = 3 * 3600
 MILLISECONDS = (-2, -1, 0, 1, 2)
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 GROUPS = yaml.safe_load((REPOSITORY / "alerts/recording.rules.yml").read_text())["groups"]
-RULES = {rule["record"]: rule["expr"] for group in GROUPS for rule in group["rules"]}
+PARTS = [(rule["record"], rule["expr"]) for group in GROUPS for rule in group["rules"]]
+RULES = {name: " or ".join(f"({expression})" for own, expression in PARTS if own == name) for name, _ in PARTS}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,7 @@ def server(tmp_path_factory):
 def test_a_rule_counts_each_second_once_whenever_it_runs(rule, server):
     """A live Prometheus gives each group a phase of its own, so any of them can cut on another's samples."""
     expression, step = RULES[rule], UNITS[rule[-1]]
-    source, amount, unit = re.search(r"_over_time\(([\w:]+)\[\w+\] offset (\d+)(\w)", expression).groups()
+    source, amount, unit = re.search(r"_over_time\(([\w:]+)(?:{.*?})?\[\w+\] offset (\d+)(\w)", expression).groups()
     stamps = server.api("query", query=f"{source}[30d]", time=START + 86400)["result"][0]["values"]
     on_the_edge = stamps[0][0] + int(amount) * UNITS[unit] - 86400
     for shift in MILLISECONDS:

@@ -124,7 +124,7 @@ def _keyboard() -> Iterator[Callable[[float], str]]:
     def take_back(*_: object) -> None:
         """A shell resets the terminal at Ctrl-Z. After `bg` this stops the process, and `fg` interrupts it."""
         with suppress(termios.error):
-            tty.setcbreak(terminal)
+            tty.setcbreak(terminal, termios.TCSANOW)  # the default would drop a key that was just typed
 
     saved = termios.tcgetattr(terminal)
     tty.setcbreak(terminal, termios.TCSANOW)
