@@ -50,7 +50,7 @@ def test_a_morning_gives_a_bill_that_agrees_with_sacct_job_by_job(reading, accou
     for count, task in enumerate((7, 8), 3):
         sh(f"scontrol release {array}_{task}")
         runs(service, count)
-    report_when(since, lambda report: sum(row["started"] for row in report["queue"]) == 3)
+    report_when(since, lambda report: sum(row["started"] for row in report["queue"] or ()) == 3)
 
     sh("systemctl stop gpuledger-hub")
     sh(f"scontrol suspend {array}_8; scontrol requeuehold {requeued}")
