@@ -68,3 +68,17 @@ def test_a_steady_card_spends_little_time_in_the_driver(driver, node, serve):
     assert calls["nvmlDeviceGetTotalEnergyConsumption"] <= intervals / 10 + 2
     assert calls["nvmlDeviceGetSamples"] <= 1.4 * intervals + 8
     assert not calls["nvmlDeviceGetProcessUtilization"]
+
+
+def test_an_idle_cards_counter_is_read_less_often_and_its_energy_is_still_the_counters(driver, node, serve):
+    card = driver.cards[0]
+    card.values |= {"load": [(0, 0)], "true_milliwatts": 60_000, "milliwatts": 50_000}
+    node.slurm_task(11, 100, ALICE)
+    card.start(100)
+    daemon = serve("--interval", 0.1)
+    counts = driver.trace()
+    until(lambda: counts(card)["nvmlDeviceGetPowerUsage"] > 35)  # by then the power's bias is known
+    counts = driver.trace()
+    assert daemon.watch(6).rate("job_energy_joules_total", gpu=0) == approx(60, rel=0.03)
+    calls = counts(card)
+    assert 0 < calls["nvmlDeviceGetTotalEnergyConsumption"] <= calls["nvmlDeviceGetPowerUsage"] / 30 + 1

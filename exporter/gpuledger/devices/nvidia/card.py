@@ -108,7 +108,9 @@ class CardReader:
         before, self._process_count = self._process_count, 0
         for each in activity.values():
             self._process_count += len(each.processes or ())
-        energy = self._energy.millijoules(power, in_full or before != self._process_count)
+        is_idle = self._whole.is_idle and not self._layout.slices
+        is_due = (health_is_due if is_idle else in_full) or before != self._process_count
+        energy = self._energy.millijoules(power, is_due, is_idle)
         rest = self._report.faulty, self._totals, self._extras, self._steady, self._blind_spots
         return Reading(self._card, activity, _present(values), power, energy, *rest)
 

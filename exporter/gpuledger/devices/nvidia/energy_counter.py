@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-_LONGEST_SECONDS = 10
+_LONGEST_SECONDS, _LONGEST_IDLE_SECONDS = 10, 30
 _MEMORY = 0.8
 """How much of the earlier spans' weight stays when another is added."""
 _MAX_GAIN = 4
@@ -22,11 +22,13 @@ class EnergyCounter:
         self._counted = self._estimated = 0.0
         """Over the recent spans. Their ratio corrects a power reading that is always high or low."""
 
-    def millijoules(self, watts: float | None, is_due: bool) -> int | None:
+    def millijoules(self, watts: float | None, is_due: bool, is_idle: bool = False) -> int | None:
+        """An idle card's power hardly moves, so the estimate holds for longer."""
         now, last = time.monotonic(), self._counter
+        is_due = is_due or now - self._read_at >= (_LONGEST_IDLE_SECONDS if is_idle else _LONGEST_SECONDS)
         self._by_power += (watts or 0) * (now - self._moved_at) * 1000
         self._moved_at = now
-        if last is not None and watts is not None and not is_due and now - self._read_at < _LONGEST_SECONDS:
+        if last is not None and watts is not None and not is_due:
             gain = min(_MAX_GAIN, self._counted / self._estimated) if self._estimated else 1
             self._given = max(self._given, last + round(gain * self._by_power))
             return self._given

@@ -32,6 +32,11 @@ class WholeCard:
         """The ends of the intervals whose samples `settle` is still to fetch."""
         self._owes_engines = False
 
+    @property
+    def is_idle(self) -> bool:
+        """It has run few kernels or none, for more than a short pause."""
+        return self._pause > _SHORT_PAUSE
+
     def read(self, is_shared: bool, is_held: bool, in_full: bool, may_defer: bool = False) -> Activity:
         """`in_full` reads the engines even where nothing suggests that they work."""
         now, before = time.monotonic(), self._listed
@@ -45,7 +50,7 @@ class WholeCard:
         listed = self._listed = self._processes.read(self._handle)
         needs_owner = is_shared or self._processes.has_graphics
         in_use = is_held or listed != () or before != ()
-        is_plainly_busy = not needs_owner and self._pause <= _SHORT_PAUSE
+        is_plainly_busy = not (needs_owner or self.is_idle)
         self._watch = max(self._watch - 1, _WATCH_NEW_PROCESS if len(listed or ()) > len(before or ()) else 0)
         self._engine_busy = None
         if in_full or self._watch or (in_use and not is_plainly_busy):
@@ -66,7 +71,7 @@ class WholeCard:
         if not ends:
             return []
         shares = list(map(self._note_pause, self._utilization.of_intervals(self._handle, ends)))
-        has_paused = self._listed != () and self._pause > _SHORT_PAUSE
+        has_paused = self._listed != () and self.is_idle
         engines = self._engines.of_intervals(ends) if self._owes_engines or has_paused else [None] * len(ends)
         self._owes_engines, self._watch = False, _WATCH_USED_ENGINE if any(engines) else self._watch
         return [Activity(busy, engine_busy=engine) for busy, engine in zip(shares, engines, strict=True)]
