@@ -150,6 +150,9 @@ def test_an_empty_answer_claims_nothing_about_what_the_reader_cannot_see(demo, p
     assert "lies in the future" in demo.get("/cluster", since=f"@{time.time() + 86400:.0f}").text
     full, empty = (demo.get("/jobs", format="csv", **more).text.splitlines() for more in ({}, {"user": "nobody"}))
     assert len(full) > 1 and empty == full[:1]
+    periods = {}, {"since": "2001-01-01", "until": "2001-01-02"}
+    full, empty = (demo.get("/cluster", format="csv", **period).text.splitlines() for period in periods)
+    assert len(full) > 1 and empty == full[:1]
 
 
 def test_a_figure_leads_to_the_jobs_that_add_up_to_it(demo, page):

@@ -28,6 +28,7 @@ DOWN_UNREAD = "down_unread"
 """The part of the books' `unknown` in which Slurm had the node drained or down."""
 PARTS = ("busy", "idle", "unmeasured", "stray", *FREE_PARTS, DOWN_UNREAD, "unknown")
 """They add up to the installed time."""
+ROW_FIELDS = ("model", "gpus", "installed_hours", *(f"{part}_hours" for part in PARTS), "free_hours")
 _TOLD_BY = {DOWN: EVENTS, DOWN_UNREAD: EVENTS, RESERVED: RESERVATIONS}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from gpuledger.analysis import coverage, report_notes, status
-from gpuledger.analysis.hours_by_model import DOWN_UNREAD, PARTS, HoursByModel
+from gpuledger.analysis.hours_by_model import DOWN_UNREAD, PARTS, ROW_FIELDS, HoursByModel
 from gpuledger.analysis.status import CardState
 from gpuledger.common import units
 from gpuledger.common.text import counted, listed
@@ -65,7 +65,7 @@ def cluster(page: PageOf) -> Response:
     period = page.use_period("7d")
     report, (cards, wasting) = table_by_model(page, period), gpus_now(page)
     if page.asked.get("format") == "csv":
-        return download("hours-by-model", report["hours_by_model"]["rows"], ["model"])
+        return download("hours-by-model", report["hours_by_model"]["rows"], ROW_FIELDS)
     if not page.view.is_admin and (seats := page.own("seats", page.history.seats_of)):
         wasting = list(user.needing_a_look(status.document(seats, None)))
     query = JobQuery(period, sort="wasted", limit=_MOST_JOBS)
