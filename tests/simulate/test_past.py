@@ -3,19 +3,25 @@
 from contextlib import ExitStack
 
 from gpuledger import api
+from gpuledger.assets.recording import NEW_OFFSET
 from pytest import approx
 
 from scripts import run, servers
 from tests.support.daemon import gpuledger
+
+STEPS = "user:gpuledger_gpu_seconds:step1m"
 
 
 def test_prometheus_and_the_ledgers_get_the_same_hours(tmp_path):
     with ExitStack() as stack:
         run.demo(stack, servers.free_address(), tmp_path, days=0.5)
     with servers.prometheus(tmp_path, {}) as server:
-        trends = server.query("sum by (user) (sum_over_time(user:gpuledger_gpu_seconds:step1m[2d])) / 3600", "user")
-    rows = api.connect(state_dir=tmp_path).report(since="2d")["rows"]
-    assert trends == approx({row["user"]: row["allocated_hours"] for row in rows}, abs=0.1)
+        # The ledgers go on for as long as the demo runs, so they are cut at the last scrape that a rule counted.
+        evaluated = server.query(f"max(timestamp({STEPS}))")[()]
+        scraped = server.query("max(timestamp(up))", time=evaluated - NEW_OFFSET)[()]
+        trends = server.query(f"sum by (user) (sum_over_time({STEPS}[2d])) / 3600", "user")
+    rows = api.connect(state_dir=tmp_path).report(since="2d", until=f"@{scraped}")["rows"]
+    assert trends == approx({row["user"]: row["allocated_hours"] for row in rows}, abs=0.01)
 
 
 def test_a_past_that_cannot_be_written_ends_the_demo():
