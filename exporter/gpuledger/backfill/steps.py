@@ -103,7 +103,7 @@ class _Shares:
         self._young = {counter for loss in need.losses.values() for counter in loss.counted}
         self._lost = cache(lambda group, counter: _buckets(need.lost(group, counter, reading)))
         self.target, self.has_steps = need.target, False
-        self._totals: list[NodeCapacity] = []
+        self._noted: list[tuple[NodeCapacity, list[Period]]] = []
         self._held = defaultdict[str, float](float)
         """By UUID."""
         self.booked: list[Period] = []
@@ -115,16 +115,13 @@ class _Shares:
             self.has_steps = True
 
     def note_cards(self, totals: NodeCapacity) -> None:
-        self._totals.append(totals)
-        self.booked += self._booked(totals)
-
-    def _booked(self, totals: NodeCapacity) -> list[Period]:
-        return without(within([totals.recorded], self._reading), totals.gaps)
+        booked = without(within([totals.recorded], self._reading), totals.gaps)
+        self._noted.append((totals, booked))
+        self.booked += booked
 
     def add_cards(self) -> None:
         """After the uses, which tell how long each card was held."""
-        for totals in self._totals:
-            booked = self._booked(totals)
+        for totals, booked in self._noted:
             for model, (states,) in totals.steps.items():
                 # A card whose counters began again is listed twice.
                 listed = sorted((card for card in totals.cards if card.model == model), key=lambda card: -card.since)
@@ -154,7 +151,7 @@ class _Shares:
 
     def add_use(self, use: UsageRecord) -> None:
         counter = use.user, use.account, use.partition, use.model
-        self._held[use.uuid] += sum(getattr(use, state) for state in HELD_STATES)
+        self._held[use.uuid] += use.held
         shard = shard_of(use.user, USER_TIME.shards(self._shards))
         labels, since, until = (self.target[0], *counter), use.since, use.until
         values = [(USER_TIME, {state: getattr(use, state) for state in HELD_STATES}), (DORMANT, {"": use.dormant})]
