@@ -4,6 +4,7 @@ from functools import cache
 from string import ascii_lowercase, digits
 from typing import Any
 
+from gpuledger.common.promql import select
 from gpuledger.definitions import wasted
 from gpuledger.ledger.accounts import HELD_STATES, States
 
@@ -36,7 +37,7 @@ def shard_matcher(label: str, shard: int, shards: int) -> str:
     if shards == 1:
         return ""
     endings = _endings(shards)
-    return f'{{{label}=~".*[{endings[shard]}]"}}' if shard else f'{{{label}!~".*[{"".join(endings[1:])}]"}}'
+    return f'{label}=~".*[{endings[shard]}]"' if shard else f'{label}!~".*[{"".join(endings[1:])}]"'
 
 
 def _now_and_before(*selectors: str) -> list[str]:
@@ -77,7 +78,8 @@ def _sparse_step(counter: str, first_seen: str) -> str:
 def _user_step(name: str, shard: int, shards: int) -> dict[str, Any]:
     matcher = shard_matcher("user", shard, shards)
     gain = _sparse_step if name == wasted.STUCK_COUNTER else _step
-    step = gain(f"gpuledger_user_{name}_total{matcher}", f"gpuledger_user_first_seen_timestamp_seconds{matcher}")
+    counter = select(f"gpuledger_user_{name}_total", matcher)
+    step = gain(counter, select("gpuledger_user_first_seen_timestamp_seconds", matcher))
     labels = ", ".join(("cluster", "user", *GROUPINGS, "state"))
     return {"record": f"user:gpuledger_{name}:step1m", "expr": f"sum by ({labels}) (\n{step})\n"}
 
@@ -85,12 +87,11 @@ def _user_step(name: str, shard: int, shards: int) -> dict[str, Any]:
 def _cluster_step(name: str, shard: int, shards: int, states: tuple[str, ...] = ()) -> dict[str, Any]:
     matcher = shard_matcher("gpu", shard, shards)
     in_states = f'state=~"{"|".join(states)}"' if states else ""
-    own = ", ".join(filter(None, (matcher.strip("{}"), in_states)))
-    counter = f"gpuledger_gpu_{name.removeprefix('gpu_')}_total{own and f'{{{own}}}'}"
-    step = _step(counter, f"gpuledger_gpu_first_seen_timestamp_seconds{matcher}")
+    counter = select(f"gpuledger_gpu_{name.removeprefix('gpu_')}_total", matcher, in_states)
+    step = _step(counter, select("gpuledger_gpu_first_seen_timestamp_seconds", matcher))
     # A driver upgrade gives a card two info series for a moment.
-    card = "cluster, instance, uuid"
-    model = f"topk by ({card}) (1, last_over_time(gpuledger_gpu_info{matcher}[2m] offset {NEW_OFFSET}s))"
+    card, info = "cluster, instance, uuid", select("gpuledger_gpu_info", matcher)
+    model = f"topk by ({card}) (1, last_over_time({info}[2m] offset {NEW_OFFSET}s))"
     return {
         "record": f"cluster:gpuledger_{name}:step1m",
         "expr": f"sum by (cluster, model, state) ((\n{step}) * on ({card}) group_left (model) {model})\n",

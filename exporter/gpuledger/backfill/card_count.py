@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from gpuledger.backfill.additions import Additions, labelled
-from gpuledger.backfill.trends import BUCKET_SECONDS, GPUS, select
+from gpuledger.backfill.trends import BUCKET_SECONDS, GPUS
+from gpuledger.common.promql import select
 from gpuledger.history.client import Client
 from gpuledger.inputs.durations import DAY
 from gpuledger.inputs.times import Period

@@ -14,7 +14,8 @@ from gpuledger.assets.recording import NEW_OFFSET, OLD_OFFSET, REACH, shard_matc
 from gpuledger.backfill.returns import Leap, Returns
 from gpuledger.backfill.scrapes import Scrapes
 from gpuledger.backfill.stretches import within, without
-from gpuledger.backfill.trends import CARD_TIME, LIVE, STEP_RULES, StepRule, moments, select
+from gpuledger.backfill.trends import CARD_TIME, LIVE, STEP_RULES, StepRule, moments
+from gpuledger.common.promql import select
 from gpuledger.history.client import Client, pick
 from gpuledger.history.periods import united
 from gpuledger.history.window import Target
@@ -65,7 +66,7 @@ class Losses:
         self._pauses = {group: self._find_pauses(*group) for group in self._evaluations}
 
     def _shard(self, rule: StepRule, shard: int) -> str:
-        return shard_matcher("user" if rule.level == "user" else "gpu", shard, rule.shards(self.shards)).strip("{}")
+        return shard_matcher("user" if rule.level == "user" else "gpu", shard, rule.shards(self.shards))
 
     def _moments(self, rule: StepRule, shard: int) -> list[float]:
         own = self._shard(rule, shard) if rule.level == "user" else f'shard="{shard or ""}"'

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from gpuledger.backfill.losses import Counter, Group, Loss, Losses
 from gpuledger.backfill.nodes import Node
 from gpuledger.backfill.stretches import common, within, without
-from gpuledger.backfill.trends import DONE, select
+from gpuledger.backfill.trends import DONE
+from gpuledger.common.promql import select
 from gpuledger.history.client import Client, pick
 from gpuledger.history.periods import united
 from gpuledger.history.window import Target

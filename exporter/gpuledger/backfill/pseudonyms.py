@@ -1,7 +1,7 @@
 """Refuses names that the nodes would not have published. In Prometheus, anyone could read them."""
 
-from gpuledger.backfill.trends import select
 from gpuledger.common.errors import Problem
+from gpuledger.common.promql import select
 from gpuledger.history.base import History
 from gpuledger.history.client import Client
 from gpuledger.inputs.durations import DAY

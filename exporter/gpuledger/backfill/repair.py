@@ -14,9 +14,9 @@ from gpuledger.backfill.nodes import Node, Nodes
 from gpuledger.backfill.returns import Returns
 from gpuledger.backfill.rollups import Rollups
 from gpuledger.backfill.stretches import length, split, widened, within, without
-from gpuledger.backfill.trends import BUCKET_SECONDS, select
+from gpuledger.backfill.trends import BUCKET_SECONDS
 from gpuledger.common.errors import Problem, UsageError
-from gpuledger.common.promql import quoted
+from gpuledger.common.promql import quoted, select
 from gpuledger.history.base import History, Progress
 from gpuledger.history.client import Client, pick
 from gpuledger.history.periods import overlap

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from gpuledger.backfill.scrapes import Scrapes
 from gpuledger.backfill.stretches import split
-from gpuledger.backfill.trends import CARD_TIME, select
-from gpuledger.common.promql import quoted
+from gpuledger.backfill.trends import CARD_TIME
+from gpuledger.common.promql import quoted, select
 from gpuledger.history.client import Client, pick
 from gpuledger.history.periods import STALE_SECONDS
 from gpuledger.history.window import Target

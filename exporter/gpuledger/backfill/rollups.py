@@ -20,9 +20,9 @@ from gpuledger.backfill.trends import (
     USER_TIME,
     StepRule,
     moments,
-    select,
     summed,
 )
+from gpuledger.common.promql import select
 from gpuledger.history.client import Client, Series
 from gpuledger.inputs.durations import DAY, seconds
 from gpuledger.inputs.times import Period

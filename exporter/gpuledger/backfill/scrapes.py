@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from gpuledger.backfill.trends import select
+from gpuledger.common.promql import select
 from gpuledger.history.client import Client, pick
 from gpuledger.history.window import Target
 from gpuledger.inputs.times import Period

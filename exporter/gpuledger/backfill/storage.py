@@ -13,8 +13,9 @@ from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 
-from gpuledger.backfill.trends import ADDED, LABEL, select
+from gpuledger.backfill.trends import ADDED, LABEL
 from gpuledger.common.errors import Problem
+from gpuledger.common.promql import select
 from gpuledger.history.client import Client
 from gpuledger.inputs import durations
 

@@ -52,10 +52,6 @@ USER_RULES = USER_TIME, DORMANT, USER_ENERGY, STUCK
 STEP_RULES = *USER_RULES, CARD_TIME, CARD_ENERGY
 
 
-def select(name: str, *matchers: str) -> str:
-    return f"{name}{{{', '.join(filter(None, matchers))}}}"
-
-
 def summed(selector: str, period: Period) -> str:
     """To be asked at the period's end. It leaves out the left edge on Prometheus 2 too, as the rules do."""
     length = round(period.seconds * 1000)

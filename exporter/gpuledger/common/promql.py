@@ -1,4 +1,4 @@
-"""Users' text as PromQL."""
+"""Selectors, and users' text as PromQL."""
 
 import json
 import re
@@ -15,6 +15,12 @@ def quoted(text: str) -> str:
 def literal(text: str) -> str:
     """A regular expression, for Python and PromQL alike, that matches just this text."""
     return re.sub(r"([!-/:-@\[-^`{-~])", r"\\\1", text)
+
+
+def select(name: str, *matchers: str) -> str:
+    """Empty matchers are left out."""
+    own = ", ".join(filter(None, matchers))
+    return f"{name}{{{own}}}" if own else name
 
 
 def series(name: str, labels: Iterable[tuple[str, str]]) -> str:
