@@ -42,10 +42,9 @@ def run(options: argparse.Namespace) -> None:
     notes += bill["warnings"]
     if options.format == "csv":
         printing.print_notes(f"{statement.title(bill)}, {bill['period']}, in {bill['currency']}", *notes)
-        if not bill["rows"]:
-            print(",".join(LINE_FIELDS if options.by == "job" else ROW_FIELDS))
-    rows = bill["lines" if options.by == "job" and options.format != "json" else "rows"]
-    printing.print_result(options.format, bill | {"rows": rows}, lambda: [*_tables(bill, options.by), *notes])
+    by_line = options.by == "job" and options.format != "json"
+    rows, fields = (bill["lines"], LINE_FIELDS) if by_line else (bill["rows"], ROW_FIELDS)
+    printing.print_result(options.format, bill | {"rows": rows}, lambda: [*_tables(bill, options.by), *notes], fields)
 
 
 def _tables(bill: dict[str, Any], by: str) -> Iterator[RenderableType]:

@@ -97,15 +97,21 @@ def show(*parts: RenderableType) -> None:
     print("\n".join(line.rstrip() for line in capture.get().splitlines()))
 
 
-def print_result(kind: str, document: Mapping[str, Any], for_people: Callable[[], Sequence[RenderableType]]) -> None:
-    """JSON has the whole document, and CSV its `rows`."""
+def print_result(
+    kind: str,
+    document: Mapping[str, Any],
+    for_people: Callable[[], Sequence[RenderableType]],
+    fields: Sequence[str] = (),
+) -> None:
+    """JSON has the whole document, and CSV its `rows`. `fields` are the header of a CSV with no row."""
     if kind != "json" and "notes" not in document and document.get("missing_nodes"):
         print_notes(*missing_nodes.sentences(document["missing_nodes"]))
     if kind == "json":
         print(json.dumps(document, indent=2))
     elif kind == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerows(list(row) for row in document["rows"][:1])
+        if header := list(document["rows"][0]) if document["rows"] else fields:
+            writer.writerow(header)
         writer.writerows(map(_cell, row.values()) for row in document["rows"])
     else:
         show(*for_people())
