@@ -14,6 +14,8 @@ from gpuledger.inputs.times import Period
 from gpuledger.ledger.accounts import HELD_STATES, States
 from gpuledger.settings.site import pattern
 
+WELL_OBSERVED = 0.95
+"""Below this share of the GPUs' time, a figure needs a word on what was not observed."""
 GPU_FILTERS = ("node", "model", "partition")
 """These choose GPUs as well as jobs."""
 _OBSERVED_STATES = tuple(state for state in States._fields if state != "unknown")

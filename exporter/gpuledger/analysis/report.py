@@ -32,7 +32,6 @@ BY = (*GROUPINGS, "month", "job")
 RATES = ("price_per_gpu_hour", "price_per_kwh", "co2_kg_per_kwh")
 _OF_A_JOB = ("jobid", "user", "cluster")
 _JOULES_PER_KWH = 3_600_000
-_WELL_OBSERVED = 0.95
 _TREND_STEPS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, DAY, 7 * DAY, 28 * DAY, 365 * DAY)
 _COMPARED = (
     *("allocated_hours", "busy_hours", "idle_hours", "dormant_hours", "dormant_hours_per_day", "efficiency"),
@@ -274,7 +273,7 @@ class _Report:
         filters = self._question.filters.items()
         wanted = "".join(f" with {field} {listed([f'{v!r:.80}' for v in values], 'or')}" for field, values in filters)
         doubt = f", but only {share_at_least(chosen.observed_share)} of that time was observed"
-        is_doubtful = chosen.nodes and chosen.observed_share < _WELL_OBSERVED
+        is_doubtful = chosen.nodes and chosen.observed_share < coverage.WELL_OBSERVED
         return f"no job{wanted} held a GPU from {when}{self._values.hint() or (doubt if is_doubtful else '')}"
 
     def _notes(self) -> Iterator[str]:
@@ -287,7 +286,7 @@ class _Report:
         yield from self._table.notes()
         if self._no_comparison:
             yield self._no_comparison
-        elif self._before and (share := self._before.coverage.observed_share) < _WELL_OBSERVED:
+        elif self._before and (share := self._before.coverage.observed_share) < coverage.WELL_OBSERVED:
             yield (
                 f"Only {share_at_least(share)} of the earlier period was observed. "
                 "Figures per day count observed time alone."

@@ -25,7 +25,6 @@ from gpuledger.settings.addresses import distinct
 from gpuledger.settings.site import SiteSettings
 
 _MOST_LINES = 20
-_WELL_OBSERVED = 0.95
 _SUMMARY, _NOTICE = "admin", "notice"
 _MEANINGS = {
     "dormant": "dormant: the GPU was yours, and had long run nothing.",
@@ -185,7 +184,7 @@ class Digest:
     def _notes_for_users(self) -> Iterator[str]:
         if self._report and self._report["simulated"]:
             yield report_notes.SIMULATED
-        if self._report and (share := self._report["capacity"]["observed_share"]) < _WELL_OBSERVED:
+        if self._report and (share := self._report["capacity"]["observed_share"]) < coverage.WELL_OBSERVED:
             yield f"Only {percent(share)} of the cluster's week was observed, so your hours may have been more."
 
     def _job_line(self, names: Mapping[str, str], totals: Totals) -> str:
