@@ -90,12 +90,6 @@ def load_past(directory: Path, days: float) -> None:
     backfill.record(directory, time.time() - days * 86400 - 600, time.time(), phases=phases)
 
 
-def demo(stack: ExitStack, address: str, directory: Path, days: float, booked_days: float = 0) -> dict[str, Any]:
-    config = simulate(stack, address, directory, days, booked_days)
-    load_past(directory, days)
-    return config
-
-
 def sign_in_link(address: str, token: Path) -> str:
     command = [sys.executable, "-m", "gpuledger", "login", f"--hub=http://{address}", f"--hub.token-file={token}"]
     return subprocess.check_output(command, text=True).strip()

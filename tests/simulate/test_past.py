@@ -14,7 +14,8 @@ STEPS = "user:gpuledger_gpu_seconds:step1m"
 
 def test_prometheus_and_the_ledgers_get_the_same_hours(tmp_path):
     with ExitStack() as stack:
-        run.demo(stack, servers.free_address(), tmp_path, days=0.5)
+        run.simulate(stack, servers.free_address(), tmp_path, days=0.5)
+        run.load_past(tmp_path, days=0.5)
     with servers.prometheus(tmp_path, {}) as server:
         # The ledgers go on for as long as the demo runs, so they are cut at the last scrape that a rule counted.
         evaluated = server.query(f"max(timestamp({STEPS}))")[()]
