@@ -7,6 +7,7 @@ from itertools import pairwise
 from gpuledger.common.promql import quoted
 from gpuledger.history.client import Client, Labels, Series, pick
 from gpuledger.history.periods import REACH_SECONDS
+from gpuledger.history.returning_users import ReturningUsers
 from gpuledger.inputs.times import Period
 
 _BIRTHS = {
@@ -22,8 +23,6 @@ Target = tuple[str, ...]
 
 
 class Window:
-    """At most a day long, so that a user's counters, which stay for longer, cannot end and begin again in it."""
-
     def __init__(self, client: Client, period: Period, matchers: str, edges: Period, users: str = "") -> None:
         """At `edges`, the whole period's, values are interpolated between scrapes.
 
@@ -35,6 +34,7 @@ class Window:
         self._births: dict[str, dict[tuple[str, ...], float]] = {}
         self._earlier_births: dict[str, dict[tuple[str, ...], float]] = {}
         self._weights: dict[float, dict[Target, float]] = {}
+        self._returning = ReturningUsers(client, period, ", ".join(filter(None, (users, matchers))))
 
     def parts(self) -> Iterator["Window"]:
         """Itself and, for each node whose store was wiped in it, the stretches before and after."""
@@ -93,9 +93,10 @@ class Window:
         starts = self._toward_next_scrape(name, self._over("last", name, since - REACH_SECONDS, since), since)
         firsts: dict[Series, float] = {}
         kind = next(kind for kind in _BIRTHS if name.startswith(kind))
+        ended = self._returning.ended(name) if kind == "user" else {}
         for series, end in ends.items():
-            labels = dict(series)
-            born = self.birth(kind, labels)
+            labels, earlier = dict(series), ended.get(series, [])
+            born = earlier[0].born if earlier else self.birth(kind, labels)
             # A node's clock can be wrong, so a birth counts only if it has changed, or if the series is new.
             if series in starts:
                 start = 0.0 if born >= since and born != self._earlier_birth(kind, labels) else starts[series]
@@ -105,8 +106,12 @@ class Window:
                 start = 0.0
             else:  # what it held when first scraped belongs to an unknown past
                 firsts = firsts or self._over("min", name, since, until)
-                start = firsts.get(series, end)
-            yield labels, max(0.0, end - start)
+                start = earlier[0].first if earlier else firsts.get(series, end)
+            lasts = [counter.last for counter in earlier]
+            # While a new counter is absent, the last value that is found is an earlier counter's.
+            is_absent = name.endswith(_ABSENT_AT_ZERO) and end in (*lasts, starts.get(series))
+            first, *later = *lasts, 0.0 if is_absent else end
+            yield labels, max(0.0, first - start) + sum(later)
 
     def _toward_next_scrape(self, name: str, values: dict[Series, float], at: float) -> dict[Series, float]:
         may_appear = name.endswith(_ABSENT_AT_ZERO)
