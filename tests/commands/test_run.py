@@ -83,6 +83,15 @@ def test_it_stays_inside_an_allocation_and_off_other_jobs_grants(start, driver, 
     assert finished(start("--exporter", daemon.url)) == [0]
 
 
+def test_it_warns_of_a_daemon_that_it_cannot_ask_and_not_of_one_that_is_absent(start, prepare, configure):
+    config = configure(tls_server_config={"cert_file": "server.crt", "key_file": "server.key"})
+    daemon = prepare("--web.config.file", config).launch()
+    until(lambda: "serving on" in daemon.log)
+    warning = "cannot learn which GPUs a scheduler has given to jobs"
+    assert start("--exporter", daemon.address).communicate()[1].count(warning) == 1
+    assert start().communicate()[1] == "gpuledger: running on GPU 1 (H100)\n"
+
+
 def test_signals_and_the_exit_status_pass(start):
     assert start(command=("sh", "-c", "exit 7")).wait() == 7
     assert start(command=("no-such-program",)).wait() == 127

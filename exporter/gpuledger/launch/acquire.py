@@ -1,14 +1,16 @@
 """Finds and reserves free GPUs, waiting for them if asked to."""
 
+import errno
 import logging
 import os
 import socket
 import time
-from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from gpuledger.common import units
 from gpuledger.common.errors import Problem
+from gpuledger.common.text import printable
 from gpuledger.devices import probe
 from gpuledger.devices.records import AMD
 from gpuledger.launch import choice, reservation
@@ -66,10 +68,18 @@ def _try_to_reserve(request: Request) -> dict[Candidate, socket.socket]:
 
 def _held_by_jobs(url: str) -> set[tuple[str, str]]:
     from gpuledger.history import exporter
-    from gpuledger.history.client import Client
+    from gpuledger.history.client import Client, root_cause
     from gpuledger.settings.site import SiteSettings
 
-    with suppress(Problem):
+    try:
         statuses = exporter.seats(Client(url, SiteSettings(), patience=2))
-        return {(each.device.uuid, each.device.mig) for each in statuses if each.is_granted}
-    return set()
+    except Problem as problem:
+        if root_cause(problem) != os.strerror(errno.ECONNREFUSED):  # a server with no daemon is no news
+            _warn_once(f"cannot learn which GPUs a scheduler has given to jobs: {problem}")
+        return set()
+    return {(each.device.uuid, each.device.mig) for each in statuses if each.is_granted}
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", printable(message))
