@@ -323,7 +323,7 @@ class Connection:
         visibility_notes.require_all(self.history, "whatif")
 
         def replayed() -> Document:
-            workload = whatif.from_history(self.history, period, partitions, clock)
+            workload = whatif.from_history(self.history, period, partitions, clock, models)
             if sizes and not models and workload.opening is None:
                 return whatif.document(workload, sizes, policy)
             today = whatif_by_model.installed(self.history, period, partitions, self.site.retired_nodes)

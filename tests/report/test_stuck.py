@@ -122,3 +122,16 @@ def test_whatif_ends_a_stuck_job_as_it_does_an_idle_one(books):
     result = books.whatif(5, end_idle_after="1h", **PERIOD)
     assert result["gpu_hours_saved"] == approx(31, abs=0.1)
     assert any("2 of the jobs had stuck time" in note for note in result["notes"])
+
+
+def test_whatif_counts_only_the_stuck_jobs_of_the_chosen_model(tmp_path):
+    rig, work = Rig(tmp_path, interval=60), {"A100": SPINS, "H100": WORKS}
+    cards = [Card(f"GPU-{number}", number, number, model, power_limit_watts=400) for number, model in enumerate(work)]
+    jobs = {card.gpu + 1: job(card.gpu + 1, "alice", card) for card in cards}
+    readings = [
+        Reading(card, {"": Activity(busy, (Process(card.gpu + 1),), None, memory)}, {}, watts)
+        for card, (busy, watts, memory) in zip(cards, work.values(), strict=True)
+    ]
+    rig.run(7200, readings, census(*jobs.values(), pids=jobs))
+    notes = {model: api.connect(state_dir=tmp_path).whatif(1, model=[model], **PERIOD)["notes"] for model in work}
+    assert [model for model, own in notes.items() if "had stuck time" in str(own)] == ["A100"]

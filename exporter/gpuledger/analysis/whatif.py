@@ -72,7 +72,10 @@ def from_file(
     return Workload(path, jobs, notes, since, _described(source, partitions, when))
 
 
-def from_history(history: History, period: Period, partitions: Sequence[str], clock: Clock) -> Workload:
+def from_history(
+    history: History, period: Period, partitions: Sequence[str], clock: Clock, models: Sequence[str] = ()
+) -> Workload:
+    """It has the jobs of all models, but its notes count only those of `models`."""
     notes = ["The jobs are simulated data."] * any(device.simulated for device in history.devices(period))
     if partitions:
         _refuse_absent(partitions, history.names("partition", period), history.name)
@@ -81,16 +84,18 @@ def from_history(history: History, period: Period, partitions: Sequence[str], cl
     threshold = _dormant_after(runs, period)
     records = RunRecords(history.scheduled(period))
     jobs = [_as_recorded(job, records.of(run)) for run in runs for job in _as_run(run, threshold)]
-    if not (known := sum(job.start is not None for job in jobs)):
+    known, chosen = (
+        any(job.start is not None for job in jobs),
+        [job for job in jobs if not models or job.model in models],
+    )
+    if not known:
         notes.append("The books have no submit times, so each job arrives when it started.")
-    elif known < len(jobs):
-        notes.append(
-            f"The hub has no record from Slurm of {len(jobs) - known:,} of the jobs, which arrive when they started."
-        )
+    elif unknown := sum(job.start is None for job in chosen):
+        notes.append(f"The hub has no record from Slurm of {unknown:,} of the jobs, which arrive when they started.")
     view = history.scheduler_view(period, partitions or None) if known else None
     if view and (waiting := sum(queue.waiting for queue in view.queues)):
         notes.append(f"Left out: {counted(waiting, 'job')} that had not started by the period's end.")
-    if stuck := sum(any(use.stuck for use in run) for run in runs):
+    if stuck := sum(any(use.stuck and (not models or use.model in models) for use in run) for run in runs):
         notes.append(f"{stuck:,} of the jobs had stuck time, which --end-idle-after takes for idle time.")
     source = _described(history.name, partitions, clock.describe(period))
     return Workload("the history", jobs, notes, period.since if known else None, source)
