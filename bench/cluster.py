@@ -206,15 +206,47 @@ def rule_times(server, minutes):
     return times
 
 
-def spent(server, hub):
-    """Seconds of CPU and bytes of resident memory, as Prometheus and the hub each tell them."""
-    pages = [get(f"{url}/metrics")[1] for url in (server.url, hub.url)]
+def spent(*programs):
+    """Seconds of CPU and bytes of resident memory, as Prometheus or the hub tells them."""
+    pages = [get(f"{program.url}/metrics")[1] for program in programs]
     names = "process_cpu_seconds_total", "process_resident_memory_bytes"
     return [[float(re.search(rf"^{name} (.*)", page, re.M)[1]) for page in pages] for name in names]
 
 
 def polls(hub):
     return float(re.search(r'polls_total\{result="stored"\} (.*)', get(f"{hub.url}/metrics")[1])[1])
+
+
+def watch_hub(server, hub):
+    """Returns a function that shows what the hub has cost since this call."""
+    (before, _), polled, started = spent(server, hub), polls(hub), time.monotonic()
+
+    def show():
+        (after, (memory, hubs_memory)), seconds = spent(server, hub), time.monotonic() - started
+        theirs, ours = ((b - a) / seconds for a, b in zip(before, after, strict=True))
+        print(f"the hub stored {(polls(hub) - polled) / seconds * 60:,.0f} pages a minute")
+        at_most(f"the hub's CPU ({ours:.3f} cores), against Prometheus's ({theirs:.2f})", ours / theirs, 1 / 4)
+        at_most(f"the hub's memory ({hubs_memory / 2**20:.0f} MiB), against Prometheus's", hubs_memory / memory, 1 / 10)
+
+    return show
+
+
+def show_load(server, nodes):
+    up, series = (server.query(query)[()] for query in ("avg(avg_over_time(up[6m]))", "avg(scrape_samples_scraped)"))
+    users = sum(len(node.rig.scrape().select("user_first_seen_timestamp_seconds")) for node in nodes[:50])
+    print(f"{len(nodes)} nodes, {up:.1%} of scrapes answered")
+    print(f"{users / len(nodes[:50]):.0f} users and {series:.0f} series a node")
+    print(f"Prometheus: {spent(server)[1][0] / 2**30:.1f} GiB")
+
+
+def compare(server, directory, commit, times):
+    shown = ["git", "show", f"{commit}:alerts/recording.rules.yml"]
+    (directory / "alerts/recording.rules.yml").write_bytes(subprocess.check_output(shown))
+    server.post("-/reload")
+    earlier = rule_times(server, 4)
+    now, then = (max(map(max, each.values())) for each in (times, earlier))
+    print(f"{commit}: slowest {then:.3g} s, medians summed {sum(map(median, earlier.values())):.0f} s")
+    print(f"the slowest evaluation takes {now / then:.2f} of the time that it took there")
 
 
 def main():
@@ -224,6 +256,7 @@ def main():
     parser.add_argument("--shards", type=int, default=SiteSettings().rule_shards, help="rule_shards in site.yml")
     parser.add_argument("--keep-past-users", type=duration, default=Config().keep_past_users, help="on the nodes")
     parser.add_argument("--against", metavar="COMMIT", help="afterwards, time the recording rules that it shipped")
+    parser.add_argument("--no-hub", action="store_true", help="leave the machine to Prometheus and the nodes")
     parser.add_argument("--only", choices=["savings", "rules"])
     options = parser.parse_args()
     count, new_users = options.nodes, options.new_users
@@ -235,48 +268,32 @@ def main():
             savings(directory, template, new_users)
         if options.only == "savings":
             return
-        node = partial(SimulatedNode, new_users=new_users, parent=directory, keep_past_users=options.keep_past_users)
+        parent = None if options.no_hub else directory
+        node = partial(SimulatedNode, new_users=new_users, parent=parent, keep_past_users=options.keep_past_users)
         nodes = list(BOOKS.map(lambda number: node(number, template, time.time()), range(count)))
         scraping = serve(nodes)
         targets = scraping["scrape_configs"][0]["static_configs"]
-        hub = HubServer(directory / "hub", f"sqlite:///{directory}/hub.db", targets, interval=60)
         with ExitStack() as stack:
-            stack.callback(hub.start().stop)
+            if hub := parent and HubServer(directory / "hub", f"sqlite:///{directory}/hub.db", targets, interval=60):
+                stack.callback(hub.start().stop)
             flags = [remote_write.FLAG, "--web.enable-lifecycle"]
             server = stack.enter_context(servers.prometheus(directory, {}, flags=flags))
             load_last_hour(server, nodes)
-            until(lambda: all(row["gpus"] for row in hub.nodes().values()), 600, 5)
+            if hub:
+                until(lambda: all(row["gpus"] for row in hub.nodes().values()), 600, 5)
             reload(server, directory, scraping)
             time.sleep(120)
             reload(server, directory, scraping | rules(directory, options.shards))
-            (before, _), polled, started = spent(server, hub), polls(hub), time.monotonic()
+            show_hub = hub and watch_hub(server, hub)
             times = rule_times(server, 6)
-            (after, (memory, hubs_memory)), seconds = spent(server, hub), time.monotonic() - started
-            polled = (polls(hub) - polled) / seconds * 60
-            up, series = (
-                server.query(query)[()] for query in ("avg(avg_over_time(up[6m]))", "avg(scrape_samples_scraped)")
-            )
+            if show_hub:
+                show_hub()
+            show_load(server, nodes)
+            for group, seconds in times.items():
+                at_most(f"{group} (median {median(seconds):.2g} s), slowest", max(seconds), 10, " s")
+            print(f"all groups' medians, summed: {sum(map(median, times.values())):.0f} s", flush=True)
             if options.against:
-                shown = ["git", "show", f"{options.against}:alerts/recording.rules.yml"]
-                (directory / "alerts/recording.rules.yml").write_bytes(subprocess.check_output(shown))
-                server.post("-/reload")
-                earlier = rule_times(server, 4)
-    users = sum(len(node.rig.scrape().select("user_first_seen_timestamp_seconds")) for node in nodes[:50])
-    print(f"{users / len(nodes[:50]):.0f} users a node")
-    print(
-        f"{count} nodes, {up:.1%} of scrapes answered; {series:.0f} series a node; Prometheus: {memory / 2**30:.1f} GiB"
-    )
-    theirs, ours = ((b - a) / seconds for a, b in zip(before, after, strict=True))
-    print(f"the hub stored {polled:,.0f} pages a minute")
-    at_most(f"the hub's CPU ({ours:.3f} cores), against Prometheus's ({theirs:.2f})", ours / theirs, 1 / 4)
-    at_most(f"the hub's memory ({hubs_memory / 2**20:.0f} MiB), against Prometheus's", hubs_memory / memory, 1 / 10)
-    for group, seconds in times.items():
-        at_most(f"{group} (median {median(seconds):.2g} s), slowest", max(seconds), 10, " s")
-    print(f"all groups' medians, summed: {sum(map(median, times.values())):.0f} s")
-    if options.against:
-        now, then = (max(map(max, each.values())) for each in (times, earlier))
-        print(f"{options.against}: slowest {then:.3g} s, medians summed {sum(map(median, earlier.values())):.0f} s")
-        print(f"the slowest evaluation takes {now / then:.2f} of the time that it took there")
+                compare(server, directory, options.against, times)
 
 
 if __name__ == "__main__":
