@@ -14,7 +14,8 @@ from pytest import approx
 from tests.support.daemon import gpuledger
 
 DAY = 86400
-START = time.time() // DAY * DAY - 12_345
+START = (time.time() - 5 * DAY) // (7 * DAY) * 7 * DAY + 5 * DAY - 12_345
+"""On the last Monday, so that the digest's week has the days before it."""
 PERIODS = [{"since": START - 4 * DAY, "until": START}, {"since": START - 1.37 * DAY, "until": START - 4321}]
 
 
