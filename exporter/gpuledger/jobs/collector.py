@@ -81,7 +81,8 @@ class JobCollector:
     ) -> JobSample:
         if cards != self._inventory.cards:
             self._inventory = Inventory(cards, device_files(cards, self._procfs.root))
-        placements = self._placer.place(pids, cycles, jobs_changed=self._jobs.keys() != set(scanned))
+        present = set(scanned)
+        placements = self._placer.place(pids, cycles, present, jobs_changed=self._jobs.keys() != present)
 
         on_gpu: dict[JobCgroup, dict[Status, set[DeviceKey]]] = {cgroup: {} for cgroup in scanned}
         for pid, placement in placements.items():

@@ -1,5 +1,6 @@
 """Finds where each process that the driver lists belongs."""
 
+from collections.abc import Set
 from typing import NamedTuple
 
 from gpuledger.devices.records import DeviceKey
@@ -36,22 +37,29 @@ class ProcessPlacer:
         self.missing: dict[int, int] = {}
         """The listed pids that are not under /proc, and for how many samples."""
 
-    def place(self, pids: dict[int, set[DeviceKey]], cycles: int, jobs_changed: bool) -> dict[int, Placement]:
-        """A pid that the driver keeps listing stays the same process, so it is seldom read again."""
+    def place(
+        self, pids: dict[int, set[DeviceKey]], cycles: int, jobs: Set[JobCgroup], jobs_changed: bool
+    ) -> dict[int, Placement]:
+        """A pid that the driver keeps listing stays the same process, so it is seldom read again.
+
+        When other jobs come or go, that is news only for a process that could lie in one of them.
+        """
         self._cycle += cycles
         known, self._placements = self._placements, {}
         missing, self.missing = self.missing, {}
         for pid, devices in pids.items():
             placement = known.get(pid)
-            if placement is None or jobs_changed or not devices or (self._cycle + pid) % _RECHECK_EVERY < cycles:
-                placement = self._locate(pid, placement, jobs_changed)
+            stays = placement and placement.paths and placement.cgroup in jobs and not placement.cgroup.may_host
+            may_move = jobs_changed and not stays
+            if placement is None or may_move or not devices or (self._cycle + pid) % _RECHECK_EVERY < cycles:
+                placement = self._locate(pid, placement, may_move)
             if placement:
                 self._placements[pid] = placement
             elif devices:
                 self.missing[pid] = missing.get(pid, 0) + 1
         return self._placements
 
-    def _locate(self, pid: int, before: Placement | None, jobs_changed: bool) -> Placement | None:
+    def _locate(self, pid: int, before: Placement | None, may_move: bool) -> Placement | None:
         procfs = self._procfs
         # Some drivers give the id of the thread that opened them, and keep giving it after that thread has ended.
         process = procfs.status(before.process.pid if before else pid)
@@ -60,7 +68,7 @@ class ProcessPlacer:
         if unscheduled.is_system_program(procfs, process):
             return Placement(process)
         paths = procfs.cgroup_paths(process.pid)
-        if before and before.paths and not jobs_changed and (before.process, before.paths) == (process, tuple(paths)):
+        if before and before.paths and not may_move and (before.process, before.paths) == (process, tuple(paths)):
             return before
         if cgroup := self._cgroup_at(paths, before.cgroup if before else None):
             return Placement(process, cgroup, paths=tuple(paths))

@@ -43,7 +43,7 @@ class CgroupFiles:
     def read(self, with_limits: bool) -> HostUsage:
         """Limits seldom change, and controllers seldom come, so both are looked for only `with_limits`."""
         if with_limits:
-            self._paths = {}
+            self._paths = {name: path for name, path in self._paths.items() if path}
             limit = self._number("memory.max", "memory.limit_in_bytes")
             self._limits = HostUsage(
                 cores=self._cores(), memory_limit_bytes=limit if limit and limit < _NO_LIMIT else None

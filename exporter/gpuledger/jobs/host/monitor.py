@@ -20,8 +20,8 @@ from gpuledger.jobs.procfs import Procfs
 from gpuledger.jobs.records import HostUsage, JobKey
 
 _STEADY_INTERVALS, _STEADY_SECONDS = 30, 30
-_SHARE_OF_AGE = 0.5
-"""A young job is read more often, so that a short one has figures too."""
+_FIRST_INTERVALS = 2
+"""A job is read again after this many, and then whenever its age has doubled, so that a short one has figures too."""
 _IN_FULL_EVERY = 4
 """Steady readings. Limits, and processes whose cgroup has the main figures, are read only then."""
 _MAX_PROCESSES, _MAX_WATCHED = 512, 4
@@ -125,7 +125,7 @@ class HostMonitor:
 
     def _read_regularly(self, key: JobKey, job: _Job) -> None:
         now = time.monotonic()
-        pause = min(self._steady, max(self._interval, _SHARE_OF_AGE * (now - job.began)))
+        pause = min(self._steady, max(_FIRST_INTERVALS * self._interval, now - job.began))
         # All steady jobs are read in one waking.
         job.due = now + pause if pause < self._steady else (now // pause + 1) * pause
         job.readings, job.extra_readings = job.readings + 1, 0
