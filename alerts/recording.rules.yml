@@ -6,11 +6,11 @@ groups:
   - record: user:gpuledger_gpu_seconds:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s), 0)
-          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s)
+        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total{user!~".*[16bglqv27chmrw38dinsx49ejoty]"}[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total{user!~".*[16bglqv27chmrw38dinsx49ejoty]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[16bglqv27chmrw38dinsx49ejoty]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[16bglqv27chmrw38dinsx49ejoty]"}[1h] offset 90s)
         or
-        last_over_time(gpuledger_user_gpu_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) > time() - 3600
+        last_over_time(gpuledger_user_gpu_seconds_total{user!~".*[16bglqv27chmrw38dinsx49ejoty]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[16bglqv27chmrw38dinsx49ejoty]"}[2m] offset 30s) > time() - 3600
       )
 - name: gpuledger-user-time-1
   interval: 1m
@@ -18,11 +18,11 @@ groups:
   - record: user:gpuledger_gpu_seconds:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[147adgjmpsvy]"}[1h] offset 90s), 0)
-          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[1h] offset 90s)
+        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[16bglqv]"}[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[16bglqv]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[16bglqv]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[16bglqv]"}[1h] offset 90s)
         or
-        last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) > time() - 3600
+        last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[16bglqv]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[16bglqv]"}[2m] offset 30s) > time() - 3600
       )
     labels:
       part_1: ''
@@ -32,25 +32,53 @@ groups:
   - record: user:gpuledger_gpu_seconds:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[258behknqtwz]"}[1h] offset 90s), 0)
-          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[1h] offset 90s)
+        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[27chmrw]"}[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[27chmrw]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[27chmrw]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[27chmrw]"}[1h] offset 90s)
         or
-        last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) > time() - 3600
+        last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[27chmrw]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[27chmrw]"}[2m] offset 30s) > time() - 3600
       )
     labels:
       part_2: ''
+- name: gpuledger-user-time-3
+  interval: 1m
+  rules:
+  - record: user:gpuledger_gpu_seconds:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[38dinsx]"}[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[38dinsx]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[38dinsx]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[38dinsx]"}[1h] offset 90s)
+        or
+        last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[38dinsx]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[38dinsx]"}[2m] offset 30s) > time() - 3600
+      )
+    labels:
+      part_3: ''
+- name: gpuledger-user-time-4
+  interval: 1m
+  rules:
+  - record: user:gpuledger_gpu_seconds:step1m
+    expr: |
+      sum by (cluster, user, account, partition, model, state) (
+        clamp_min(last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[49ejoty]"}[2m] offset 30s) - last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[49ejoty]"}[1h] offset 90s), 0)
+          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[49ejoty]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[49ejoty]"}[1h] offset 90s)
+        or
+        last_over_time(gpuledger_user_gpu_seconds_total{user=~".*[49ejoty]"}[2m] offset 30s)
+          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[49ejoty]"}[2m] offset 30s) > time() - 3600
+      )
+    labels:
+      part_4: ''
 - name: gpuledger-user-dormancy
   interval: 1m
   rules:
   - record: user:gpuledger_dormant_seconds:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_dormant_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s), 0)
-          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s)
-        or
-        last_over_time(gpuledger_user_dormant_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) > time() - 3600
+        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) - (
+          last_over_time(gpuledger_user_dormant_seconds_total{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s)
+            unless last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s)
+          or 0 * (last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) > time() - 3600)
+        ), 0)
       )
 - name: gpuledger-user-dormancy-1
   interval: 1m
@@ -58,11 +86,11 @@ groups:
   - record: user:gpuledger_dormant_seconds:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s) - last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[147adgjmpsvy]"}[1h] offset 90s), 0)
-          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[1h] offset 90s)
-        or
-        last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) > time() - 3600
+        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s) - (
+          last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[147adgjmpsvy]"}[1h] offset 90s)
+            unless last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[1h] offset 90s)
+          or 0 * (last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) > time() - 3600)
+        ), 0)
       )
     labels:
       part_1: ''
@@ -72,11 +100,11 @@ groups:
   - record: user:gpuledger_dormant_seconds:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[258behknqtwz]"}[1h] offset 90s), 0)
-          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[1h] offset 90s)
-        or
-        last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) > time() - 3600
+        clamp_min(last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[258behknqtwz]"}[2m] offset 30s) - (
+          last_over_time(gpuledger_user_dormant_seconds_total{user=~".*[258behknqtwz]"}[1h] offset 90s)
+            unless last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[1h] offset 90s)
+          or 0 * (last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) > time() - 3600)
+        ), 0)
       )
     labels:
       part_2: ''
@@ -86,11 +114,11 @@ groups:
   - record: user:gpuledger_energy_joules:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_energy_joules_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_energy_joules_total{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s), 0)
-          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s)
-        or
-        last_over_time(gpuledger_user_energy_joules_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) > time() - 3600
+        clamp_min(last_over_time(gpuledger_user_energy_joules_total{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) - (
+          last_over_time(gpuledger_user_energy_joules_total{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s)
+            unless last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[1h] offset 90s)
+          or 0 * (last_over_time(gpuledger_user_first_seen_timestamp_seconds{user!~".*[147adgjmpsvy258behknqtwz]"}[2m] offset 30s) > time() - 3600)
+        ), 0)
       )
 - name: gpuledger-user-energy-1
   interval: 1m
@@ -98,11 +126,11 @@ groups:
   - record: user:gpuledger_energy_joules:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_energy_joules_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s) - last_over_time(gpuledger_user_energy_joules_total{user=~".*[147adgjmpsvy]"}[1h] offset 90s), 0)
-          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[1h] offset 90s)
-        or
-        last_over_time(gpuledger_user_energy_joules_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) > time() - 3600
+        clamp_min(last_over_time(gpuledger_user_energy_joules_total{user=~".*[147adgjmpsvy]"}[2m] offset 30s) - (
+          last_over_time(gpuledger_user_energy_joules_total{user=~".*[147adgjmpsvy]"}[1h] offset 90s)
+            unless last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[1h] offset 90s)
+          or 0 * (last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[147adgjmpsvy]"}[2m] offset 30s) > time() - 3600)
+        ), 0)
       )
     labels:
       part_1: ''
@@ -112,11 +140,11 @@ groups:
   - record: user:gpuledger_energy_joules:step1m
     expr: |
       sum by (cluster, user, account, partition, model, state) (
-        clamp_min(last_over_time(gpuledger_user_energy_joules_total{user=~".*[258behknqtwz]"}[2m] offset 30s) - last_over_time(gpuledger_user_energy_joules_total{user=~".*[258behknqtwz]"}[1h] offset 90s), 0)
-          unless ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[1h] offset 90s)
-        or
-        last_over_time(gpuledger_user_energy_joules_total{user=~".*[258behknqtwz]"}[2m] offset 30s)
-          and ignoring (state) last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) > time() - 3600
+        clamp_min(last_over_time(gpuledger_user_energy_joules_total{user=~".*[258behknqtwz]"}[2m] offset 30s) - (
+          last_over_time(gpuledger_user_energy_joules_total{user=~".*[258behknqtwz]"}[1h] offset 90s)
+            unless last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) != last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[1h] offset 90s)
+          or 0 * (last_over_time(gpuledger_user_first_seen_timestamp_seconds{user=~".*[258behknqtwz]"}[2m] offset 30s) > time() - 3600)
+        ), 0)
       )
     labels:
       part_2: ''
@@ -198,11 +226,11 @@ groups:
   - record: cluster:gpuledger_energy_joules:step1m
     expr: |
       sum by (cluster, model, state) ((
-        clamp_min(last_over_time(gpuledger_gpu_energy_joules_total[2m] offset 30s) - last_over_time(gpuledger_gpu_energy_joules_total[1h] offset 90s), 0)
-          unless ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) != last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
-        or
-        last_over_time(gpuledger_gpu_energy_joules_total[2m] offset 30s)
-          and ignoring (state) last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) > time() - 3600
+        clamp_min(last_over_time(gpuledger_gpu_energy_joules_total[2m] offset 30s) - (
+          last_over_time(gpuledger_gpu_energy_joules_total[1h] offset 90s)
+            unless last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) != last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[1h] offset 90s)
+          or 0 * (last_over_time(gpuledger_gpu_first_seen_timestamp_seconds[2m] offset 30s) > time() - 3600)
+        ), 0)
       ) * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, last_over_time(gpuledger_gpu_info[2m] offset 30s)))
 - name: gpuledger-regrouped
   interval: 1m

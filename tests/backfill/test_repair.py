@@ -25,7 +25,7 @@ from tests.support.waiting import until
 USERS, CARDS = "user:gpuledger_gpu_seconds:step", "cluster:gpuledger_gpu_seconds:step"
 UNSCRAPED = {"sim-node2": [(0, 2.3), (15.2, 15.8)], "sim-node3": [(16.05, 19.2)]}
 MISSED = {"regrouped": (4.2, 4.9), "cluster-energy": (13, 13.03), "hourly": (13, 14)}
-MISSED |= dict.fromkeys(("user-time", "user-time-1", "user-time-2"), (3, 3.5))
+MISSED |= dict.fromkeys(("user-time", *(f"user-time-{part}" for part in range(1, 5))), (3, 3.5))
 
 
 def is_down(hour):

@@ -11,8 +11,7 @@ from gpuledger.ledger.accounts import HELD_STATES, States
 USER_COUNTERS = ("gpu_seconds", wasted.COUNTER, "energy_joules", wasted.STUCK_COUNTER)
 GPU_COUNTERS = ("gpu_seconds", "energy_joules")
 GROUPINGS = ("account", "partition", "model")
-USER_PARTS = 3
-"""Each shard of a user rule is split again into this many, by the user's name."""
+_ENDINGS = digits + ascii_lowercase
 STATE_PARTS = HELD_STATES, tuple(state for state in States._fields if state not in HELD_STATES)
 """Each shard of the cards' time is split by state. Neither split needs a label, as the parts share no series."""
 NEW_OFFSET, OLD_OFFSET = 30, 90
@@ -25,7 +24,12 @@ SUM_OFFSETS = {"1m": "90s", "1h": "150s", "1d": "10m"}
 
 @cache
 def _endings(shards: int) -> list[str]:
-    return [(digits + ascii_lowercase)[number::shards] for number in range(shards)]
+    return [_ENDINGS[number::shards] for number in range(shards)]
+
+
+def user_shards(counter: str, shards: int) -> int:
+    """Each shard of a user rule is split again by the user's name. Time, with a series for each state, costs most."""
+    return min(len(_ENDINGS), shards * (5 if counter == "gpu_seconds" else 3))
 
 
 def shard_of(value: str, shards: int) -> int:
@@ -48,6 +52,18 @@ def _now_and_before(*selectors: str) -> list[str]:
 
 def _step(counter: str, first_seen: str) -> str:
     """What each series of a counter gained in the last minute."""
+    new, old, born, born_before = _now_and_before(counter, first_seen)
+    return (
+        f"  clamp_min({new} - (\n"
+        f"    {old}\n"
+        f"      unless {born} != {born_before}\n"
+        f"    or 0 * ({born} > time() - {REACH})\n"
+        "  ), 0)\n"
+    )
+
+
+def _step_by_state(counter: str, first_seen: str) -> str:
+    """The same where `first_seen` lacks a label of the counter. That takes one more reading of it."""
     new, old, born, born_before = _now_and_before(counter, first_seen)
     return (
         f"  clamp_min({new} - {old}, 0)\n"
@@ -77,7 +93,7 @@ def _sparse_step(counter: str, first_seen: str) -> str:
 
 def _user_step(name: str, shard: int, shards: int) -> dict[str, Any]:
     matcher = shard_matcher("user", shard, shards)
-    gain = _sparse_step if name == wasted.STUCK_COUNTER else _step
+    gain = {"gpu_seconds": _step_by_state, wasted.STUCK_COUNTER: _sparse_step}.get(name, _step)
     counter = select(f"gpuledger_user_{name}_total", matcher)
     step = gain(counter, select("gpuledger_user_first_seen_timestamp_seconds", matcher))
     labels = ", ".join(("cluster", "user", *GROUPINGS, "state"))
@@ -88,7 +104,7 @@ def _cluster_step(name: str, shard: int, shards: int, states: tuple[str, ...] = 
     matcher = shard_matcher("gpu", shard, shards)
     in_states = f'state=~"{"|".join(states)}"' if states else ""
     counter = select(f"gpuledger_gpu_{name.removeprefix('gpu_')}_total", matcher, in_states)
-    step = _step(counter, select("gpuledger_gpu_first_seen_timestamp_seconds", matcher))
+    step = (_step_by_state if states else _step)(counter, select("gpuledger_gpu_first_seen_timestamp_seconds", matcher))
     # A driver upgrade gives a card two info series for a moment.
     card, info = "cluster, instance, uuid", select("gpuledger_gpu_info", matcher)
     model = f"topk by ({card}) (1, last_over_time({info}[2m] offset {NEW_OFFSET}s))"
@@ -100,10 +116,10 @@ def _cluster_step(name: str, shard: int, shards: int, states: tuple[str, ...] = 
 
 def _steps(shards: int) -> dict[str, dict[str, Any]]:
     """By the name of its group. Prometheus gives a group one core, so each part of these costly rules has its own."""
-    rules, user_shards = {}, USER_PARTS * shards
+    rules = {}
     for group, name in zip(("user-time", "user-dormancy", "user-energy", "user-stuck"), USER_COUNTERS, strict=True):
-        for shard in range(user_shards):
-            rules[_numbered(group, shard)] = _labelled(_user_step(name, shard, user_shards), shard)
+        for shard in range(parts := user_shards(name, shards)):
+            rules[_numbered(group, shard)] = _labelled(_user_step(name, shard, parts), shard)
     time, energy = GPU_COUNTERS
     for shard in range(shards):
         for part, (group, states) in enumerate(zip(("cluster-time", "cluster-unheld"), STATE_PARTS, strict=True)):

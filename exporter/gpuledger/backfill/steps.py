@@ -152,7 +152,6 @@ class _Shares:
     def add_use(self, use: UsageRecord) -> None:
         counter = use.user, use.account, use.partition, use.model
         self._held[use.uuid] += use.held
-        shard = shard_of(use.user, USER_TIME.shards(self._shards))
         labels, since, until = (self.target[0], *counter), use.since, use.until
         values = [(USER_TIME, {state: getattr(use, state) for state in HELD_STATES}), (DORMANT, {"": use.dormant})]
         if use.joules is not None:
@@ -160,7 +159,8 @@ class _Shares:
         if use.stuck:
             values.append((STUCK, {"": use.stuck}))
         for rule, by_state in values:
-            for at, part in self._lost((rule, shard), counter if counter in self._young else ()):
+            group = rule, shard_of(use.user, rule.shards(self._shards))
+            for at, part in self._lost(group, counter if counter in self._young else ()):
                 if part.since < until and since <= part.until and (share := part.share_of(since, until)):
                     self._add(rule, labels, at, share, by_state)
 

@@ -43,7 +43,7 @@ class StepRule(NamedTuple):
         return [self._replace(states=states) for states in recording.STATE_PARTS] if self == CARD_TIME else [self]
 
     def shards(self, rule_shards: int) -> int:
-        return rule_shards * (recording.USER_PARTS if self.level == "user" else 1)
+        return recording.user_shards(self.name, rule_shards) if self.level == "user" else rule_shards
 
 
 USER_TIME, DORMANT, USER_ENERGY, STUCK = (StepRule("user", name) for name in recording.USER_COUNTERS)
