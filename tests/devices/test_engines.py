@@ -1,14 +1,17 @@
 """The engines that run no kernels, and each process's use, as the ledger is given them."""
 
+import json
 import os
 import pickle
 import subprocess
 import sys
+import time
 
 import pytest
 from pytest import approx
 
 from tests.fake_nvml.driver import ENGINES, build
+from tests.support.waiting import until
 
 PROGRAM = """
 import mmap, pickle, sys, time
@@ -19,6 +22,16 @@ for _ in range(count):
     samples.append(collector.survey(shared, held=held))
     time.sleep(pause)
 pickle.dump(samples, sys.stdout.buffer)
+"""
+BATCHES = """
+import json, mmap, sys, time
+from gpuledger.devices.collector import MAX_CARDS, DeviceCollector
+collector = DeviceCollector(mmap.mmap(-1, MAX_CARDS))
+for line in sys.stdin:
+    defer, intervals = json.loads(line)
+    samples = [time.sleep(0.2) or collector.survey(defer=defer) for _ in range(intervals)]
+    shares = [sample.readings[0].activity[""].engine_busy for sample in collector.settled(samples)]
+    print(json.dumps(max((share for share in shares if share is not None), default=None)))
 """
 
 
@@ -125,3 +138,52 @@ def test_more_working_processes_than_the_first_buffer_holds(driver, read):
     for pid in range(1, 301):
         driver.cards[0].start(pid, use=1)
     assert uses(read(shared=[driver.cards[0]])[0][-1]) == dict.fromkeys(range(1, 301), 0.01)
+
+
+@pytest.fixture
+def batches(driver, tmp_path):
+    """Reads batches of two intervals from an idle card with a process. Each gives its highest share of an engine."""
+    driver.cards.pop()
+    driver.cards[0].start(100)
+    for engine in (None, *ENGINES):
+        driver.cards[0].load(0, engine=engine)
+    driver.save()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-uc", BATCHES], env=os.environ | driver.environment, **pipes) as process:
+
+        def batch(defer=True, intervals=2):
+            print(json.dumps([defer, intervals]), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield batch
+
+
+@pytest.mark.parametrize("then_in_a_batch", [True, False])
+def test_unused_engines_are_left_out_of_a_batch_and_a_burst_in_it_is_still_seen(driver, batches, then_in_a_batch):
+    (card,) = driver.cards
+    until(lambda: batches() == 0, pause=0)
+    until(lambda: batches() is None, pause=0)
+    with driver.changing():
+        card.load(60, engine="jpeg")
+    time.sleep(0.5)
+    with driver.changing():
+        card.load(0, engine="jpeg")
+    assert 0 < until(lambda: batches(then_in_a_batch), seconds=20, pause=0) <= 0.6
+    assert None not in [batches() for _ in range(3)]
+
+
+def test_a_process_that_ends_gets_its_last_work_at_once(driver, batches):
+    until(lambda: batches() == 0, pause=0)
+    until(lambda: batches() is None, pause=0)
+    with driver.changing():
+        driver.cards[0].load(60, engine="encoder")
+    time.sleep(0.5)
+    with driver.changing():
+        driver.cards[0].end(100)
+    assert batches(intervals=1) > 0
+
+
+def test_no_batch_is_left_out_where_the_driver_keeps_few_samples(driver, batches):
+    with driver.changing():
+        driver.cards[0].values["sample_microseconds"] = 100_000
+    assert None not in [batches() for _ in range(9)][1:]

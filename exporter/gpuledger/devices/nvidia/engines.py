@@ -16,7 +16,7 @@ _SOURCES = {
     "optical_flow": (api.NVML_OFA_UTILIZATION_SAMPLES, "nvmlDeviceGetOfaUtilization"),
 }
 _ASK_AGAIN_SECONDS = 60
-"""For samples that the card did not have."""
+"""For samples that the card did not have, or did not keep for long enough."""
 
 
 class Engines:
@@ -26,7 +26,7 @@ class Engines:
             name: (SampleBuffer(kind, check), optional(function, call)) for name, (kind, call) in _SOURCES.items()
         }
         self._percent, self._period = ctypes.c_uint(), ctypes.c_uint()
-        self._ask_all_at = 0.0
+        self._ask_all_at = self._measure_at = self._seconds_kept = 0.0
         self._monitored: Container[str] = ()
         self.uses_spot = False
         """An engine gave no samples at the last reading, but a figure for the moment."""
@@ -50,9 +50,19 @@ class Engines:
 
     def of_intervals(self, ends: Sequence[float]) -> list[float | None]:
         """The busiest of those that keep samples, in each of the intervals that ended then."""
-        buffers = (samples for name, (samples, _) in self._sources.items() if name not in self._monitored)
-        means = [samples.means(self._handle, ends) for samples in buffers if not samples.is_unsupported]
+        means = [samples.means(self._handle, ends) for samples in self._buffers()]
         return [max((own[at] or 0.0 for own in means), default=None) for at in range(len(ends))]
+
+    def keep_samples_for(self, seconds: float) -> bool:
+        """Whether all have been seen to. No document says how many samples a driver keeps."""
+        if self._seconds_kept < seconds and (now := time.monotonic()) >= self._measure_at:
+            self._measure_at = now + _ASK_AGAIN_SECONDS
+            self._seconds_kept = min((samples.seconds_kept(self._handle) for samples in self._buffers()), default=0)
+        return self._seconds_kept >= seconds
+
+    def _buffers(self) -> list[SampleBuffer]:
+        unmonitored = (samples for name, (samples, _) in self._sources.items() if name not in self._monitored)
+        return [samples for samples in unmonitored if not samples.is_unsupported]
 
     def _spot(self, call: Any) -> float | None:
         if code := call(self._handle, ctypes.byref(self._percent), ctypes.byref(self._period)):

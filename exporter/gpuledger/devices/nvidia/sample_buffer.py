@@ -78,6 +78,11 @@ class SampleBuffer:
         self._fresh_at = self._called_at = now
         return [self._mean(own or [percent for _, percent in rows]) for own in percents]
 
+    def seconds_kept(self, handle: Any) -> float:
+        """How far back the driver's samples go at present."""
+        stamps = [stamp for stamp, _ in self._fetch(handle, 0, time.time_ns() // 1000)]
+        return (max(stamps) - min(stamps)) / 1e6 if stamps else 0.0
+
     def _mean(self, percents: list[float]) -> float | None:
         possible = [percent for percent in percents if 0 <= percent <= 100]
         self._check.dropped += ["utilization"] * (len(percents) - len(possible))
