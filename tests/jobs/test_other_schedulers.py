@@ -2,7 +2,7 @@
 
 import json
 import os
-import tarfile
+import subprocess
 
 import pytest
 
@@ -59,8 +59,7 @@ def test_torque_takes_this_hosts_lines(node, start):
 
 
 def test_a_recorded_torque_tree(data, driver, node, start, tmp_path):
-    with tarfile.open(data / "cgroups-osc/cgroups.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    subprocess.run(["tar", "--no-same-owner", "-xf", data / "cgroups-osc/cgroups.tar.gz", "-C", tmp_path], check=True)
     pid = int((tmp_path / "cgroups/cpuacct/torque/1182724.batch/cgroup.procs").read_text().split()[0])
     node.process(pid, ALICE)  # the recording has no /proc for it
     node.write(node.etc / "var/spool/torque/aux/1182724.batchgpu", "n1-gpu0\n")

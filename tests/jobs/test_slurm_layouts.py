@@ -1,6 +1,6 @@
 """Slurm's jobs in a made-up cgroup tree. The kernel's two sources of grants are tested in tests/slurm."""
 
-import tarfile
+import subprocess
 
 import pytest
 from pytest import approx
@@ -122,8 +122,10 @@ def test_users_text_stays_a_label_value(driver, node, serve):
 
 
 def test_recorded_cgroup_trees_give_their_slurm_jobs(data, driver, serve, tmp_path):
-    with tarfile.open(data / "cgroups-osc/cgroups.tar.gz") as archive:
-        archive.extractall(tmp_path / "osc", filter="data")
+    (tmp_path / "osc").mkdir()
+    subprocess.run(
+        ["tar", "--no-same-owner", "-xf", data / "cgroups-osc/cgroups.tar.gz", "-C", tmp_path / "osc"], check=True
+    )
     tree, mapping = tmp_path / "osc/cgroups", tmp_path / "map"
     mapping.mkdir()
     (mapping / "0").write_text("10\n11\n")  # the recording says nothing of GPUs
