@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -23,6 +24,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """A full collection of all that was imported would hold up the threads that play firmware and servers."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
