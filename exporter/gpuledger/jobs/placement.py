@@ -49,8 +49,8 @@ class ProcessPlacer:
         missing, self.missing = self.missing, {}
         for pid, devices in pids.items():
             placement = known.get(pid)
-            stays = placement and placement.paths and placement.cgroup in jobs and not placement.cgroup.may_host
-            may_move = jobs_changed and not stays
+            job = placement.cgroup if placement and placement.paths else None
+            may_move = jobs_changed and (job is None or job not in jobs or job.may_host)
             if placement is None or may_move or not devices or (self._cycle + pid) % _RECHECK_EVERY < cycles:
                 placement = self._locate(pid, placement, may_move)
             if placement:
