@@ -274,6 +274,7 @@ def main():
         scraping = serve(nodes)
         targets = scraping["scrape_configs"][0]["static_configs"]
         with ExitStack() as stack:
+            stack.callback(BOOKS.shutdown)  # the last scrapes still write ledgers into the directory
             if hub := parent and HubServer(directory / "hub", f"sqlite:///{directory}/hub.db", targets, interval=60):
                 stack.callback(hub.start().stop)
             flags = [remote_write.FLAG, "--web.enable-lifecycle"]
