@@ -141,7 +141,7 @@ def test_more_working_processes_than_the_first_buffer_holds(driver, read):
 
 
 @pytest.fixture
-def batches(driver, tmp_path):
+def batches(driver):
     """Reads batches of two intervals from an idle card with a process. Each gives its highest share of an engine."""
     driver.cards.pop()
     driver.cards[0].start(100)

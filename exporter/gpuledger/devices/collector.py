@@ -14,7 +14,7 @@ from gpuledger.devices import backend
 from gpuledger.devices.backend import Backend, BackendFactory, Deferring, DeviceError, NodeAware, NoDriver, OpenCard
 from gpuledger.devices.blind_spots import OTHER_PID_NAMESPACE, is_outside_host_pid_namespace
 from gpuledger.devices.range_check import RangeCheck
-from gpuledger.devices.records import Activity, DeviceSample, Reading
+from gpuledger.devices.records import Activity, DeviceSample, Reading, busiest
 from gpuledger.devices.sensors import Sensor
 
 CARD_DEADLINE_SECONDS = 2.0
@@ -265,7 +265,6 @@ def _without_empty_lists(reading: Reading) -> Reading:
 
 def _completed(reading: Reading, late: Activity) -> Reading:
     known = reading.activity[""]
-    engines = [share for share in (known.engine_busy, late.engine_busy) if share is not None]
-    activity = known._replace(busy=late.busy, engine_busy=max(engines, default=None))
+    activity = known._replace(busy=late.busy, engine_busy=busiest(known.engine_busy, late.engine_busy))
     values = reading.fast_values if late.busy is None else reading.fast_values | {(Sensor.UTILIZATION,): late.busy}
     return reading._replace(activity={"": activity}, fast_values=values)

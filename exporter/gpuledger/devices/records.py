@@ -85,6 +85,11 @@ class Activity(NamedTuple):
     tensor_active: float | None = None
 
 
+def busiest(*shares: float | None) -> float | None:
+    """Of those that were read."""
+    return max((share for share in shares if share is not None), default=None)
+
+
 class Reading(NamedTuple):
     card: Card
     activity: dict[str, Activity]

@@ -8,7 +8,7 @@ from gpuledger.devices.nvidia.gpm import Monitor
 from gpuledger.devices.nvidia.processes import Processes
 from gpuledger.devices.nvidia.utilization import Utilization
 from gpuledger.devices.range_check import RangeCheck
-from gpuledger.devices.records import Activity, Process
+from gpuledger.devices.records import Activity, Process, busiest
 
 _PLAINLY_BUSY = 0.1
 """Kernels that run this much show their one job to be at work, whatever the other engines do."""
@@ -65,7 +65,7 @@ class WholeCard:
             if is_plainly_busy:  # or bursts could hide in the intervals that were left out
                 seconds = now - self._engines_read_at
             late = self._fetch_engines([]) if self._postponed and not self.deferred else []
-            self._engine_busy = _highest(
+            self._engine_busy = busiest(
                 *late, self._engines.busiest(seconds, monitored, with_samples=not self.deferred)
             )
             self._engines_read_at, self._owes_engines = now, bool(self.deferred)
@@ -90,7 +90,7 @@ class WholeCard:
             else:
                 engines = self._fetch_engines(ends)
         self._owes_engines = False
-        self._note_engine(_highest(*engines))
+        self._note_engine(busiest(*engines))
         return [Activity(busy, engine_busy=engine) for busy, engine in zip(shares, engines, strict=True)]
 
     def _can_postpone(self) -> bool:
@@ -103,7 +103,7 @@ class WholeCard:
         """Work in the postponed intervals, which are booked by now, shows in the first share."""
         postponed, self._postponed, self._engines_fetched_at = self._postponed, [], time.monotonic()
         shares = self._engines.of_intervals([*postponed, *ends])
-        return [_highest(*shares[: len(postponed) + 1]), *shares[len(postponed) + 1 :]]
+        return [busiest(*shares[: len(postponed) + 1]), *shares[len(postponed) + 1 :]]
 
     def _note_engine(self, busy: float | None) -> None:
         if busy:
@@ -133,7 +133,3 @@ class WholeCard:
         )
         no_row = [0.0] if is_explained else []
         return tuple(process._replace(use=max(rows.get(process.pid, no_row), default=None)) for process in listed)
-
-
-def _highest(*shares: float | None) -> float | None:
-    return max((share for share in shares if share is not None), default=None)
