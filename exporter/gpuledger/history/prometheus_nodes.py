@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 
-from gpuledger.common.promql import literal, quoted
+from gpuledger.common.promql import literal, quoted, select
 from gpuledger.history import series
 from gpuledger.history.client import Client, Labels, pick
 from gpuledger.history.periods import LEAST_GAP_SECONDS, REACH_SECONDS, REMEMBERED_SECONDS, united
@@ -25,7 +25,7 @@ def one_of(label: str, values: Iterable[str] | None) -> str:
 
 
 def selector(metric: str, *matchers: str) -> str:
-    return f"gpuledger_{metric}{{{', '.join(filter(None, matchers))}}}"
+    return select(f"gpuledger_{metric}", *matchers)
 
 
 def node_name(target: Target) -> str:

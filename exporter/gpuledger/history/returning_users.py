@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
+from gpuledger.common.promql import select
 from gpuledger.history.client import Client, Series
 from gpuledger.inputs.times import Period
 
@@ -19,13 +20,13 @@ class EndedCounter(NamedTuple):
 
 
 class ReturningUsers:
-    def __init__(self, client: Client, period: Period, matchers: str) -> None:
+    def __init__(self, client: Client, period: Period, *matchers: str) -> None:
         self._client, self._period, self._matchers = client, period, matchers
         milliseconds = max(1, round(period.seconds * 1000))
         self._steps = math.ceil(milliseconds / 1000 / _STEP_SECONDS)
         self._step = milliseconds // self._steps
-        births = f"gpuledger_user_first_seen_timestamp_seconds{{{matchers}}}[{milliseconds}ms]"
-        self._returned = f"changes({births} @ {period.until:.3f}) > 0"
+        births = select("gpuledger_user_first_seen_timestamp_seconds", *matchers)
+        self._returned = f"changes({births}[{milliseconds}ms] @ {period.until:.3f}) > 0"
 
     @cached_property
     def _births(self) -> dict[Series, list[tuple[float, float]]]:
@@ -33,7 +34,8 @@ class ReturningUsers:
         return self._sampled("user_first_seen_timestamp_seconds") if has_returns else {}
 
     def _sampled(self, name: str) -> dict[Series, list[tuple[float, float]]]:
-        last = f"last_over_time(gpuledger_{name}{{{self._matchers}}}[{self._step}ms])"
+        selector = select(f"gpuledger_{name}", *self._matchers)
+        last = f"last_over_time({selector}[{self._step}ms])"
         end, step = round(self._period.until, 3), self._step / 1000
         start = round(end - (self._steps - 1) * step, 3)
         return self._client.samples(f"{last} and ignoring (state) {self._returned}", start=start, end=end, step=step)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 
-from gpuledger.common.promql import quoted
+from gpuledger.common.promql import quoted, select
 from gpuledger.history.client import Client, Labels, Series, pick
 from gpuledger.history.periods import REACH_SECONDS
 from gpuledger.history.returning_users import ReturningUsers
@@ -34,7 +34,7 @@ class Window:
         self._births: dict[str, dict[tuple[str, ...], float]] = {}
         self._earlier_births: dict[str, dict[tuple[str, ...], float]] = {}
         self._weights: dict[float, dict[Target, float]] = {}
-        self._returning = ReturningUsers(client, period, ", ".join(filter(None, (users, matchers))))
+        self._returning = ReturningUsers(client, period, users, matchers)
 
     def parts(self) -> Iterator["Window"]:
         """Itself and, for each node whose store was wiped in it, the stretches before and after."""
@@ -53,9 +53,7 @@ class Window:
 
     def _range(self, name: str, seconds: float) -> str:
         users = self._users if name.startswith(("job_", "user_")) else ""
-        return (
-            f"gpuledger_{name}{{{', '.join(filter(None, (users, self._matchers)))}}}[{max(1, round(seconds * 1000))}ms]"
-        )
+        return select(f"gpuledger_{name}", users, self._matchers) + f"[{max(1, round(seconds * 1000))}ms]"
 
     def _over(self, function: str, name: str, since: float, until: float) -> dict[Series, float]:
         found = self._client.by_series(f"{function}_over_time({self._range(name, until - since)})", until)
@@ -104,9 +102,11 @@ class Window:
                 name.endswith(_ABSENT_AT_ZERO) and born == self._earlier_birth(kind, labels)
             ):
                 start = 0.0
-            else:  # what it held when first scraped belongs to an unknown past
+            elif earlier:  # here and below, what it held when first scraped belongs to an unknown past
+                start = earlier[0].first
+            else:
                 firsts = firsts or self._over("min", name, since, until)
-                start = earlier[0].first if earlier else firsts.get(series, end)
+                start = firsts.get(series, end)
             lasts = [counter.last for counter in earlier]
             # While a new counter is absent, the last value that is found is an earlier counter's.
             is_absent = name.endswith(_ABSENT_AT_ZERO) and end in (*lasts, starts.get(series))
