@@ -75,7 +75,7 @@ def from_file(
 def from_history(
     history: History, period: Period, partitions: Sequence[str], clock: Clock, models: Sequence[str] = ()
 ) -> Workload:
-    """It has the jobs of all models, but its notes count only those of `models`."""
+    """It has the jobs of all models. Of those that ran, its notes count only the ones on `models`."""
     notes = ["The jobs are simulated data."] * any(device.simulated for device in history.devices(period))
     if partitions:
         _refuse_absent(partitions, history.names("partition", period), history.name)
@@ -84,13 +84,9 @@ def from_history(
     threshold = _dormant_after(runs, period)
     records = RunRecords(history.scheduled(period))
     jobs = [_as_recorded(job, records.of(run)) for run in runs for job in _as_run(run, threshold)]
-    known, chosen = (
-        any(job.start is not None for job in jobs),
-        [job for job in jobs if not models or job.model in models],
-    )
-    if not known:
+    if not (known := any(job.start is not None for job in jobs)):
         notes.append("The books have no submit times, so each job arrives when it started.")
-    elif unknown := sum(job.start is None for job in chosen):
+    elif unknown := sum(job.start is None for job in jobs if not models or job.model in models):
         notes.append(f"The hub has no record from Slurm of {unknown:,} of the jobs, which arrive when they started.")
     view = history.scheduler_view(period, partitions or None) if known else None
     if view and (waiting := sum(queue.waiting for queue in view.queues)):

@@ -13,7 +13,7 @@ GPU_COUNTERS = ("gpu_seconds", "energy_joules")
 GROUPINGS = ("account", "partition", "model")
 _ENDINGS = digits + ascii_lowercase
 STATE_PARTS = HELD_STATES, tuple(state for state in States._fields if state not in HELD_STATES)
-"""Each shard of the cards' time is split by state. Neither split needs a label, as the parts share no series."""
+"""Each shard of the cards' time is split by state. The parts share no series, so they need no label."""
 NEW_OFFSET, OLD_OFFSET = 30, 90
 """A step is the last scrape at least this many seconds before the evaluation, less the last that many before it."""
 REACH = 3600
