@@ -8,6 +8,7 @@ from typing import Any
 from gpuledger.devices.nvidia.nvml import api, function, optional, raise_if_gone
 from gpuledger.devices.nvidia.sample_buffer import SampleBuffer
 from gpuledger.devices.range_check import RangeCheck
+from gpuledger.devices.records import busiest
 
 _SOURCES = {
     "encoder": (api.NVML_ENC_UTILIZATION_SAMPLES, "nvmlDeviceGetEncoderUtilization"),
@@ -17,6 +18,8 @@ _SOURCES = {
 }
 _ASK_AGAIN_SECONDS = 60
 """For samples that the card did not have, or did not keep for long enough."""
+_POSTPONE_FOR_SECONDS = 5.5
+"""A little over a batch, so that a fetch is left out only just after one."""
 
 
 class Engines:
@@ -26,8 +29,10 @@ class Engines:
             name: (SampleBuffer(kind, check), optional(function, call)) for name, (kind, call) in _SOURCES.items()
         }
         self._percent, self._period = ctypes.c_uint(), ctypes.c_uint()
-        self._ask_all_at = self._measure_at = self._seconds_kept = 0.0
+        self._ask_all_at = self._measure_at = self._seconds_kept = self._fetched_at = 0.0
         self._monitored: Container[str] = ()
+        self.postponed: list[float] = []
+        """The ends of intervals that are booked, and whose samples are still with the driver."""
         self.uses_spot = False
         """An engine gave no samples at the last reading, but a figure for the moment."""
 
@@ -37,7 +42,9 @@ class Engines:
         self._monitored = monitored
         if not with_samples:
             return max(ratios, default=None)
-        self.uses_spot = False
+        if self.postponed:
+            ratios += (share for share in self.of_intervals([]) if share is not None)
+        self.uses_spot, self._fetched_at = False, now
         if ask_all := now >= self._ask_all_at:
             self._ask_all_at = now + _ASK_AGAIN_SECONDS
         for name, (samples, spot) in self._sources.items():
@@ -49,11 +56,24 @@ class Engines:
         return max(ratios, default=None)
 
     def of_intervals(self, ends: Sequence[float]) -> list[float | None]:
-        """The busiest of those that keep samples, in each of the intervals that ended then."""
-        means = [samples.means(self._handle, ends) for samples in self._buffers()]
-        return [max((own[at] or 0.0 for own in means), default=None) for at in range(len(ends))]
+        """The busiest of those that keep samples, in each of the intervals that ended then.
 
-    def keep_samples_for(self, seconds: float) -> bool:
+        Work in the postponed intervals shows in the first share.
+        """
+        ends, late, self.postponed = [*self.postponed, *ends], len(self.postponed), []
+        self._fetched_at = time.monotonic()
+        means = [samples.means(self._handle, ends) for samples in self._buffers()]
+        shares = [max((own[at] or 0.0 for own in means), default=None) for at in range(len(ends))]
+        return [busiest(*shares[: late + 1]), *shares[late + 1 :]]
+
+    def postpone(self, ends: Sequence[float]) -> bool:
+        """Leaves those intervals to the next fetch, if the driver will still have their samples then."""
+        is_recent = time.monotonic() - self._fetched_at < _POSTPONE_FOR_SECONDS
+        if can_wait := is_recent and self._keep_samples_for(2 * _POSTPONE_FOR_SECONDS):
+            self.postponed += ends
+        return can_wait
+
+    def _keep_samples_for(self, seconds: float) -> bool:
         """Whether all have been seen to. No document says how many samples a driver keeps."""
         if self._seconds_kept < seconds and (now := time.monotonic()) >= self._measure_at:
             self._measure_at = now + _ASK_AGAIN_SECONDS

@@ -16,8 +16,6 @@ _SHORT_PAUSE = 2
 """Intervals between such kernels in which that still holds."""
 _WATCH_NEW_PROCESS, _WATCH_USED_ENGINE = 10, 60
 """Intervals for which the engines are read all the same, since those are the times at which they begin to work."""
-_POSTPONE_FOR_SECONDS = 5.5
-"""A little over a batch. Engines that these processes have never used are left out of a batch this soon after one."""
 
 
 class WholeCard:
@@ -33,9 +31,6 @@ class WholeCard:
         self.deferred: list[float] = []
         """The ends of the intervals whose samples `settle` is still to fetch."""
         self._owes_engines = self._has_used_engine = self._has_lost_process = False
-        self._engines_fetched_at = 0.0
-        self._postponed: list[float] = []
-        """The ends of the settled intervals whose engines' samples are still with the driver."""
 
     @property
     def is_idle(self) -> bool:
@@ -60,17 +55,12 @@ class WholeCard:
         self._has_used_engine &= listed != ()
         self._has_lost_process = len(listed or ()) < len(before or ())
         self._engine_busy = None
-        if in_full or self._watch or self._postponed or (in_use and not is_plainly_busy):
+        if in_full or self._watch or self._engines.postponed or (in_use and not is_plainly_busy):
             monitored = self._monitor.engines() if self._monitor else {}
             if is_plainly_busy:  # or bursts could hide in the intervals that were left out
                 seconds = now - self._engines_read_at
-            late = self._fetch_engines([]) if self._postponed and not self.deferred else []
-            self._engine_busy = busiest(
-                *late, self._engines.busiest(seconds, monitored, with_samples=not self.deferred)
-            )
+            self._engine_busy = self._engines.busiest(seconds, monitored, with_samples=not self.deferred)
             self._engines_read_at, self._owes_engines = now, bool(self.deferred)
-            if not self.deferred:
-                self._engines_fetched_at = now
             self._note_engine(self._engine_busy)
         if listed and needs_owner and not self.deferred:
             listed = self._with_use(listed, before or (), busy)
@@ -84,26 +74,16 @@ class WholeCard:
         shares = list(map(self._note_pause, self._utilization.of_intervals(self._handle, ends)))
         has_paused = self._listed != () and self.is_idle
         engines: list[float | None] = [None] * len(ends)
-        if self._owes_engines or has_paused:
-            if self._can_postpone():
-                self._postponed += ends
-            else:
-                engines = self._fetch_engines(ends)
+        if (self._owes_engines or has_paused) and not (self._engines_can_wait and self._engines.postpone(ends)):
+            engines = self._engines.of_intervals(ends)
         self._owes_engines = False
         self._note_engine(busiest(*engines))
         return [Activity(busy, engine_busy=engine) for busy, engine in zip(shares, engines, strict=True)]
 
-    def _can_postpone(self) -> bool:
-        """A process that has left must get its last work now."""
-        is_recent = time.monotonic() - self._engines_fetched_at < _POSTPONE_FOR_SECONDS
-        is_unlikely = self.is_idle and not (self._watch or self._has_used_engine or self._has_lost_process)
-        return is_recent and is_unlikely and self._engines.keep_samples_for(2 * _POSTPONE_FOR_SECONDS)
-
-    def _fetch_engines(self, ends: list[float]) -> list[float | None]:
-        """Work in the postponed intervals, which are booked by now, shows in the first share."""
-        postponed, self._postponed, self._engines_fetched_at = self._postponed, [], time.monotonic()
-        shares = self._engines.of_intervals([*postponed, *ends])
-        return [busiest(*shares[: len(postponed) + 1]), *shares[len(postponed) + 1 :]]
+    @property
+    def _engines_can_wait(self) -> bool:
+        """Its processes have never used them. One that has left must get its last work now."""
+        return self.is_idle and not (self._watch or self._has_used_engine or self._has_lost_process)
 
     def _note_engine(self, busy: float | None) -> None:
         if busy:
