@@ -20,9 +20,14 @@ def _secret(path: str) -> bytes:
     return read_bytes(path).strip()
 
 
-def root_cause(error: BaseException) -> str:
+def first_error(error: BaseException) -> BaseException:
     while cause := error.__cause__ or error.__context__:
         error = cause
+    return error
+
+
+def root_cause(error: BaseException) -> str:
+    error = first_error(error)
     if isinstance(error, ConnectionError) and error.errno:  # asyncio puts its own words in place of the cause
         return os.strerror(error.errno)
     return getattr(error, "strerror", None) or str(error)

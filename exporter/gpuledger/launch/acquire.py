@@ -1,6 +1,5 @@
 """Finds and reserves free GPUs, waiting for them if asked to."""
 
-import errno
 import logging
 import os
 import socket
@@ -68,13 +67,13 @@ def _try_to_reserve(request: Request) -> dict[Candidate, socket.socket]:
 
 def _held_by_jobs(url: str) -> set[tuple[str, str]]:
     from gpuledger.history import exporter
-    from gpuledger.history.client import Client, root_cause
+    from gpuledger.history.client import Client, first_error
     from gpuledger.settings.site import SiteSettings
 
     try:
         statuses = exporter.seats(Client(url, SiteSettings(), patience=2))
     except Problem as problem:
-        if root_cause(problem) != os.strerror(errno.ECONNREFUSED):  # a server with no daemon is no news
+        if not isinstance(first_error(problem), ConnectionRefusedError):  # a server with no daemon is no news
             _warn_once(f"cannot learn which GPUs a scheduler has given to jobs: {problem}")
         return set()
     return {(each.device.uuid, each.device.mig) for each in statuses if each.is_granted}
