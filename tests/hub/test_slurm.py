@@ -336,6 +336,7 @@ def test_whatif_replays_each_model_with_its_real_waits_and_its_waste(site, slurm
     slurm.start(2, a, 0)
     site.wait(30)
     slurm.end(2, a), slurm.end(3, h)
+    slurm.submit(4, "carol", partition="fast")
     site.wait(10)
     slurm.read()
 
@@ -355,6 +356,8 @@ def test_whatif_replays_each_model_with_its_real_waits_and_its_waste(site, slurm
     )
     # The job that was running at the period's start still holds the GPU, and the one that was queued keeps its wait.
     assert mean_waits(1, model="A100", since=START + 3600)[0] == {("A100", 1): approx(120, abs=1)}
+    for model, is_told in (("A100", False), ("H100", True)):
+        assert ("1 job that had not started" in str(mean_waits(1, model=model)[1]["notes"])) == is_told
     with pytest.raises(Problem, match="only on A100 and H100"):
         ask(site, "whatif", model="V100")
 

@@ -75,7 +75,7 @@ def from_file(
 def from_history(
     history: History, period: Period, partitions: Sequence[str], clock: Clock, models: Sequence[str] = ()
 ) -> Workload:
-    """It has the jobs of all models. Of those that ran, its notes count only the ones on `models`."""
+    """It has the jobs of all models. Its notes count only those that ran, or could run, on `models`."""
     notes = ["The jobs are simulated data."] * any(device.simulated for device in history.devices(period))
     if partitions:
         _refuse_absent(partitions, history.names("partition", period), history.name)
@@ -89,7 +89,8 @@ def from_history(
     elif unknown := sum(job.start is None for job in jobs if not models or job.model in models):
         notes.append(f"The hub has no record from Slurm of {unknown:,} of the jobs, which arrive when they started.")
     view = history.scheduler_view(period, partitions or None) if known else None
-    if view and (waiting := sum(queue.waiting for queue in view.queues)):
+    queues = (queue for queue in (view.queues if view else ()) if not models or queue.model in ("", *models))
+    if waiting := sum(queue.waiting for queue in queues):
         notes.append(f"Left out: {counted(waiting, 'job')} that had not started by the period's end.")
     if stuck := sum(any(use.stuck and (not models or use.model in models) for use in run) for run in runs):
         notes.append(f"{stuck:,} of the jobs had stuck time, which --end-idle-after takes for idle time.")
