@@ -77,6 +77,11 @@ def test_each_finding_from_each_source_and_ids_as_typed(sources):
     assert gpuledger("ranks", 102, *sources[-1]).stdout.startswith(ranks["verdict"])
 
 
+def test_unused_gpus_are_named_once(sources):
+    below_the_table = gpuledger("job", 102, *sources[0]).stdout.partition("It held GPUs that it did not use")[2]
+    assert below_the_table.count("GPU 2") == 1
+
+
 def test_a_job_that_the_period_cuts_says_so(sources):
     for source in sources:
         assert "Leave them out" not in gpuledger("job", 103, *source).stdout

@@ -6,7 +6,12 @@ from typing import Any
 from gpuledger.analysis.diagnosis.wording import cores
 from gpuledger.common.units import amount, duration, percent, size
 
-_RESTATED = {"stuck": {"stuck"}, "hardware_fault": {"hardware_fault"}, "imbalance": {"straggler", "unused_gpus"}}
+_RESTATED = {
+    "stuck": {"stuck"},
+    "hardware_fault": {"hardware_fault"},
+    "imbalance": {"straggler", "unused_gpus"},
+    "partly_used": {"unused_gpus"},
+}
 """Findings, and the causes that say the same better."""
 
 
