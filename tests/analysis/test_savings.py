@@ -59,6 +59,13 @@ def test_a_cut_list_says_so_in_each_format(site):
     assert answer(*asked) == site.savings(limit=4)
 
 
+def test_a_csv_with_no_saving_has_its_header(tmp_path):
+    site = Site(tmp_path)
+    site.run(ONE_A100, 30, busy=0.95)
+    (header,) = gpuledger("advise", "--all", "--format", "csv", *site.flags).stdout.splitlines()
+    assert header.startswith("user,app,kind,gpu_hours_saved,")
+
+
 def test_it_gives_the_cost_and_names_time_that_it_did_not_see(site):
     books = api.connect(state_dir=site.directory, price_per_gpu_hour=2)
     document = books.savings(since=site.period["since"], until=site.period["until"] + 7200)

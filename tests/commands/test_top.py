@@ -163,6 +163,8 @@ def test_flags_and_keys_on_a_daemon(driver, node, serve):
     assert [row["gpu"] for row in answer(*top, "--idle")["rows"]] == [1]
     assert [row["gpu"] for row in answer(*top, "--sort", "utilization")["rows"]] == [1, 0]
     assert "No GPU is known to be stuck." in gpuledger(*top, "--stuck").stdout
+    header = gpuledger(*top, "--format", "csv").stdout.splitlines()[:1]
+    assert gpuledger(*top, "--stuck", "--format", "csv").stdout.splitlines() == header
     assert " #I\n" in gpuledger(*top, "--view", "map").stdout
     assert "invalid choice" in refusal(*top, "--sort", "age", status=2)
     ours, theirs = pty.openpty()

@@ -106,7 +106,9 @@ def test_one_user_keeps_a_job_with_the_button_and_the_other_job_ends(lab, page):
     assert f"Job {bobs} of {BOB} was ended. It had done no work" in gpuledger("job", bobs, *lab.source(BOB)).stdout
     assert "The policy warned 2 jobs, and ended 1." in gpuledger("report", *admin).stdout
     assert "The policy warned 1 job, and ended 0." in gpuledger("report", "--format", "html", *lab.source(ALICE)).stdout
-    assert gpuledger("policy", "log", "--format", "csv", *admin).stdout.startswith("job,user,action,at,")
+    header = gpuledger("policy", "log", "--format", "csv", *admin).stdout.splitlines()[0]
+    assert header.startswith("job,user,action,at,")
+    assert gpuledger("policy", "log", "--format", "csv", "--job", 999, *admin).stdout.splitlines() == [header]
 
 
 def test_with_node_insecure_nothing_is_threatened(lab):

@@ -21,6 +21,7 @@ from gpuledger.settings.site import SiteSettings
 
 Row = dict[str, Any]
 _RUNS_KEPT, _JOBS_NAMED = 12, 3
+ROW_FIELDS = ("user", "app", "kind", "gpu_hours_saved", "is_predicted", "advice", "evidence", "jobs")
 _LEAST_SECONDS = 36
 """A saving that would be shown as 0.01 GPU-hours."""
 _WASTE = {
@@ -141,16 +142,8 @@ def _waste_of(run: Run, period: Period) -> Iterator[tuple[str, float]]:
 
 
 def _row(user: str, app: str, kind: str, seconds: float, advice: str, evidence: str, jobs: list[str]) -> Row:
-    return {
-        "user": user,
-        "app": app,
-        "kind": kind,
-        "gpu_hours_saved": seconds / 3600,
-        "is_predicted": kind not in _WASTE,
-        "advice": advice,
-        "evidence": evidence,
-        "jobs": jobs,
-    }
+    values = user, app, kind, seconds / 3600, kind not in _WASTE, advice, evidence, jobs
+    return dict(zip(ROW_FIELDS, values, strict=True))
 
 
 def _waste_row(user: str, app: str, kind: str, waste: _Waste) -> Row:

@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from gpuledger.analysis import savings
 from gpuledger.cli import arguments, printing, sources
 from gpuledger.common import units
 from gpuledger.common.errors import UsageError
@@ -86,7 +87,7 @@ def _list_savings(options: argparse.Namespace) -> None:
     limit = options.limit or (_SAVINGS_SHOWN if options.format == "table" else None)
     asked = {name: getattr(options, name) for name in ("user", "app", "since", "until")}
     document = sources.connect(options).savings(limit=limit, **asked)
-    printing.print_result(options.format, document, lambda: list(_saving_lines(document)))
+    printing.print_result(options.format, document, lambda: list(_saving_lines(document)), savings.ROW_FIELDS)
     if options.format == "csv" and (notes := list(_saving_notes(document))):
         printing.print_notes(*notes)
 

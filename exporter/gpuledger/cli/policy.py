@@ -1,7 +1,7 @@
 """`gpuledger policy`."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rich.console import RenderableType
@@ -13,6 +13,7 @@ from gpuledger.common import units
 from gpuledger.common.text import counted
 from gpuledger.common.units import Column
 from gpuledger.documents import policy_sentences
+from gpuledger.history.policy_records import Pending
 from gpuledger.inputs.times import Clock
 from gpuledger.settings.policy import ACTIONS
 
@@ -81,26 +82,26 @@ def run(options: argparse.Namespace) -> None:
     books = sources.connect(options) if options.subcommand == "replay" else sources.connect_to_hub(options)
     if options.subcommand == "replay":
         found = books.policy_replay(since=options.since, until=options.until, compare=options.compare)
-        _print(options, found, _replay(found, books.clock(), options.limit or _MOST_ROWS))
+        _print(options, found, _replay(found, books.clock(), options.limit or _MOST_ROWS), record.REPLAY_FIELDS)
     elif options.subcommand == "log":
         found = books.policy_log(
             **{name: getattr(options, name) for name in ("since", "until", "job", *record.FILTER_FIELDS)}
         )
-        _print(options, found, _log(found, books.clock(), options.limit or _MOST_ROWS))
+        _print(options, found, _log(found, books.clock(), options.limit or _MOST_ROWS), record.ROW_FIELDS)
     elif options.subcommand == "status":
         found = books.policy_log(since="1s")
         shown = {name: found[name] for name in ("mode", "paused", "trouble")} | {"rows": found["pending"]}
-        _print(options, shown, _status(found, books.clock()))
+        _print(options, shown, _status(found, books.clock()), Pending._fields)
     else:
         found = books.pause_policy(options.reason) if options.subcommand == "pause" else books.resume_policy()
         printing.show(policy_sentences.of_state(found))
 
 
-def _print(options: argparse.Namespace, document: Row, parts: Iterator[RenderableType]) -> None:
+def _print(options: argparse.Namespace, document: Row, parts: Iterator[RenderableType], fields: Iterable[str]) -> None:
     if options.format == "csv":
         printing.print_notes(*document.get("notes", ()))
         document = document | {"rows": [{k: v for k, v in row.items() if k != "evidence"} for row in document["rows"]]}
-    printing.print_result(options.format, document, lambda: list(parts))
+    printing.print_result(options.format, document, lambda: list(parts), (key for key in fields if key != "evidence"))
 
 
 def _status(found: Row, clock: Clock) -> Iterator[RenderableType]:

@@ -5,7 +5,7 @@ import csv
 import json
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +101,7 @@ def print_result(
     kind: str,
     document: Mapping[str, Any],
     for_people: Callable[[], Sequence[RenderableType]],
-    fields: Sequence[str] = (),
+    fields: Iterable[str] = (),
 ) -> None:
     """JSON has the whole document, and CSV its `rows`. `fields` are the header of a CSV with no row."""
     if kind != "json" and "notes" not in document and document.get("missing_nodes"):
@@ -110,7 +110,7 @@ def print_result(
         print(json.dumps(document, indent=2))
     elif kind == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        if header := list(document["rows"][0]) if document["rows"] else fields:
+        if header := list(document["rows"][0] if document["rows"] else fields):
             writer.writerow(header)
         writer.writerows(map(_cell, row.values()) for row in document["rows"])
     else:

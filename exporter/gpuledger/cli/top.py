@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> None:
     if options.once or options.format != "table" or not top_live.is_possible():
         document = status.select(whole, options.sort, only)
         view = partial(top_views.whole_map, whole) if options.view == "map" else top_views.whole_list
-        printing.print_result(options.format, document, lambda: view(document))
+        printing.print_result(options.format, document, lambda: view(document), next(iter(whole["rows"]), ()))
         if options.format == "csv" and document["notes"]:
             printing.print_notes(*document["notes"])
     else:

@@ -12,14 +12,19 @@ from gpuledger.settings.policy import ACTIONS
 
 Row = dict[str, Any]
 FILTER_FIELDS = ("user", "account", "partition")
-_FIRST = ("job", "user", "action", "at")
+_ALL_FIELDS = dict.fromkeys(("job", "user", "action", "at", *Entry._fields, "won_hours_at_most"))
+ROW_FIELDS = tuple(name for name in _ALL_FIELDS if name != "won")
+REPLAY_FIELDS = (
+    *(name for name in ROW_FIELDS if name not in ("won_hours_at_most", "by", "result")),
+    *("won_hours", "went_back_to_work", "later_busy_hours"),
+)
 _MOST_OFFENDERS = 20
 
 
 def as_row(entry: Entry, clock: Clock) -> Row:
     row: Row = entry._asdict() | {"at": clock.iso(entry.at), "deadline": entry.deadline and clock.iso(entry.deadline)}
-    row["won_hours_at_most"] = None if (won := row.pop("won")) is None else won / 3600
-    return {name: row.pop(name) for name in _FIRST} | row
+    row["won_hours_at_most"] = None if entry.won is None else entry.won / 3600
+    return {name: row[name] for name in ROW_FIELDS}
 
 
 def as_entry(row: Row) -> Entry:

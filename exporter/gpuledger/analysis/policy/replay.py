@@ -174,17 +174,17 @@ class _Replay:
     def rows(self, clock: Clock) -> Iterator[Row]:
         for entry, run in self.entries:
             row = record.as_row(entry, clock)
-            del row["won_hours_at_most"], row["by"], row["result"]
             # A site's command stands for a cancellation here.
             row["action"] = (
                 CANCEL if entry.action in ACTIONS and run and run.first.scheduler != "slurm" else entry.action
             )
             held, worked = run.after(entry.at) if run and entry.action in ACTIONS else (None, None)
-            yield row | {
+            row |= {
                 "won_hours": held and held / 3600,
                 "went_back_to_work": None if worked is None else worked > _SOME_WORK_SECONDS,
                 "later_busy_hours": worked and worked / 3600,
             }
+            yield {name: row[name] for name in record.REPLAY_FIELDS}
 
 
 def _figures(variant: _Variant, rows: list[Row]) -> Row:
