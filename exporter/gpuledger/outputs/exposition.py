@@ -1,11 +1,12 @@
 """A snapshot as a prometheus_client collector, in the format that the scraper asks for."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from prometheus_client import Metric
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from gpuledger.outputs.families import Family
 from gpuledger.outputs.samples import MetricSample
@@ -44,31 +45,54 @@ def content_type(accept: str) -> str:
     return choose_encoder(accept)[1]
 
 
+class _FamilyWriter:
+    """Escaping names and labels is most of a scrape's cost, so the library does it once for each series."""
+
+    def __init__(self, write: Callable[[Collector], bytes], prefix: str, name: str, family: Family) -> None:
+        self._write, self._prefix, self._name, self._family = write, prefix, name, family
+        self._samples: list[MetricSample] = []
+        self._header, self._text = "", b""
+        self._series: dict[tuple[str, ...], str] = {}
+        """By the labels' values: a sample's line, up to its value."""
+
+    def text(self, samples: list[MetricSample]) -> bytes:
+        if samples != self._samples:
+            if new := [sample for sample in samples if sample[1] not in self._series]:
+                self._add_series(new)
+            series = self._series
+            if len(series) > len(samples):
+                self._series = {labels: series[labels] for _, labels, _ in samples}
+            lines = [f"{series[labels]} {floatToGoString(value)}\n" for _, labels, value in samples]
+            self._samples, self._text = samples, (self._header + "".join(lines)).encode()
+        return self._text
+
+    def _add_series(self, samples: list[MetricSample]) -> None:
+        collector = SnapshotCollector([MetricSet(self._prefix, {self._name: self._family}, samples)])
+        help_line, type_line, *lines = self._write(collector).decode().split("\n")[: 2 + len(samples)]
+        if self._family.kind == "counter":  # the older text format does allow one with no `_total`
+            type_line = type_line.replace(" untyped", " counter")
+        self._header = f"{help_line}\n{type_line}\n"
+        self._series |= {sample[1]: line.rpartition(" ")[0] for sample, line in zip(samples, lines, strict=True)}
+
+
 class Encoder:
-    """Writes one format. Writing is most of a scrape's cost, so a family whose samples have not changed is kept."""
+    """Writes one format."""
 
     def __init__(self, accept: str) -> None:
         self._write, _ = choose_encoder(accept)
         self._ending = self._write(SnapshotCollector(()))
-        self._written: dict[str, tuple[list[MetricSample], bytes]] = {}
+        self._writers: dict[str, _FamilyWriter] = {}
 
     def encode(self, sets: Sequence[MetricSet]) -> bytes:
-        before, written = self._written, {}
+        before, writers, texts = self._writers, {}, []
         for prefix, families, samples in sets:
             grouped: dict[str, list[MetricSample]] = {name: [] for name in families}
             for sample in samples:
                 grouped[sample[0]].append(sample)
             for name, own in grouped.items():
-                if (last := before.get(prefix + name)) and last[0] == own:
-                    written[prefix + name] = last
-                elif own:
-                    written[prefix + name] = own, self._text(prefix, name, families[name], own)
-        self._written = written
-        return b"".join(text for _, text in written.values()) + self._ending
-
-    def _text(self, prefix: str, name: str, family: Family, samples: list[MetricSample]) -> bytes:
-        text = self._write(SnapshotCollector([MetricSet(prefix, {name: family}, samples)])).removesuffix(self._ending)
-        if family.kind != "counter":
-            return text
-        # The older text format does allow a counter with no `_total`.
-        return text.replace(f"# TYPE {prefix}{name} untyped\n".encode(), f"# TYPE {prefix}{name} counter\n".encode())
+                if own:
+                    writer = before.get(prefix + name) or _FamilyWriter(self._write, prefix, name, families[name])
+                    writers[prefix + name] = writer
+                    texts.append(writer.text(own))
+        self._writers = writers
+        return b"".join(texts) + self._ending

@@ -1,6 +1,7 @@
 """A snapshot as samples of the families in `families.py`."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from gpuledger import __version__
 from gpuledger.devices.records import Activity
@@ -27,8 +28,7 @@ THROTTLE_REASONS = {"heat": "overheated", "power_brake": "braked"}
 
 
 def samples(snapshot: Snapshot) -> Iterator[MetricSample]:
-    for part in (_gpus, _jobs, _holdings, _users, _daemon):
-        yield from part(snapshot)
+    return chain.from_iterable(part(snapshot) for part in (_gpus, _jobs, _holdings, _users, _daemon))
 
 
 def _gpus(snapshot: Snapshot) -> Iterator[MetricSample]:
