@@ -183,6 +183,18 @@ def test_a_process_that_ends_gets_its_last_work_at_once(driver, batches):
     assert batches(intervals=1) > 0
 
 
+def test_an_engine_with_no_samples_is_read_within_a_batch_and_the_kernels_after_it(driver, batches):
+    with driver.changing():
+        del driver.cards[0].values[f"load.{ENGINES['encoder']}"]
+        driver.cards[0].values["encoder"] = (0, 167_000)
+    batches(defer=False, intervals=3)
+    with driver.changing():
+        driver.cards[0].values["encoder"] = (40, 167_000)
+        counts = driver.trace()
+    assert batches(intervals=5) == 0.4
+    assert counts()["nvmlDeviceGetEncoderUtilization"] == 5 and counts()["nvmlDeviceGetSamples"] <= 1 + len(ENGINES)
+
+
 def test_no_batch_is_left_out_where_the_driver_keeps_few_samples(driver, batches):
     with driver.changing():
         driver.cards[0].values["sample_microseconds"] = 100_000

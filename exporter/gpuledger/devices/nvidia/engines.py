@@ -33,25 +33,25 @@ class Engines:
         self._monitored: Container[str] = ()
         self.postponed: list[float] = []
         """The ends of intervals that are booked, and whose samples are still with the driver."""
-        self.uses_spot = False
-        """An engine gave no samples at the last reading, but a figure for the moment."""
+        self._spots: list[Any] = []
+        """The calls of the engines that gave no samples but a figure for the moment, which cannot be had later."""
 
     def busiest(self, seconds: float, monitored: Mapping[str, float], with_samples: bool = True) -> float | None:
         """Over the last `seconds`. Those in `monitored` are known already, and cost no call."""
         ratios, now = list(monitored.values()), time.monotonic()
         self._monitored = monitored
         if not with_samples:
-            return max(ratios, default=None)
+            return busiest(*ratios, *map(self._spot, self._spots))
         if self.postponed:
             ratios += (share for share in self.of_intervals([]) if share is not None)
-        self.uses_spot, self._fetched_at = False, now
+        self._spots, self._fetched_at = [], now
         if ask_all := now >= self._ask_all_at:
             self._ask_all_at = now + _ASK_AGAIN_SECONDS
         for name, (samples, spot) in self._sources.items():
             if name not in monitored:
                 ratio = samples.mean(self._handle, seconds) if ask_all or not samples.is_unsupported else None
                 if ratio is None and spot and (ratio := self._spot(spot)) is not None:
-                    self.uses_spot = True
+                    self._spots.append(spot)
                 ratios += [] if ratio is None else [ratio]
         return max(ratios, default=None)
 

@@ -41,10 +41,8 @@ class WholeCard:
         """`in_full` reads the engines even where nothing suggests that they work."""
         now, before = time.monotonic(), self._listed
         seconds, self._read_at = now - self._read_at, now
-        # Each process's use has to be read together with the card's, and a spot reading cannot be had later.
-        can_wait = self._utilization.has_samples and not (
-            is_shared or self._processes.has_graphics or self._engines.uses_spot
-        )
+        # Each process's use has to be read together with the card's.
+        can_wait = self._utilization.has_samples and not (is_shared or self._processes.has_graphics)
         self.deferred = [*self.deferred, now] if may_defer and (self.deferred or can_wait) else []
         busy = None if self.deferred else self._note_pause(self._utilization.of_card(self._handle))
         listed = self._listed = self._processes.read(self._handle)
