@@ -18,8 +18,11 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def free_address(preferred_port: int = 0) -> str:
+    """The port is left in TIME_WAIT. For a minute the kernel gives it to nobody else, but a server can ask for it."""
     for port in (preferred_port, 0):
         with suppress(OSError), socket.create_server(("127.0.0.1", port)) as probe:
+            with socket.create_connection(probe.getsockname()):
+                probe.accept()[0].close()
             return f"127.0.0.1:{probe.getsockname()[1]}"
     raise SystemExit("No port is free on 127.0.0.1.")
 
