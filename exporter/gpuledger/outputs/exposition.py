@@ -11,6 +11,8 @@ from prometheus_client.utils import floatToGoString
 from gpuledger.outputs.families import Family
 from gpuledger.outputs.samples import MetricSample
 
+_number: Callable[[float], str] = floatToGoString
+
 
 class MetricSet(NamedTuple):
     """Our own metrics, or another exporter's."""
@@ -62,7 +64,7 @@ class _FamilyWriter:
             series = self._series
             if len(series) > len(samples):
                 self._series = {labels: series[labels] for _, labels, _ in samples}
-            lines = [f"{series[labels]} {floatToGoString(value)}\n" for _, labels, value in samples]
+            lines = [f"{series[labels]} {_number(value)}\n" for _, labels, value in samples]
             self._samples, self._text = samples, (self._header + "".join(lines)).encode()
         return self._text
 
