@@ -12,5 +12,7 @@ def until(condition, seconds=60, pause=0.05):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    """It is left in TIME_WAIT, so that no other test is given it meanwhile."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
         return server.getsockname()[1]
