@@ -37,9 +37,9 @@ def config(tmp_path):
 
 @pytest.fixture
 def simulated(tmp_path):
-    """Nodes whose last two hours are in their ledgers. The hub under test has not seen them."""
+    """Nodes with two hours in their ledgers, and room for one more minute. The hub under test has not seen them."""
     with closing(Database.open(str(tmp_path / "unused"))) as database:
-        site = Site(database, tmp_path, start=int(time.time()) - 7200)
+        site = Site(database, tmp_path, start=int(time.time()) - 7260)
         for number, name in enumerate("abcd"):
             site.add(name).run(number, f"user-{name}", 0, 1, busy=0.5)
         site.wait(120)
