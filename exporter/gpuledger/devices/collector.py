@@ -44,11 +44,10 @@ class _Slot:
         self._uuid = ""
         self.is_reading = False
         self.has_answered = False
-        self.may_owe_shares = False
 
     def settle(self) -> tuple[str, list[Activity]]:
         """Its UUID, and the busy shares that its last readings lack."""
-        self._in_driver[self.index], self.is_reading, self.may_owe_shares = 1, True, False
+        self._in_driver[self.index], self.is_reading = 1, True
         try:
             return self._uuid, self._deferring.settle() if self._card and self._deferring else []
         except DeviceError:
@@ -64,11 +63,7 @@ class _Slot:
         self._in_driver[self.index], self.is_reading = 1, True
         try:
             self._card = self._card or self._open()
-            if defer and self._deferring:
-                reading = self._deferring.read_deferring(shared)
-                self.may_owe_shares = "" in reading.activity and reading.activity[""].busy is None
-            else:
-                reading = self._card.read(shared)
+            reading = self._deferring.read_deferring(shared) if defer and self._deferring else self._card.read(shared)
             self._uuid = reading.card.uuid
         except DeviceError as error:
             self._card = None
@@ -210,10 +205,8 @@ class DeviceCollector:
 
     def settled(self, samples: Sequence[DeviceSample]) -> list[DeviceSample]:
         """All deferred samples, with their busy shares. A card that does not answer now stays unmeasured in them."""
-        slots = [slot for slot in self._slots if slot.may_owe_shares and not slot.is_reading]
-        if not slots:
-            return list(samples)
-        late = dict(self._read(_Round(slots, _Slot.settle)).values())
+        slots = [slot for slot in self._slots if not slot.is_reading]
+        late = dict(self._read(_Round(slots, _Slot.settle)).values()) if slots else {}
 
         def filled(reading: Reading) -> Reading:
             own = late.get(reading.card.uuid)

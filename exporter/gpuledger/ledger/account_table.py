@@ -55,8 +55,6 @@ class AccountTable:
         users = sorted(accounts.users.values(), key=lambda user: user.until)
         self._users_charged = {user.key: min(0.0, user.until - wall) for user in users}
         self._missing: dict[str, float] = {}
-        self._admitted: tuple[list[Card], str] | None = None
-        """The cards of the last interval, and its boot."""
         self._named_late: dict[JobKey, str] = {}
         self._host_readings: dict[JobKey, tuple[int, HostUsage]] = {}
         """The last one, and the run that it was of."""
@@ -84,9 +82,7 @@ class AccountTable:
 
     def admit_cards(self, cards: list[Card], now: Moment) -> set[str]:
         """Returns the UUIDs never seen before."""
-        if (cards, now.boot) == self._admitted and not self._missing:
-            return set()
-        gpus, self._admitted = self.accounts.gpus, (cards, now.boot)
+        gpus = self.accounts.gpus
         new = {card.uuid for card in cards if card.uuid not in gpus}
         # A card keeps its number until a reboot, unless another maker's driver starts late and needs it.
         arrived = {card.vendor for card in cards if card.uuid in new or gpus[card.uuid].boot != now.boot}
@@ -105,7 +101,7 @@ class AccountTable:
         return new
 
     def retire(self, uuid: str) -> None:
-        gpu, self._admitted = self.accounts.gpus.pop(uuid), None
+        gpu = self.accounts.gpus.pop(uuid)
         self._changed[gpu.serial] = gpu._replace(retired=True)
         self.accounts.health.pop(uuid, None)
 

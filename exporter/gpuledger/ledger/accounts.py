@@ -37,7 +37,7 @@ class States(NamedTuple):
     unknown: int = 0
 
     def plus(self, other: "States") -> "States":
-        return tuple.__new__(States, map(add, self, other))  # as `_make` does, in half the time
+        return States._make(map(add, self, other))
 
     def since(self, earlier: "States") -> "States":
         return States._make(map(sub, self, earlier))
@@ -60,7 +60,7 @@ class Usage(NamedTuple):
     tensor_active: int = 0
 
     def plus(self, other: "Usage") -> "Usage":
-        return tuple.__new__(Usage, map(add, self, other))
+        return Usage._make(map(add, self, other))
 
     def since(self, earlier: "Usage") -> "Usage":
         return Usage._make(map(sub, self, earlier))

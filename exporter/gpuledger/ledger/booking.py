@@ -273,9 +273,7 @@ class Ledger:
         if reading is None:
             return False
         account = self.accounts.jobs[key]
-        if reading.faulty or not account.xids:
-            return reading.faulty
-        return any(
+        return reading.faulty or any(
             xid.uuid == reading.card.uuid and xid.code in HARDWARE_XIDS and xid.last >= account.run_started
             for xid in account.xids
         )

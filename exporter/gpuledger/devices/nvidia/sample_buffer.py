@@ -85,8 +85,7 @@ class SampleBuffer:
 
     def _mean(self, percents: list[float]) -> float | None:
         possible = [percent for percent in percents if 0 <= percent <= 100]
-        if impossible := len(percents) - len(possible):
-            self._check.dropped += ["utilization"] * impossible
+        self._check.dropped += ["utilization"] * (len(percents) - len(possible))
         return sum(possible) / len(possible) / 100 if possible else None
 
     def _find_newest(self, handle: Any, wall: int) -> None:
