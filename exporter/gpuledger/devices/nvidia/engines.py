@@ -38,12 +38,12 @@ class Engines:
 
     def busiest(self, seconds: float, monitored: Mapping[str, float], with_samples: bool = True) -> float | None:
         """Over the last `seconds`. Those in `monitored` are known already, and cost no call."""
-        ratios, now = list(monitored.values()), time.monotonic()
-        self._monitored = monitored
+        ratios: list[float | None] = [*monitored.values()]
+        self._monitored, now = monitored, time.monotonic()
         if not with_samples:
             return busiest(*ratios, *map(self._spot, self._spots))
         if self.postponed:
-            ratios += (share for share in self.of_intervals([]) if share is not None)
+            ratios += self.of_intervals([])
         self._spots, self._fetched_at = [], now
         if ask_all := now >= self._ask_all_at:
             self._ask_all_at = now + _ASK_AGAIN_SECONDS
@@ -52,8 +52,8 @@ class Engines:
                 ratio = samples.mean(self._handle, seconds) if ask_all or not samples.is_unsupported else None
                 if ratio is None and spot and (ratio := self._spot(spot)) is not None:
                     self._spots.append(spot)
-                ratios += [] if ratio is None else [ratio]
-        return max(ratios, default=None)
+                ratios.append(ratio)
+        return busiest(*ratios)
 
     def of_intervals(self, ends: Sequence[float]) -> list[float | None]:
         """The busiest of those that keep samples, in each of the intervals that ended then.
